@@ -1,59 +1,61 @@
-"""Writes a store of the current format, for later versions to open: python -m tests.stores.make
+"""Has a released daemon write stores for later versions to open: python -m tests.stores.make COMMAND...
 
-Run it once for each new format. A store that was released is never made again.
+COMMAND starts that daemon, as in `venv/bin/toolnexus-sidecar`, with an absolute path. Run it once for each released
+format, and add the format to `RECORD_TAGS` in test_formats.py. A store that was released is never made again.
 """
 
 import contextlib
+import json
 import sqlite3
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.contract import pb
+from tests.stores.scenario import leave_work, setup
 from tests.support.daemon import Daemon
-from toolnexus_sidecar.store.schema import MIGRATIONS
+from tests.support.model import MockModel
+from tests.support.postgres import Postgres, dump
 
 FOLDER = Path(__file__).parent
-CENTS = 2**63 + 1
-RULES = [
-    {
-        "when": {"agent": "lead", "prompt": "refund", "turn": 1},
-        "calls": [{"name": "task", "args": {"agent": "clerk", "prompt": "pay"}}],
-    },
-    {"when": {"agent": "clerk", "turn": 1}, "calls": [{"name": "lookup"}, {"name": "pay", "args": {"cents": CENTS}}]},
-    {"say": "[{results}]"},
-]
-MODELS = {"default": {"style": "scripted", "rules": RULES}}
-LEAD = {"session_id": "kept", "handle_id": "root/lead.1"}
-LABELS = {"tenant": "acme"}
-WAKE = {**LEAD, "prompt": "refund", "context": {"user": "u1"}, "idempotency_key": "second"}
 
 
-def play(daemon):
-    """Leaves a finished task, one that is suspended in delegated work, a queued one, and an item in the inbox."""
-    daemon.host({"lookup": "found", "pay": "paid too early"})
-    daemon.PutAgent(agent={"name": "clerk", "tools": ["lookup", "pay"], "require_approval": ["pay"]})
-    daemon.PutAgent(agent={"name": "lead", "team": ["clerk"], "budget": {"max_tokens": 50_000}})
-    daemon.Spawn(session_id=LEAD["session_id"], agent="lead", labels=LABELS)
-    assert daemon.ask(LEAD, "hello").status == pb.TASK_STATUS_DONE
-    assert daemon.ask(LEAD, **{key: WAKE[key] for key in WAKE.keys() - LEAD.keys()}).status == pb.TASK_STATUS_PENDING
-    daemon.Wake(**LEAD, prompt="sum up")
-    daemon.Post(**LEAD, item={"text": "a note"})
+def write(command, store):
+    """Gives what the daemon showed of the store."""
+    with contextlib.closing(MockModel()) as model, tempfile.TemporaryDirectory() as folder:
+        models, environment = setup(model)
+        config = {"listen": f"unix:{folder}/s", "store": store, "models": models}
+        daemon = Daemon(Path(folder), config, environment, command=command)
+        shown = leave_work(daemon, model)
+        assert not model.errors and "Traceback" not in daemon.log()
+        return shown
 
 
-def main():
-    target = FOLDER / f"format-{len(MIGRATIONS)}.sqlite"
-    if target.exists():
-        sys.exit(f"{target} exists already")
-    with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(Path(folder), {"listen": f"unix:{folder}/s", "models": MODELS}).start()
-        try:
-            play(daemon)
-        finally:
-            daemon.terminate()
+def as_lines(value, depth=2):
+    """JSON with each call and each session's events on a line."""
+    if depth and isinstance(value, dict):
+        lines = [f"{json.dumps(key)}:{as_lines(each, depth - 1)}" for key, each in value.items()]
+        return "{\n" + ",\n".join(lines) + "\n}"
+    if depth and isinstance(value, list):
+        return "[\n" + ",\n".join(as_lines(each, 0) for each in value) + "\n]"
+    return json.dumps(value, separators=(",", ":"))
+
+
+def main(command):
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Postgres()) as postgres:
+        shown = {"sqlite": write(command, f"sqlite:///{folder}/sidecar.db")}
         with contextlib.closing(sqlite3.connect(f"{folder}/sidecar.db")) as store:
-            store.execute("VACUUM INTO ?", [str(target)])
+            [(number,)] = store.execute("PRAGMA user_version")
+            target = FOLDER / f"format-{number}"
+            if target.exists():
+                sys.exit(f"{target} exists already")
+            url = postgres.new_database()
+            shown["postgres"] = write(command, url)
+            target.mkdir()
+            store.execute("VACUUM INTO ?", [str(target / "store.sqlite")])
+        (target / "store.sql").write_text(dump(url))
+    for name, each in shown.items():
+        (target / f"shown-{name}.json").write_text(as_lines(each) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or sys.exit(__doc__))

@@ -1,29 +1,47 @@
-"""Every format that was released still opens, in SQLite and through `migrate`."""
+"""A store of every released format opens whole, and its work goes on: in SQLite, PostgreSQL and through `migrate`."""
 
 import asyncio
+import json
 import shutil
 
 import pytest
 
-from tests.stores.make import CENTS, FOLDER, LABELS, LEAD, MODELS, WAKE
-from tests.support.invariants import check_store
-from toolnexus_sidecar.store.schema import MIGRATIONS
+from tests.stores.make import FOLDER
+from tests.stores.scenario import check_upgrade, setup
+from tests.support.invariants import read_tables
+from tests.support.postgres import query
+from toolnexus_sidecar.store import codec
 from toolnexus_sidecar.store.transfer import transfer
 
+# The released formats, each with the tags of all its records. A format that is not yet released has no entry.
+RECORD_TAGS = {
+    1: (
+        "accept answer ask backoff budget ceiling closing deadline dispatch end finish invoke key open post queue "
+        "reject reply request requeue retry settle spawn spent start state"
+    ),
+}
 
-@pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
-def test_a_task_that_an_earlier_version_left_suspended_is_finished(daemons, store, tmp_path, number):
-    path = shutil.copy(FOLDER / f"format-{number}.sqlite", tmp_path / "sidecar.db")
-    if store.startswith("postgresql"):
-        assert asyncio.run(transfer(path, store)) == 1
-    daemon = daemons(models=MODELS).start()
-    lead, _ = daemon.ListHandles(filter={"labels": LABELS}).handles
-    assert (lead.id, lead.task, lead.queued_tasks, lead.inbox_size) == (LEAD["handle_id"], 2, 1, 1)
-    assert [agent.name for agent in daemon.ListAgents().agents] == ["clerk", "lead"]
-    assert daemon.Wake(**WAKE).task == 2
-    host = daemon.host({"lookup": "found again", "pay": "paid"})
-    daemon.Resume(session_id=LEAD["session_id"], answer={"id": lead.open_requests[0].id, "ok": True})
-    assert [daemon.result(LEAD, task).text for task in (1, 2, 3)] == ["[]", "[[found | paid]]", "[]"]
-    [paid] = host.invocations
-    assert (paid.call.arguments_json.replace(" ", ""), paid.context) == (f'{{"cents":{CENTS}}}', WAKE["context"])
-    assert len(daemon.events(LEAD["session_id"])) == check_store(store)[LEAD["session_id"]].sequence
+
+def stored_tags(store):
+    _, pages, _, _ = read_tables(store)
+    return sorted({record.__struct_config__.tag for _, body in pages for record in codec.PAGE.decode(body).records})
+
+
+@pytest.mark.parametrize("written_on", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+@pytest.mark.parametrize("number", RECORD_TAGS)
+def test_a_released_store_opens_whole_and_its_work_goes_on(daemons, model, store, tmp_path, number, written_on):
+    sample = FOLDER / f"format-{number}"
+    shown = json.loads((sample / f"shown-{written_on}.json").read_text())
+    if written_on == "postgres":
+        query(store, (sample / "store.sql").read_text())
+    else:
+        path = shutil.copy(sample / "store.sqlite", tmp_path / "sidecar.db")
+        if store.startswith("postgresql"):
+            assert asyncio.run(transfer(path, store)) == len(shown["events"])
+    assert stored_tags(store) == RECORD_TAGS[number].split()
+    models, environment = setup(model)
+    check_upgrade(daemons({"environment": environment}, models=models), model, shown)
+
+
+def test_every_sample_is_of_a_released_format():
+    assert {path.name for path in FOLDER.glob("format-*/")} == {f"format-{number}" for number in RECORD_TAGS}

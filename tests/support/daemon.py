@@ -100,18 +100,19 @@ class Client:
 
 
 class Daemon(Client):
-    """`config` may be changed between starts. The log is a file in `folder`."""
+    """`config` may be changed between starts. The log is a file in `folder`. `command` may name another build."""
 
-    def __init__(self, folder, config, environment=None, wrapper=(), **client):
+    def __init__(self, folder, config, environment=None, wrapper=(), command=COMMAND, **client):
         self.folder, self.config, self.address = folder, config, config["listen"]
         self.config_path, self.log_path = folder / "sidecar.yaml", folder / "sidecar.log"
         self.environment, self.wrapper = clean_environment(**(environment or {})), wrapper
+        self.command = command
         self.process = None
         super().__init__(self.address, **client)
 
     def launch(self, *flags):
         self.config_path.write_text(json.dumps(self.config))
-        command = [*self.wrapper, *COMMAND, "serve", "--config", self.config_path, *flags]
+        command = [*self.wrapper, *self.command, "serve", "--config", self.config_path, *flags]
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log, cwd=self.folder)
         return self

@@ -31,6 +31,13 @@ def query(url, sql, *values):
         return cursor.fetchall() if cursor.description else []
 
 
+def dump(url):
+    """The database as plain SQL that psycopg can run, without psql's commands or the settings of this server."""
+    command = [_program("pg_dump"), "--no-owner", "--no-privileges", "--rows-per-insert=1000", url]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return "".join(f"{line}\n" for line in lines if line and not line.startswith(("--", "\\", "SET ", "SELECT ")))
+
+
 class Postgres:
     def __init__(self, options=""):
         self._options = options
