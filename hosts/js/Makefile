@@ -5,7 +5,7 @@ BIN := node_modules/.bin
 CHAT := ../../examples/node-chat
 INSTALLED := node_modules/.package-lock.json
 
-.PHONY: build proto lint lint-proto test test-package test-chat chromium
+.PHONY: build proto lint lint-proto breaking-proto test test-package test-chat chromium
 
 build: $(INSTALLED)
 	rm -rf dist
@@ -16,6 +16,10 @@ proto: $(INSTALLED)
 
 lint-proto: $(INSTALLED)
 	$(BIN)/buf lint ../../proto
+
+# AGAINST is a folder with the released protos.
+breaking-proto: $(INSTALLED)
+	$(BIN)/buf breaking ../../proto --against $(or $(AGAINST),$(error set AGAINST))
 
 lint: lint-proto build $(CHAT)/$(INSTALLED)
 	$(BIN)/tsc --noEmit
