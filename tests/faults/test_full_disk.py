@@ -1,8 +1,10 @@
-"""Writes that the kernel refuses, and a store that another program has locked."""
+"""Writes that the kernel refuses, a store that another program has locked, and waits that begin amid a fault."""
 
+import asyncio
 import contextlib
 import resource
 import sqlite3
+from unittest import mock
 
 import grpc
 import pytest
@@ -10,6 +12,14 @@ import pytest
 from tests.support.contract import error_info, eventually, fails
 from tests.support.invariants import check_store
 from tests.support.model import calls, hang
+from toolnexus_sidecar.config.settings import Limits
+from toolnexus_sidecar.core import commands
+from toolnexus_sidecar.core.errors import Code, Refusal
+from toolnexus_sidecar.core.values import NO_BUDGET, ROOT
+from toolnexus_sidecar.engine.clock import new_uid
+from toolnexus_sidecar.engine.engine import Engine
+from toolnexus_sidecar.store.errors import StoreFailed
+from toolnexus_sidecar.store.sqlite import SqliteStore
 
 pytestmark = [pytest.mark.sqlite, pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit")]
 
@@ -40,6 +50,7 @@ def test_an_outage_refuses_writes_keeps_what_is_in_flight_and_ends_by_itself(dae
     daemon.Wake(**thinking, prompt="think")
     model.request(1)
     stream = daemon.Watch(session_id="t")
+    assert next(stream).session_uid
     with outage(daemon):
         with fails("UNAVAILABLE", "UNAVAILABLE"):
             host.finish(invocation, "paid")
@@ -85,3 +96,71 @@ def test_a_store_that_fills_up_keeps_exactly_what_it_acknowledged(daemon, store)
         daemon.start()
     assert len(acknowledged) > 5
     assert check_store(store).keys() == acknowledged
+
+
+@contextlib.asynccontextmanager
+async def session_in_process(folder):
+    """An engine and one stored session, for an order of inputs that calls to a daemon meet only by chance."""
+    engine = Engine(SqliteStore(folder / "sidecar.db"), Limits(), {}, {})
+    opening = commands.Opening(new_uid(), {}, False, NO_BUDGET)
+    try:
+        with engine.session("s") as live:
+            await live.submit(lambda step: commands.create_session(step, opening))
+            yield engine, live
+    finally:
+        await engine.close()
+
+
+def faulty_rule(_):
+    raise RuntimeError("a fault in a rule")
+
+
+# During an outage, none of these leads to a step that completes.
+INPUTS_WITHOUT_A_STEP = {
+    "report": lambda live: live.report(lambda step: None),
+    "command": lambda live: live.submit(lambda step: None),
+    "faulty read": lambda live: live.read(faulty_rule),
+}
+
+
+@pytest.mark.parametrize("add_input", INPUTS_WITHOUT_A_STEP.values(), ids=INPUTS_WITHOUT_A_STEP)
+def test_a_wait_that_begins_behind_another_input_is_answered_during_an_outage(tmp_path, add_input):
+    async def wait_behind_the_input(probe):
+        async with session_in_process(tmp_path / probe.__name__) as (engine, live):
+            engine.context.store.probe = mock.AsyncMock(side_effect=StoreFailed("full"))
+            engine.context.health.failed(StoreFailed("full"))
+            add_input(live)
+            wait = live.until(live.feed.uid, ROOT, probe)
+            await live.settled()
+            assert wait.done(), "the session has taken all its inputs, and has not looked at the wait"
+            return wait.result()
+
+    def stored_already(session):
+        return session.id
+
+    def not_yet(session):
+        return None
+
+    assert asyncio.run(wait_behind_the_input(stored_already)) == "s"
+    with pytest.raises(Refusal) as refused:
+        asyncio.run(wait_behind_the_input(not_yet))
+    assert refused.value.code is Code.UNAVAILABLE
+
+
+LISTENERS = {
+    "wait": lambda live: live.until(live.feed.uid, ROOT, lambda session: None),
+    "watch": lambda live: live.follow(live.feed.sequence, with_deltas=False).read(),
+}
+
+
+@pytest.mark.parametrize("listen", LISTENERS.values(), ids=LISTENERS)
+def test_a_wait_or_watch_that_begins_just_after_its_session_is_set_aside_is_refused(tmp_path, listen):
+    async def listen_too_late():
+        async with session_in_process(tmp_path) as (_, live):
+            live.report(faulty_rule)
+            await live.settled()
+            await asyncio.wait_for(listen(live), 10)
+
+    with pytest.raises(Refusal, match="set aside") as refused:
+        asyncio.run(listen_too_late())
+    assert refused.value.code is Code.INTERNAL

@@ -113,12 +113,15 @@ class LiveSession:
         """The first thing that the probe finds in stored state, now or after a change of the handle."""
         if self.feed.uid != uid:
             raise no_session(self.id)
+        if self.fault:
+            raise refusals.set_aside()
         future = self.waiters.add(handle_id, probe)
         self._unchecked.append(handle_id)
         if self.state and self._pump is None:
             self._check_waiters(self.state, ())
         else:
-            self.refresh()
+            # The inputs that already wait may lead to no step: while the store fails, only a read does.
+            self._add(Input(Kind.READ, lambda step: None))
         return future
 
     def follow(self, after: int, *, with_deltas: bool, uid: str | None = None) -> Reader:
@@ -128,6 +131,8 @@ class LiveSession:
         reader = Reader(self.feed, self._context.store.queries, after, self.models.drafts() if with_deltas else None)
         if self._context.stopped:
             reader.refusal = refusals.shutting_down()
+        elif self.fault:
+            reader.refusal = refusals.set_aside()
         return reader
 
     async def settled(self) -> None:
