@@ -5,7 +5,7 @@ import pytest
 import uvloop
 
 from tests.models.wire import Driver
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.models import make_model
 
 
@@ -18,7 +18,7 @@ def drivers(model, monkeypatch):
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
 
         def make(style="openai", **settings):
-            made.append(make_model(ModelSettings(**model.settings(style, **settings))))
+            made.append(make_model(ModelConfig(**model.settings(style, **settings))))
             return Driver(made[-1], model, runner)
 
         yield make

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.models.validator import check_request
 from tests.models.wire import answered, block, call, delta, made, message_events, prompt, text_block, tool_block
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.values import Finish, Outcome
 from toolnexus_sidecar.models import make_model
@@ -18,7 +18,7 @@ from toolnexus_sidecar.models.errors import ModelError
 
 STYLES = ("openai", "anthropic")
 ADAPTERS = {
-    style: make_model(ModelSettings(style, base_url="http://127.0.0.1/v1", model="m", api_key="k")) for style in STYLES
+    style: make_model(ModelConfig(style, base_url="http://127.0.0.1/v1", model="m", api_key="k")) for style in STYLES
 }
 thorough = settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck), database=None)
 

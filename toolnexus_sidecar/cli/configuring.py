@@ -20,7 +20,7 @@ _OVERRIDES = {
     "http_listen": "HOST:PORT for /metrics and /healthz.",
     "log_level": "debug, info, warning or error.",
     "model": "The provider's name for the default model.",
-    "style": "Its wire style: openai or anthropic.",
+    "style": "Its wire style: openai, responses or anthropic.",
     "base_url": "Its endpoint, with its /v1.",
     "api_key": "Its key. Prefer the variable: other users can see flags.",
 }

@@ -10,7 +10,7 @@ from toolnexus_sidecar.config.reader import Problem
 from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion
 from toolnexus_sidecar.core.errors import invalid
 from toolnexus_sidecar.core.validation import LARGE, check_agent, check_size
-from toolnexus_sidecar.core.values import Budget
+from toolnexus_sidecar.core.values import Budget, ModelSettings
 from toolnexus_sidecar.schemas.validate import schema_problem
 
 
@@ -57,6 +57,16 @@ class CompletionSettings:
 
 
 @dataclass
+class AgentModelSettings:
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    reasoning_effort: str = ""
+
+    def __post_init__(self) -> None:
+        _check_int32(self)
+
+
+@dataclass
 class AgentSettings:
     name: str = ""
     does: str = ""
@@ -71,6 +81,7 @@ class AgentSettings:
     guard: str = ""
     completion: CompletionSettings = field(default_factory=CompletionSettings)
     approval_timeout_ms: int | None = None
+    settings: AgentModelSettings = field(default_factory=AgentModelSettings)
 
     def __post_init__(self) -> None:
         if self.soul_file and self.soul:
@@ -100,6 +111,7 @@ class AgentSettings:
             guard=self.guard,
             completion=Completion(self.completion.verifier, schema, self.completion.max_attempts),
             approval_timeout_ms=self.approval_timeout_ms,
+            settings=ModelSettings(**asdict(self.settings)),
         )
         check_size(place, len(agent.encoded), LARGE)
         check_agent(place, agent)

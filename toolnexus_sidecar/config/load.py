@@ -40,6 +40,7 @@ def load(path: Path | None, overrides: Overrides, environment: Mapping[str, str]
             "", "no model is configured: give `models` in a --config file, or --model and a provider key"
         )
     _check_transports(reader, settings)
+    _check_fallbacks(reader, settings)
     folder = path.absolute().parent if path else Path.cwd()
 
     def parsed(key: str, parse: Callable[[str, Path], _T]) -> _T:
@@ -105,6 +106,16 @@ def _check_transports(reader: Reader, settings: Settings) -> None:
                 transport_for(httpx.URL(model.endpoint))
         except BadEnvironment as error:
             raise reader.error(f"models.{name}", str(error)) from None
+
+
+def _check_fallbacks(reader: Reader, settings: Settings) -> None:
+    for name, model in settings.models.items():
+        for index, other in enumerate(model.fallback):
+            place = f"models.{name}.fallback"
+            if other not in settings.models:
+                raise reader.error(place, f'the model "{other}" is not under models ({", ".join(settings.models)})')
+            if other in (name, *model.fallback[:index]):
+                raise reader.error(place, f'the model "{other}" would be tried twice')
 
 
 def _check_tls(reader: Reader, tls: Tls) -> None:

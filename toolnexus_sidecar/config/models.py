@@ -9,16 +9,18 @@ import httpx
 
 from toolnexus_sidecar.config.reader import Problem
 
-Style = Literal["openai", "anthropic", "scripted"]
+Style = Literal["openai", "responses", "anthropic", "scripted"]
+PromptCache = Literal["5m", "1h", "false"]
 
-_BASE_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com/v1"}
+_OPENAI_URL = "https://api.openai.com/v1"
+_ANTHROPIC_URL = "https://api.anthropic.com/v1"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 
 @dataclass
 class Prices:
-    """Per million tokens, in any one currency. The cache prices default to `input`."""
+    """Per million tokens, in any one currency."""
 
     input: float
     output: float
@@ -54,17 +56,23 @@ class Rule:
 
 
 @dataclass
-class ModelSettings:
-    style: Style = "openai"
+class ModelConfig:
+    """One entry under `models`. What is None here is left to the model's profile, or to the retry policy."""
+
+    style: Style | None = None
     base_url: str = ""
     model: str = ""
     api_key: str = field(default="", repr=False)
-    retries: int = 2
+    retries: int | None = None
+    retry_for_ms: int | None = None
     retry_base_ms: int = 500
+    fallback: tuple[str, ...] = ()
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     params: dict[str, Any] = field(default_factory=dict)
     stream: bool = True
     max_output_tokens: int | None = None
+    prompt_cache: PromptCache | None = None
+    structured_output: bool | None = None
     idle_timeout_ms: int = 300_000
     max_concurrent_requests: int = 1024
     prices: Prices | None = None
@@ -92,7 +100,7 @@ class ModelSettings:
 
     @property
     def endpoint(self) -> str:
-        return self.base_url or _BASE_URLS[self.style]
+        return self.base_url or (_ANTHROPIC_URL if self.style == "anthropic" else _OPENAI_URL)
 
 
 def check_url(key: str, url: str) -> None:

@@ -12,7 +12,8 @@ from yaml import MappingNode, Mark, Node, ScalarNode
 
 from toolnexus_sidecar.config.document import ConfigError
 
-_STYLES = ("openai", "anthropic")
+# For each style, how the variables of its provider's own clients begin.
+_VARIABLES = {"openai": "OPENAI", "responses": "OPENAI", "anthropic": "ANTHROPIC"}
 _NO_LINE = Mark("", 0, -1, 0, None, 0)
 
 
@@ -53,19 +54,23 @@ def apply(root: Node, overrides: Overrides, environment: Mapping[str, str]) -> N
 def _from_provider_variables(overrides: Overrides, environment: Mapping[str, str]) -> Overrides:
     """Fills in a model that the file does not give, from the variables that the providers' own clients read."""
     style = (overrides.style or _likely_style(overrides, environment)).strip().lower()
-    if style not in _STYLES:
-        raise ConfigError("--style must be openai or anthropic")
-    key = overrides.api_key or environment.get(f"{style.upper()}_API_KEY")
-    url = overrides.base_url or environment.get(f"{style.upper()}_BASE_URL")
+    if style not in _VARIABLES:
+        raise ConfigError("--style must be openai, responses or anthropic")
+    key = overrides.api_key or environment.get(f"{_VARIABLES[style]}_API_KEY")
+    url = overrides.base_url or environment.get(f"{_VARIABLES[style]}_BASE_URL")
     if url and not overrides.base_url and style == "anthropic":
         url = url.strip().rstrip("/").removesuffix("/v1") + "/v1"
     if not (key or url):
-        raise ConfigError(f"--model needs a key in {style.upper()}_API_KEY or TOOLNEXUS_API_KEY, or a --base-url")
-    return dataclasses.replace(overrides, style=style, api_key=key, base_url=url)
+        raise ConfigError(f"--model needs a key in {_VARIABLES[style]}_API_KEY or TOOLNEXUS_API_KEY, or a --base-url")
+    # Which of OpenAI's two styles a model needs is for its profile to say.
+    guessed_openai = style == "openai" and not overrides.style
+    return dataclasses.replace(overrides, style=None if guessed_openai else style, api_key=key, base_url=url)
 
 
 def _likely_style(overrides: Overrides, environment: Mapping[str, str]) -> str:
-    keyed = [style for style in _STYLES if environment.get(f"{style.upper()}_API_KEY") and not overrides.api_key]
+    keyed = [name for name in ("openai", "anthropic") if environment.get(f"{_VARIABLES[name]}_API_KEY")]
+    if overrides.api_key:
+        keyed = []
     claude = (overrides.model or "").strip().lower().startswith("claude")
     if keyed == ["anthropic"] and (overrides.base_url or environment.get("ANTHROPIC_BASE_URL")):
         return "anthropic"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from toolnexus_sidecar.config.agents import AgentSettings
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.config.reader import Problem
 from toolnexus_sidecar.config.sources import SourceSettings
 from toolnexus_sidecar.config.telemetry import TelemetrySettings
@@ -67,7 +67,7 @@ class Settings(SourceSettings, TelemetrySettings):
     listen: str = "127.0.0.1:7411"
     socket_mode: str = "600"
     store: str = field(default="sqlite:///sidecar.db", repr=False)
-    models: dict[str, ModelSettings] = field(default_factory=dict)
+    models: dict[str, ModelConfig] = field(default_factory=dict)
     agents: dict[str, AgentSettings] = field(default_factory=dict)
     auth: Auth = field(default_factory=Auth)
     tls: Tls | None = None

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
+from msgspec.structs import replace
+
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.records import Stage
 from toolnexus_sidecar.core.state import (
     EMPTY_INBOX,
+    NO_SETBACKS,
     TRANSITIONS,
     Asked,
     Call,
@@ -18,13 +21,15 @@ from toolnexus_sidecar.core.state import (
     Invocation,
     Phase,
     Replied,
+    SentRequest,
     Session,
+    Setbacks,
     Task,
     Told,
     Wait,
 )
 from toolnexus_sidecar.core.timers import Alarm
-from toolnexus_sidecar.core.values import NO_BUDGET, ROOT, TIMER_CHANNEL, State, Usage, after
+from toolnexus_sidecar.core.values import NO_BUDGET, NO_SETTINGS, ROOT, TIMER_CHANNEL, State, Usage, after
 
 _R = TypeVar("_R", bound=r.Record)
 _K = TypeVar("_K")
@@ -219,6 +224,7 @@ def _task_accepted(session: Session, handle: Handle, record: r.TaskAccepted) -> 
     task = Task(
         handle, record.task, session.serial, origin.context, origin.traceparent, record.client_run, inline, serves
     )
+    task.choice = record.choice
     handle.tasks.append(task)
 
 
@@ -238,13 +244,22 @@ def _task_started(session: Session, handle: Handle, record: r.TaskStarted) -> No
     task.agent = cast(Agent, session.definitions[record.agent])
     task.toolset = cast(Toolset, session.definitions[record.toolset])
     if previous:
-        task.epoch = previous.epoch + (previous.agent is not task.agent or previous.toolset is not task.toolset)
+        task.epoch = previous.epoch + (not _same_definition(previous, task))
     task.prompt, task.start_time = record.prompt, session.time
     task.drained, handle.inbox = handle.inbox, EMPTY_INBOX
     handle.current = handle.last_started = task
     handle.transcript.append(Told(task, record.prompt, record.inbox))
     _set_phase(session, task, Phase.READY)
     _update_line(handle)
+
+
+def _same_definition(one: Task, other: Task) -> bool:
+    """Settings are no part of a prompt. Values are compared, since a new store format gives an agent a new digest."""
+    if one.toolset is not other.toolset and one.toolset != other.toolset:
+        return False
+    if one.agent is other.agent:
+        return True
+    return replace(one.agent, settings=NO_SETTINGS) == replace(other.agent, settings=NO_SETTINGS)
 
 
 @_folds(r.DeadlineSet)
@@ -277,7 +292,9 @@ def _model_requested(session: Session, handle: Handle, record: r.ModelRequested)
     task = handle.tasks[record.task - 1]
     task.requests += 1
     task.attempts += 1
-    task.earlier_request_time, task.request_time = task.request_time, session.time
+    task.earlier_request = task.last_request
+    task.last_request = SentRequest(session.time, record.model or task.model_name)
+    handle.model = record.model
     _spend(session, task, _ONE_REQUEST)
     _set_phase(session, task, Phase.ASKING)
 
@@ -290,7 +307,10 @@ def _model_replied(session: Session, handle: Handle, record: r.ModelReplied) -> 
     handle.turns += 1
     handle.transcript.append(Replied(task, reply, calls))
     task.turns += 1
-    task.attempts = task.failures = 0
+    task.attempts = 0
+    task.setbacks = NO_SETBACKS
+    if calls:
+        task.times_asked_again = 0
     task.last_reply = reply
     task.counted_requests |= 1 << task.requests
     task.calls += calls
@@ -302,7 +322,13 @@ def _model_replied(session: Session, handle: Handle, record: r.ModelReplied) -> 
 @_folds(r.ModelRetried)
 def _model_retried(session: Session, handle: Handle, record: r.ModelRetried) -> None:
     task = handle.tasks[record.task - 1]
-    task.failures += not record.lost
+    failed_models, next_models, since = task.setbacks
+    if record.drops_seals:
+        handle.seals_valid_from = len(handle.transcript)
+    elif not record.lost:
+        failed_models += (task.last_request.model,)
+        since = since or record.held_since or session.time
+    task.setbacks = Setbacks(failed_models, record.next_models or next_models, since)
     _set_phase(session, task, Phase.BACKING_OFF)
     session.timers.set((Alarm.RETRY, handle.id, task.number), session.time + record.delay_ms)
 
@@ -323,8 +349,16 @@ def _spent(session: Session, handle: Handle, record: r.Spent) -> None:
 def _answer_rejected(session: Session, handle: Handle, record: r.AnswerRejected) -> None:
     task = handle.tasks[record.task - 1]
     task.rejections += 1
+    task.times_asked_again = 0
     handle.transcript.append(Told(task, feedback=record.reason))
     _set_phase(session, task, Phase.READY)
+
+
+@_folds(r.AskedAgain)
+def _asked_again(session: Session, handle: Handle, record: r.AskedAgain) -> None:
+    task = handle.tasks[record.task - 1]
+    task.times_asked_again += 1
+    handle.transcript.append(Told(task, feedback=record.text, asked_again=True))
 
 
 # Calls

@@ -14,12 +14,14 @@ from toolnexus_sidecar.core.step import Step
 from toolnexus_sidecar.core.tasks import Order
 from toolnexus_sidecar.core.values import (
     NO_BUDGET,
+    NO_CHOICE,
     ROOT,
     TIMER_CHANNEL,
     Answer,
     Budget,
     HandleView,
     InboxItem,
+    ModelChoice,
     State,
     after,
 )
@@ -127,7 +129,7 @@ def run(
     if used := _repeat(step, key):
         return _as_first_woken(step, used)
     agent = order.inline or step.catalog.agent(agent_name or DEFAULT_AGENT, or_plain=not agent_name)
-    step.catalog.check(agent)
+    step.catalog.check(agent.on_model(order.choice.model))
     sequence = step.session.sequence
     handle = None if new_handle else _conversation(step, agent)
     if handle is None:
@@ -138,16 +140,31 @@ def run(
     return _with_timeout(step, _wake(step, handle, order, if_busy, key, sequence), timeout_ms)
 
 
-def continue_run(step: Step, answer: Answer, timeout_ms: int = 0, key: Key | None = None) -> Woken:
+def continue_run(
+    step: Step, answer: Answer, timeout_ms: int = 0, key: Key | None = None, choice: ModelChoice = NO_CHOICE
+) -> Woken:
     """A client run with an Answer. It follows the task that the asking work descends from."""
     if used := _repeat(step, key):
         return _as_first_woken(step, used)
+    _check_choice_is_kept(step, answer, choice)
     asked = decide(step, lambda step: resume(step, answer))
     *_, task = asked.call.task.lineage()
     if key:
         step.emit(KeyUsed(task.handle.id, task.number, *key, asked.answered_after))
     woken = Woken(step.session.uid, task.handle.id, task.number, False, asked.answered_after)
     return _with_timeout(step, woken, timeout_ms)
+
+
+def _check_choice_is_kept(step: Step, answer: Answer, choice: ModelChoice) -> None:
+    """A run keeps the model and settings that it began with, so an Answer may only repeat them."""
+    if (asked := step.session.requests.get(answer.id)) is None:
+        return
+    *_, task = asked.call.task.lineage()
+    settings = task.choice.settings.over(task.agent.settings)
+    if choice.model and task.agent.on_model(choice.model).model_name != task.model_name:
+        raise Refusal(Code.CONFLICT, f"model is not the pending run's, {quoted(task.model_name)}", field="model")
+    if choice.settings.over(settings) != settings:
+        raise Refusal(Code.CONFLICT, "settings are not those of the pending run", field="settings")
 
 
 def resume(step: Step, answer: Answer) -> Asked:

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from toolnexus_sidecar.core.values import NO_BUDGET, Budget, Value
+from toolnexus_sidecar.core.values import NO_BUDGET, NO_SETTINGS, Budget, ModelSettings, Value
 
 TASK_TOOL = "task"
 HOST_SOURCE = "host"
@@ -79,10 +80,15 @@ class Agent(Blob, frozen=True, tag="agent"):
     guard: str = ""
     completion: Completion = Completion()
     approval_timeout_ms: int | None = None
+    settings: ModelSettings = NO_SETTINGS
 
     @property
     def model_name(self) -> str:
         return DEFAULT_MODEL if self.model in ("", "inherit") else self.model
+
+    def on_model(self, name: str) -> "Agent":
+        """The same agent on the model that a run chose. An empty name leaves it on its own."""
+        return replace(self, model=name) if name else self
 
 
 class Toolset(Blob, frozen=True, tag="toolset"):

@@ -10,11 +10,13 @@ from typing import ClassVar
 
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.values import (
+    NO_CHOICE,
     Answer,
     Budget,
     Failure,
     HandleView,
     InboxItem,
+    ModelChoice,
     Reply,
     Request,
     State,
@@ -101,6 +103,7 @@ class TaskAccepted(Record, frozen=True, tag="accept"):
     client_run: bool = False
     # The digest of its inline definition.
     inline: str = ""
+    choice: ModelChoice = NO_CHOICE
 
 
 class TaskQueued(Record, frozen=True, tag="queue"):
@@ -130,7 +133,8 @@ class TaskSettled(Record, frozen=True, tag="settle"):
 
 
 class ModelRequested(Record, frozen=True, tag="ask"):
-    pass
+    # The name under `models` of the one that it goes to. Format 1 has none: there it is always the agent's.
+    model: str = ""
 
 
 class ModelReplied(Record, frozen=True, tag="reply"):
@@ -149,6 +153,12 @@ class ModelRetried(Record, frozen=True, tag="retry"):
     delay_ms: int
     # Lost with its process, which is no fault of the provider's and uses up no retry.
     lost: bool = False
+    # The models that the turn may still go to, in order of preference.
+    next_models: tuple[str, ...] = ()
+    # When the turn began to wait for a model that was cooling down, where it did before its first failure.
+    held_since: int = 0
+    # The provider refused the sealed reasoning of earlier replies, which is never sent again. This uses up no retry.
+    drops_seals: bool = False
 
 
 class BackoffEnded(Record, frozen=True, tag="backoff"):
@@ -165,6 +175,13 @@ class Spent(Record, frozen=True, tag="spent"):
 
 class AnswerRejected(Record, frozen=True, tag="reject"):
     reason: str
+
+
+class AskedAgain(Record, frozen=True, tag="again"):
+    """The last reply had neither an answer nor a call that could be read."""
+
+    # What the model is told.
+    text: str
 
 
 class CeilingHit(Record, frozen=True, tag="ceiling"):
@@ -239,6 +256,7 @@ AnyRecord = (
     | BackoffEnded
     | Spent
     | AnswerRejected
+    | AskedAgain
     | CeilingHit
     | InvocationOpened
     | Dispatched

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from typing import NamedTuple
 
 from toolnexus_sidecar.core.definitions import PLAIN_ASSISTANT, Agent, Toolset, ToolSpec
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
@@ -16,6 +17,7 @@ from toolnexus_sidecar.core.records import KeyUsed, Stage
 from toolnexus_sidecar.core.timers import Timers
 from toolnexus_sidecar.core.values import (
     NO_BUDGET,
+    NO_CHOICE,
     NO_USAGE,
     ROOT,
     TIMER_CHANNEL,
@@ -24,6 +26,7 @@ from toolnexus_sidecar.core.values import (
     Ending,
     InboxItem,
     ModelCall,
+    ModelChoice,
     Reply,
     Request,
     State,
@@ -85,14 +88,38 @@ class Inbox:
 EMPTY_INBOX = Inbox()
 
 
+class SentRequest(NamedTuple):
+    """When a model request was recorded, and the name under `models` of the one that it went to."""
+
+    time: int = 0
+    model: str = ""
+
+
+class Setbacks(NamedTuple):
+    """How the requests of a task's current turn have failed so far."""
+
+    # The model of each request that failed.
+    failed_models: tuple[str, ...] = ()
+    # The models that the turn may still go to. Empty before the first failure, when it may go to any.
+    next_models: tuple[str, ...] = ()
+    # When the turn first failed, or first waited for a model that was cooling down.
+    since: int = 0
+
+
+NO_SETBACKS = Setbacks()
+_NOT_SENT = SentRequest()
+
+
 @dataclass(eq=False, slots=True)
 class Told:
-    """A transcript entry: a task's input, or why its answer was rejected."""
+    """A transcript entry: a task's input, or why its last reply was not taken for its answer."""
 
     task: Task
     prompt: str = ""
     inbox: tuple[InboxItem, ...] = ()
     feedback: str = ""
+    # The reply was no answer at all, as opposed to one that failed its Completion.
+    asked_again: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -166,6 +193,7 @@ class Task:
     inline: Agent | None
     # The `task` call that it serves.
     serves: Call | None
+    choice: ModelChoice = NO_CHOICE
     phase: Phase = Phase.QUEUED
     prompt: str = ""
     start_time: int = 0
@@ -180,14 +208,17 @@ class Task:
     requests: int = 0
     # A bit for each request whose cost has been counted, by its number.
     counted_requests: int = 0
-    # For telemetry: when its last two requests were sent, and whether it settled with one in flight.
-    request_time: int = 0
-    earlier_request_time: int = 0
+    last_request: SentRequest = _NOT_SENT
+    # For telemetry: the request before the last, and whether it settled with one in flight.
+    earlier_request: SentRequest = _NOT_SENT
     cut_short: bool = False
     # Of the current turn.
     attempts: int = 0
-    failures: int = 0
+    setbacks: Setbacks = NO_SETBACKS
+    # The answers that failed its Completion.
     rejections: int = 0
+    # How often it was asked again since its last reply with an answer or a call.
+    times_asked_again: int = 0
     last_reply: Reply | None = None
     calls: list[Call] = field(default_factory=list)
     open_calls: dict[str, Call] = field(default_factory=dict)
@@ -199,6 +230,11 @@ class Task:
     ceiling_hit: bool = False
     usage: Usage = NO_USAGE
     result: TaskResult | None = None
+
+    @property
+    def model_name(self) -> str:
+        """The model that each of its turns goes to first."""
+        return self.agent.on_model(self.choice.model).model_name
 
     @property
     def blocked(self) -> bool:
@@ -246,6 +282,10 @@ class Handle:
     last_started: Task | None = None
     last_ending: Ending | None = None
     transcript: list[Told | Replied] = field(default_factory=list)
+    # A provider refused the sealed reasoning of the entries before this index.
+    seals_valid_from: int = 0
+    # The name under `models` of its latest request.
+    model: str = ""
     turns: int = 0
     usage: Usage = NO_USAGE
     own_usage: Usage = NO_USAGE

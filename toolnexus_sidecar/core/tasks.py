@@ -9,7 +9,7 @@ from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.records import TaskAccepted, TaskQueued, TaskStarted
 from toolnexus_sidecar.core.state import Handle, Task
 from toolnexus_sidecar.core.step import Step
-from toolnexus_sidecar.core.values import Failure, State
+from toolnexus_sidecar.core.values import NO_CHOICE, Failure, ModelChoice, State
 
 
 class Order(NamedTuple):
@@ -20,6 +20,7 @@ class Order(NamedTuple):
     traceparent: str = ""
     client_run: bool = False
     inline: Agent | None = None
+    choice: ModelChoice = NO_CHOICE
 
 
 def must_wait(handle: Handle) -> bool:
@@ -30,7 +31,7 @@ def must_wait(handle: Handle) -> bool:
 
 def accept(step: Step, handle: Handle, order: Order) -> Task:
     number, inline = len(handle.tasks) + 1, step.keep(order.inline) if order.inline else ""
-    step.emit(TaskAccepted(handle.id, number, order.context, order.traceparent, order.client_run, inline))
+    step.emit(TaskAccepted(handle.id, number, order.context, order.traceparent, order.client_run, inline, order.choice))
     task = handle.tasks[-1]
     # A task whose budget is spent has no use for a slot.
     if handle.current or handle.queue or (must_wait(handle) and _prepare(step, task)):
@@ -45,7 +46,7 @@ def start(step: Step, task: Task, prompt: str) -> None:
     """Starts the task under the definitions of this moment, or settles it where it cannot run."""
     handle = task.handle
     if agent := _prepare(step, task):
-        toolset = step.catalog.toolset(agent)
+        toolset = step.catalog.toolset(agent.on_model(task.choice.model))
         handles.set_state(step, handle, State.RUNNING, task.number)
         step.emit(
             TaskStarted(handle.id, task.number, prompt, handle.inbox.lines(), step.keep(agent), step.keep(toolset))
@@ -57,7 +58,7 @@ def _prepare(step: Step, task: Task) -> Agent | None:
     handle = task.handle
     try:
         agent = task.inline or step.catalog.agent(handle.agent, or_plain=True)
-        step.catalog.toolset(agent)
+        step.catalog.toolset(agent.on_model(task.choice.model))
     except Refusal as refusal:
         fail_task(step, task, Failure(refusal.code, refusal.message))
         return None

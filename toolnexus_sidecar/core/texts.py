@@ -9,6 +9,24 @@ from toolnexus_sidecar.core.values import Ending, InboxItem, Limit, Status, Tool
 INTERRUPTED = Ending(Status.INTERRUPTED, "interrupted")
 CLOSED = Ending(Status.CLOSED, "closed")
 
+# What the model is told after a reply that had neither an answer nor a call that could be read.
+AFTER_EMPTY_REPLY = "Your last reply had no answer and no tool call. Give your answer, or call a tool if you need one."
+AFTER_CALL_AS_TEXT = (
+    "You wrote a tool call as text, so it did not run. Make it as a real tool call, or give your answer without it."
+)
+AFTER_UNREADABLE_CALL = (
+    "Your last tool call could not be parsed, so it did not run. Make it again with valid JSON arguments, or give your"
+    " answer without it."
+)
+ASKING_AGAIN = (AFTER_EMPTY_REPLY, AFTER_CALL_AS_TEXT, AFTER_UNREADABLE_CALL)
+
+# What stands in a request where a provider needs a message or a text that never was.
+CONTINUE = "Continue."
+STOPPED = "(The task ended here.)"
+NO_TEXT = "(No text.)"
+NO_OUTPUT = "(No output.)"
+NO_REASON = "The tool failed."
+
 _BUDGET_NAMES = {Limit.MAX_TOKENS: "tokens", Limit.MAX_TOOL_CALLS: "toolCalls", Limit.MAX_WALL_MS: "wallMs"}
 
 
@@ -62,6 +80,16 @@ def _string(text: str) -> str:
 def call_json(name: str, arguments_json: str) -> str:
     """What a guard or an approver is shown. The arguments are spliced in as text: they see what the tool will get."""
     return f'{{"name": {_string(name)}, "args": {arguments_json}}}'
+
+
+def call_as_text(name: str, arguments_json: str) -> str:
+    """An earlier call, as it is shown to a model that now has no tools."""
+    return f"(I called the tool {name} with {arguments_json}.)"
+
+
+def result_as_text(name: str, result: str, *, failed: bool) -> str:
+    """The result of such a call. It is quoted, so that a tool's text cannot pass for the user's."""
+    return f"(The tool {name} {'failed with' if failed else 'returned'} this data: {_string(result)})"
 
 
 def verifier_json(text: str, evidence: Iterable[tuple[ToolRecord, bool]]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.state import Handle, Replied, Task, Told
-from toolnexus_sidecar.core.values import Outcome, Reply, ToolRecord
+from toolnexus_sidecar.core.values import NO_SETTINGS, ModelSettings, Outcome, Reply, ToolRecord
 
 _NO_INPUT = "(no new input)"
 
@@ -18,6 +18,8 @@ class Exchange(NamedTuple):
     results: list[Outcome]
     # The system prompt, tools and history are still those that the reply was made under.
     intact: bool
+    # A provider has refused the sealed reasoning of the conversation up to here.
+    seals_refused: bool = False
 
 
 class Prompt(NamedTuple):
@@ -26,17 +28,21 @@ class Prompt(NamedTuple):
     system: str
     tools: tuple[ToolSpec, ...]
     messages: list[str | Exchange]
+    settings: ModelSettings = NO_SETTINGS
+    output_schema_json: str = ""
 
 
 def prompt(task: Task) -> Prompt:
     messages: list[str | Exchange] = []
-    for entry in task.handle.transcript:
+    for index, entry in enumerate(task.handle.transcript):
         owner = entry.task
         if isinstance(entry, Replied):
             results = [call.record.outcome for call in entry.calls if call.record]
-            messages.append(Exchange(entry.reply, results, owner.epoch == task.epoch and not owner.inbox_restored))
+            refused = index < task.handle.seals_valid_from
+            intact = owner.epoch == task.epoch and not owner.inbox_restored and not refused
+            messages.append(Exchange(entry.reply, results, intact, refused))
         elif entry.feedback:
-            messages.append(texts.feedback(entry.feedback))
+            messages.append(entry.feedback if entry.asked_again else texts.feedback(entry.feedback))
         else:
             # A restored inbox is shown by the task that drains it next, and not here as well.
             text = texts.with_inbox(entry.prompt, () if owner.inbox_restored else entry.inbox)
@@ -44,7 +50,8 @@ def prompt(task: Task) -> Prompt:
                 messages.append(text)
             elif owner is task or owner.turns:
                 messages.append(_NO_INPUT)
-    return Prompt(texts.system_prompt(task.agent, task.toolset), task.toolset.tools, messages)
+    system, settings = texts.system_prompt(task.agent, task.toolset), task.choice.settings.over(task.agent.settings)
+    return Prompt(system, task.toolset.tools, messages, settings, task.agent.completion.output_schema_json)
 
 
 class Place(NamedTuple):

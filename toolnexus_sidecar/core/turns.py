@@ -11,6 +11,7 @@ from toolnexus_sidecar.core.endings import end_task, fail_task, within_result_ca
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.records import (
     AnswerRejected,
+    AskedAgain,
     BackoffEnded,
     ModelReplied,
     ModelRequested,
@@ -18,7 +19,7 @@ from toolnexus_sidecar.core.records import (
     Spent,
     Stage,
 )
-from toolnexus_sidecar.core.state import Invocation, Phase, Task
+from toolnexus_sidecar.core.state import Invocation, Phase, Replied, Task
 from toolnexus_sidecar.core.step import Progress, Step
 from toolnexus_sidecar.core.values import (
     END_OF_TIME,
@@ -42,6 +43,11 @@ _TRUNCATED = replace(
     texts.no_answer(Limit.MAX_TOKENS),
     failure=Failure(Code.OUTPUT_TRUNCATED, "the provider cut the reply at its output cap"),
 )
+_TIMES_TO_ASK_AGAIN = 2
+_NO_ANSWER = replace(
+    texts.no_answer(Limit.COMPLETION),
+    failure=Failure(Code.NO_ANSWER, "three replies in a row had neither an answer nor a call that could be read"),
+)
 
 
 class RequestId(NamedTuple):
@@ -60,6 +66,16 @@ class Review(NamedTuple):
     # The final answer as the host would get it, and why it does not fit the output schema.
     answer: str
     answer_problem: str = ""
+    # The text is no answer, but a call that the model should have made.
+    is_call_as_text: bool = False
+
+
+class Retry(NamedTuple):
+    """When and where a turn is tried next. The engine works it out, since it depends on the config and on chance."""
+
+    delay_ms: int
+    models: tuple[str, ...]
+    held_since: int = 0
 
 
 def stop_reason(step: Step, task: Task) -> Ending | None:
@@ -80,7 +96,13 @@ def _lost_delegation(task: Task) -> bool:
     return any(call.made.name == TASK_TOOL and call.record and call.record.outcome.code for call in latest)
 
 
-def begin_request(step: Step, task: Task) -> RequestId | None:
+def deadline(task: Task, now: int) -> int:
+    """When a run's timeout or a wall budget stops the task, if it runs from now on."""
+    timeouts = [ancestor.deadline or END_OF_TIME for ancestor in task.lineage()]
+    return min(budgets.wall_deadline(task.handle, now), *timeouts)
+
+
+def begin_request(step: Step, task: Task, model: str) -> RequestId | None:
     """The engine is about to send a request for a task that `needs_reply`, and has none in flight for it."""
     handle_id = task.handle.id
     if ending := stop_reason(step, task):
@@ -88,7 +110,7 @@ def begin_request(step: Step, task: Task) -> RequestId | None:
         return None
     if task.phase is Phase.ASKING:
         step.emit(ModelRetried(handle_id, task.number, _LOST, task.attempts, 0, lost=True))
-    step.emit(ModelRequested(handle_id, task.number))
+    step.emit(ModelRequested(handle_id, task.number, model))
     return RequestId(handle_id, task.number, task.requests)
 
 
@@ -114,6 +136,12 @@ def replied(step: Step, request: RequestId, reply: Reply, review: Review) -> Non
         calls.admit(step, task, list(task.open_calls.values()), review.argument_problems)
     elif reply.finish is Finish.PAUSED:
         return
+    elif reply.finish is Finish.UNREADABLE:
+        _ask_again(step, task, texts.AFTER_UNREADABLE_CALL)
+    elif review.is_call_as_text:
+        _ask_again(step, task, texts.AFTER_CALL_AS_TEXT)
+    elif not reply.text.strip():
+        _ask_again(step, task, texts.AFTER_EMPTY_REPLY)
     elif review.answer_problem:
         _reject(step, task, review.answer_problem)
     elif task.toolset.verifier and not _fits_a_message(task, review.answer):
@@ -124,6 +152,13 @@ def replied(step: Step, request: RequestId, reply: Reply, review: Review) -> Non
         end_task(step, task, Ending(Status.DONE, review.answer))
 
 
+def _ask_again(step: Step, task: Task, text: str) -> None:
+    if task.times_asked_again >= _TIMES_TO_ASK_AGAIN:
+        end_task(step, task, _NO_ANSWER)
+    else:
+        step.emit(AskedAgain(task.handle.id, task.number, text))
+
+
 def _fits_a_message(task: Task, answer: str) -> bool:
     """Within the default Bounds, a host need not raise its receive limit, and JSON may spell a byte with six."""
     bounds, default = task.agent.bounds, Bounds()
@@ -131,15 +166,29 @@ def _fits_a_message(task: Task, answer: str) -> bool:
     return raised or utf8_size(views.verifier_arguments(task, answer)) <= _LARGEST_ARGUMENTS
 
 
-def failed(step: Step, request: RequestId, failure: Failure, progress: Progress, retry_in_ms: int | None) -> None:
+def failed(step: Step, request: RequestId, failure: Failure, progress: Progress, retry: Retry | None) -> None:
     if not (task := awaiting(step, request)):
         return
-    deadlines = [ancestor.deadline or END_OF_TIME for ancestor in task.lineage()]
-    if retry_in_ms is None or step.now + retry_in_ms >= min(budgets.wall_deadline(task.handle, step.now), *deadlines):
+    if retry is None or step.now + retry.delay_ms >= deadline(task, step.now):
         fail_task(step, task, failure, progress)
         return
     count_late_usage(step, request, progress.usage)
-    step.emit(ModelRetried(request.handle, task.number, failure, task.attempts, retry_in_ms))
+    retried = ModelRetried(request.handle, task.number, failure, task.attempts, retry.delay_ms)
+    step.emit(replace(retried, next_models=retry.models, held_since=retry.held_since))
+
+
+def seals_refused(
+    step: Step, request: RequestId, failure: Failure, progress: Progress, models: tuple[str, ...]
+) -> None:
+    """The provider will not take the sealed reasoning of earlier replies. The turn is tried once more without it."""
+    if not (task := awaiting(step, request)):
+        return
+    entries = task.handle.transcript[task.handle.seals_valid_from :]
+    if not any(isinstance(entry, Replied) and entry.reply.replay for entry in entries):
+        fail_task(step, task, failure, progress)
+        return
+    count_late_usage(step, request, progress.usage)
+    step.emit(ModelRetried(request.handle, task.number, failure, task.attempts, 0, False, models, drops_seals=True))
 
 
 def count_late_usage(step: Step, request: RequestId, usage: Usage) -> None:

@@ -1,5 +1,6 @@
 """The contract's rules for names, sizes and numbers. Each check raises INVALID_REQUEST, naming the field."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -8,7 +9,7 @@ from msgspec.structs import asdict
 from toolnexus_sidecar.core.catalog import unmatched_approval
 from toolnexus_sidecar.core.definitions import TASK_TOOL, Agent, ToolSpec, overlap
 from toolnexus_sidecar.core.errors import invalid, quoted
-from toolnexus_sidecar.core.values import Budget, utf8_size
+from toolnexus_sidecar.core.values import Budget, ModelSettings, utf8_size
 
 LARGE = 1 << 20
 MEDIUM = 64 << 10
@@ -57,10 +58,19 @@ def check_budget(field: str, budget: Budget) -> None:
         check_at_least(f"{field}.{name}", number)
 
 
+def check_settings(field: str, settings: ModelSettings) -> None:
+    if settings.temperature is not None and not 0 <= settings.temperature < math.inf:
+        raise invalid(f"{field}.temperature", f"must be a finite number, zero or more, and is {settings.temperature}")
+    check_at_least(f"{field}.max_output_tokens", settings.max_output_tokens, 1)
+    if settings.reasoning_effort:
+        check_name(f"{field}.reasoning_effort", settings.reasoning_effort)
+
+
 def check_agent(field: str, agent: Agent) -> None:
     """All but whether the output schema is a JSON Schema."""
     check_name(f"{field}.name", agent.name)
     check_budget(f"{field}.budget", agent.budget)
+    check_settings(f"{field}.settings", agent.settings)
     for name, number in asdict(agent.bounds).items():
         check_at_least(f"{field}.bounds.{name}", number)
     check_at_least(f"{field}.completion.max_attempts", agent.completion.max_attempts, 1)

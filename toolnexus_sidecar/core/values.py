@@ -52,6 +52,7 @@ class WaitingOn(StrEnum):
     CHILD = "child"
     ANSWER = "answer"
     SLOT = "slot"
+    RETRY = "retry"
 
 
 class Value(Struct, frozen=True, array_like=True, gc=False):
@@ -65,6 +66,8 @@ class Usage(Value, frozen=True):
     model_requests: int = 0
     tool_calls: int = 0
     cost_micros: int | None = None
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -79,6 +82,8 @@ class Usage(Value, frozen=True):
             self.model_requests + other.model_requests,
             self.tool_calls + other.tool_calls,
             cost,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 
@@ -96,6 +101,33 @@ class Budget(Value, frozen=True):
 
 
 NO_BUDGET = Budget()
+
+
+class ModelSettings(Value, frozen=True):
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    reasoning_effort: str = ""
+
+    def over(self, base: "ModelSettings") -> "ModelSettings":
+        """These settings, with those of `base` for the fields that are not set."""
+        return ModelSettings(
+            base.temperature if self.temperature is None else self.temperature,
+            self.max_output_tokens or base.max_output_tokens,
+            self.reasoning_effort or base.reasoning_effort,
+        )
+
+
+NO_SETTINGS = ModelSettings()
+
+
+class ModelChoice(Value, frozen=True):
+    """What one run sets over its agent's model and settings."""
+
+    model: str = ""
+    settings: ModelSettings = NO_SETTINGS
+
+
+NO_CHOICE = ModelChoice()
 
 
 class Failure(Value, frozen=True):
@@ -164,6 +196,8 @@ class ModelCall(Value, frozen=True):
     replay: bytes = b""
     # Given by the core.
     id: str = ""
+    # The model's own text, where `arguments_json` was mended. The model is shown its call as it wrote it.
+    written_json: str = ""
 
 
 class Finish(StrEnum):
@@ -171,6 +205,8 @@ class Finish(StrEnum):
     TRUNCATED = "truncated"
     # The provider stopped for now, and goes on when it is asked again.
     PAUSED = "paused"
+    # The model tried to make a call, and the provider could not parse it.
+    UNREADABLE = "unreadable"
 
 
 class Reply(Value, frozen=True):
@@ -182,6 +218,9 @@ class Reply(Value, frozen=True):
     # JSON that the provider wants echoed, and a digest of the one endpoint that may see it.
     replay: bytes = b""
     origin: str = ""
+    reasoning: str = ""
+    provider_request_id: str = ""
+    duration_ms: int = 0
 
 
 class Ending(Value, frozen=True):
@@ -227,6 +266,7 @@ class HandleView(Value, frozen=True):
     sequence: int
     update_time: int
     state_time: int
+    model: str = ""
 
 
 def utf8_size(text: str) -> int:

@@ -88,6 +88,7 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
         session.sequence,
         handle.update_time,
         handle.state_time,
+        handle.model,
     )
 
 
@@ -117,7 +118,8 @@ def _waiting_on(handle: Handle) -> tuple[WaitingOn, ...]:
     if task.verifying:
         return (WaitingOn.TOOL if task.verifying.dispatched else WaitingOn.HOST,)
     if not task.open_calls:
-        return (WaitingOn.MODEL,)
+        retrying = task.setbacks.next_models and task.phase is not Phase.ASKING
+        return (WaitingOn.MODEL, WaitingOn.RETRY) if retrying else (WaitingOn.MODEL,)
     return tuple(shown for shown, waits in _WAITS if not task.waits.keys().isdisjoint(waits))
 
 
@@ -149,7 +151,7 @@ def _report(session: Session, handle: Handle, number: int, ending: Ending, pendi
         return Report(0, result, None, [], 0, "", "", session.sequence)
     evidence = [call.record for call in task.calls if call.record]
     model = task.last_reply.model if task.last_reply else ""
-    model_name = task.agent.model_name if task.start_time else ""
+    model_name = task.model_name if task.start_time else ""
     return Report(number, result, pending, evidence, task.turns, model, model_name, session.sequence)
 
 

@@ -11,9 +11,9 @@ from toolnexus_sidecar.core.step import Caps
 from toolnexus_sidecar.engine.board import Board
 from toolnexus_sidecar.engine.clock import Clock
 from toolnexus_sidecar.engine.feed import Feed
-from toolnexus_sidecar.engine.gate import Gate
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.loader import Loader
+from toolnexus_sidecar.engine.model_gates import ModelGates
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.registry import Registry
 from toolnexus_sidecar.engine.sources import Sources
@@ -29,13 +29,13 @@ class Context:
     limits: Limits
     caps: Caps
     models: dict[str, Model]
-    gates: dict[str, Gate]
+    gates: ModelGates
+    clock: Clock
     registry: Registry
     broker: Broker
     sources: Sources
     health: StoreHealth
     observers: list[Observer]
-    clock: Clock = field(default_factory=Clock)
     board: Board = field(default_factory=Board)
     checker: Checker = field(default_factory=Checker)
     loader: Loader = field(default_factory=Loader)

@@ -13,10 +13,11 @@ from toolnexus_sidecar.core.flow import Rule
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, session_uid_of
 from toolnexus_sidecar.engine.board import Follower
+from toolnexus_sidecar.engine.clock import Clock
 from toolnexus_sidecar.engine.context import Context
-from toolnexus_sidecar.engine.gate import Gate
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.live import LiveSession
+from toolnexus_sidecar.engine.model_gates import ModelGates
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.refusals import shutting_down, store_unavailable
 from toolnexus_sidecar.engine.registry import Registry
@@ -50,12 +51,14 @@ class Engine:
     ) -> None:
         shared = isinstance(store, SharedStore)
         registry, broker = Registry(store, agents, models, shared=shared), Broker(_SCHEMA_SECONDS if shared else 0)
+        clock = Clock()
         self.context = context = Context(
             store=store,
             limits=limits,
             caps=Caps(limits.inbox_cap, limits.queued_tasks, limits.close_grace_ms, limits.handles_per_session),
             models=dict(models),
-            gates={name: Gate(model.settings.max_concurrent_requests) for name, model in models.items()},
+            gates=ModelGates(models, clock),
+            clock=clock,
             registry=registry,
             broker=broker,
             sources=Sources(sources, registry, broker, lambda id_, rule: self.residents.get(id_).report(rule)),

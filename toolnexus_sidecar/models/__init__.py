@@ -1,21 +1,26 @@
-"""Model endpoints: one file per style, behind `base.Model`. The HTTP styles share `endpoint`, `sse` and `errors`."""
+"""Model endpoints: one file per style, behind `base.Model`. The HTTP styles share `endpoint` and `history`."""
 
 from typing import assert_never
 
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.models.anthropic import AnthropicModel
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.openai import OpenAIModel
+from toolnexus_sidecar.models.profiles import profile_of
+from toolnexus_sidecar.models.responses import ResponsesModel
 from toolnexus_sidecar.models.scripted import ScriptedModel
 
 
-def make_model(settings: ModelSettings) -> Model:
-    match settings.style:
+def make_model(config: ModelConfig) -> Model:
+    style = profile_of(config).style
+    match style:
         case "openai":
-            return OpenAIModel(settings)
+            return OpenAIModel(config)
+        case "responses":
+            return ResponsesModel(config)
         case "anthropic":
-            return AnthropicModel(settings)
+            return AnthropicModel(config)
         case "scripted":
-            return ScriptedModel(settings)
+            return ScriptedModel(config)
         case _:
-            assert_never(settings.style)
+            assert_never(style)

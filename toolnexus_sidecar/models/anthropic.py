@@ -7,78 +7,79 @@ from typing import Any
 
 import msgspec
 
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.transcripts import Exchange, Prompt
-from toolnexus_sidecar.core.values import Finish, ModelCall, Outcome
-from toolnexus_sidecar.models import replay
-from toolnexus_sidecar.models.body import Assembler, list_of, object_of, text_of
-from toolnexus_sidecar.models.draft import Draft, token_count
+from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core.values import Finish, ModelCall
+from toolnexus_sidecar.models import prompt_cache, replay
+from toolnexus_sidecar.models.body import Assembler
+from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, rejected, transient
+from toolnexus_sidecar.models.history import ShownCall, ShownReply
+from toolnexus_sidecar.models.usage import AnthropicUsage
+from toolnexus_sidecar.schemas.json_text import as_written, list_of, object_of, text_of, to_json
 
 _VERSION = "2023-06-01"
-_MAX_TOKENS = 8192
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _FINISHES = {
     "end_turn": Finish.COMPLETE,
     "stop_sequence": Finish.COMPLETE,
     "tool_use": Finish.COMPLETE,
     "max_tokens": Finish.TRUNCATED,
     "pause_turn": Finish.PAUSED,
+    "compaction": Finish.PAUSED,
 }
 # The field of a block that each kind of delta adds to.
-_DELTAS = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "signature_delta": "signature",
-    "input_json_delta": "partial_json",
-}
+_GROWING = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+# The fields that each kind of delta gives whole, in place of any value before.
+_REPLACING = {"signature_delta": ("signature",), "compaction_delta": ("content", "encrypted_content", "signature")}
 _THINKING = ("thinking", "redacted_thinking")
-_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 _Message = dict[str, Any]
 
 
 class AnthropicModel(Endpoint):
-    def __init__(self, settings: ModelSettings) -> None:
-        key = {"x-api-key": settings.api_key} if settings.api_key else {}
-        super().__init__(settings, b"/messages", {"anthropic-version": _VERSION} | key)
+    call_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+    effort_place = ("output_config", "effort")
+    format_place = ("output_config", "format")
+
+    def __init__(self, config: ModelConfig) -> None:
+        key = {"x-api-key": config.api_key} if config.api_key else {}
+        super().__init__(config, b"/messages", {"anthropic-version": _VERSION} | key)
 
     def assembler(self, draft: Draft) -> Assembler:
         return _Assembler(draft)
 
+    def output_format(self, schema: msgspec.Raw) -> dict[str, Any]:
+        return {"type": "json_schema", "schema": schema}
+
     def body(self, prompt: Prompt) -> dict[str, Any]:
-        settings = self.settings
-        body: dict[str, Any] = {"model": settings.model, "max_tokens": settings.max_output_tokens or _MAX_TOKENS}
+        body: dict[str, Any] = {}
+        if prompt.tools:
+            body["tools"] = [self.tool(tool, "input_schema") for tool in prompt.tools]
         if prompt.system.strip():
             body["system"] = prompt.system
-        body["messages"] = self._messages(prompt)
-        if prompt.tools:
-            body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": replay.parameters(schema)}
-                for tool in prompt.tools
-                for schema in [tool.input_schema_json]
-            ]
-        if settings.stream:
-            body["stream"] = True
-        return body
+        messages = self._messages(prompt)
+        if (lifetime := self.profile.prompt_cache) != "false":
+            # The tools and then the system prompt are the prefix that sessions share.
+            if shared := next(reversed(body), None):
+                body[shared] = prompt_cache.marked(body[shared], lifetime)
+            prompt_cache.mark_messages(messages, lifetime)
+        return body | {"messages": messages}
 
     def _messages(self, prompt: Prompt) -> list[_Message]:
         messages: list[_Message] = []
-        ids = replay.ReplayIds(_CALL_ID)
-        for message in prompt.messages:
+        for message in self.history(prompt):
             if isinstance(message, str):
                 _append(messages, "user", [_text(message)])
                 continue
-            same_endpoint = message.reply.origin == self.origin
-            call_ids = [ids.of(call, same_endpoint=same_endpoint) for call in message.reply.calls]
-            said = _said(message, call_ids, echo=same_endpoint and message.intact)
+            said = _said(message)
             _append(messages, "assistant", said)
-            _append(messages, "user", [_result(*pair) for pair in zip(call_ids, message.results, strict=True)])
+            _append(messages, "user", [_result(call) for call in message.calls])
             # A turn that paused on one of the provider's own tools goes on only where it is sent back as it is.
-            if message.reply.finish is Finish.PAUSED and said and said[-1]["type"] == "text" and not call_ids:
-                _append(messages, "user", [_text(replay.CONTINUE)])
+            if message.paused and said and said[-1]["type"] == "text" and not message.calls:
+                _append(messages, "user", [_text(texts.CONTINUE)])
         return messages
 
 
@@ -93,30 +94,29 @@ def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _said(exchange: Exchange, call_ids: list[str], *, echo: bool) -> list[dict[str, Any]]:
-    reply = exchange.reply
+def _said(reply: ShownReply) -> list[dict[str, Any]]:
     uses = (
-        {"type": "tool_use", "id": id_, "name": replay.replay_name(call), "input": msgspec.Raw(arguments.encode())}
-        for id_, call in zip(call_ids, reply.calls, strict=True)
-        for arguments in [replay.replay_arguments(call)]
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": msgspec.Raw(call.arguments.encode())}
+        for call in reply.calls
     )
-    blocks = [_text(reply.text), *uses] if not (echo and reply.replay) else json.loads(reply.replay)
+    blocks = json.loads(reply.replay) if reply.replay else [_text(reply.text), *uses]
     blocks = [block or next(uses) for block in blocks]
     blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    if not reply.intact:
+        # Thinking is signed over all that came before it.
+        blocks = [block for block in blocks if block["type"] not in _THINKING]
     if blocks and blocks[-1]["type"] in _THINKING:
         # A message may not end with thinking.
-        blocks.append(_text(replay.NO_TEXT))
+        blocks.append(_text(texts.NO_TEXT))
     return blocks
 
 
-def _result(call_id: str, outcome: Outcome) -> dict[str, Any]:
-    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call_id}
-    if outcome.code:
-        return block | {"content": outcome.text if outcome.text.strip() else "The tool failed.", "is_error": True}
-    return block | {"content": outcome.text} if outcome.text.strip() else block
+def _result(call: ShownCall) -> dict[str, Any]:
+    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call.id, "content": call.result}
+    return block | {"is_error": True} if call.failed else block
 
 
-@dataclass
+@dataclass(eq=False)
 class _Block:
     opening: dict[str, Any]
     pieces: dict[str, list[str]] = field(default_factory=dict)
@@ -126,7 +126,7 @@ class _Block:
 
     def arguments(self) -> str:
         given = self.opening.get("input")
-        return self.joined("partial_json").strip() or ("" if given is None else replay.as_written(given))
+        return self.joined("partial_json").strip() or ("" if given is None else as_written(given))
 
     def echo(self) -> dict[str, Any] | None:
         """The block as the endpoint wants it back. None stands for the reply's next call."""
@@ -137,7 +137,8 @@ class _Block:
             return _text(self.joined("text"))
         block = self.opening | {key: self.joined(key) for key in self.pieces if key != "partial_json"}
         if "partial_json" in self.pieces:
-            block["input"] = json.loads(replay.replay_arguments(replay.model_call("", self.arguments(), "")))
+            call = replay.model_call("", self.arguments(), "")
+            block["input"] = json.loads(call.arguments_json) if call.well_formed else {}
         return block
 
 
@@ -146,7 +147,9 @@ class _Assembler(Assembler):
         super().__init__(draft)
         self._blocks: list[_Block] = []
         self._by_index: dict[str, _Block] = {}
-        self._input_counts = dict.fromkeys(_INPUT_COUNTS, 0)
+        self._usage = AnthropicUsage()
+        # The last block was a call that the provider broke off.
+        self._ends_with_cut_call = False
         self._early_reason = self._explanation = ""
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
@@ -155,6 +158,8 @@ class _Assembler(Assembler):
                 self._add_delta(str(event.get("index")), object_of(event.get("delta")))
             case "content_block_start":
                 self._open(str(event.get("index")), object_of(event.get("content_block")))
+            case "content_block_stop" if event.get("incomplete"):
+                self._leave_out(str(event.get("index")))
             case "message_start":
                 self.add_whole(object_of(event.get("message")))
                 # A reason that comes ahead of the content says nothing of a stream that is cut.
@@ -179,14 +184,7 @@ class _Assembler(Assembler):
         self._explanation = text_of(object_of(fields.get("stop_details")).get("explanation")) or self._explanation
 
     def _add_usage(self, usage: dict[str, Any]) -> None:
-        counts, draft = self._input_counts, self.draft
-        given = {key: count for key in counts if (count := token_count(usage.get(key))) is not None}
-        # Some gateways fill in zeros for what they do not know.
-        if any(given.values()):
-            counts |= given
-        _, draft.cached_tokens, draft.cache_write_tokens = counts.values()
-        draft.prompt_tokens = sum(counts.values())
-        draft.report_completion(token_count(usage.get("output_tokens")))
+        self.draft.report(self._usage.add(usage))
 
     def _open(self, index: str, opening: dict[str, Any]) -> None:
         kind = text_of(opening.get("type"))
@@ -195,34 +193,55 @@ class _Assembler(Assembler):
         self.draft.count_overhead(256 + len(index))
         self._blocks.append(block := _Block(opening))
         self._by_index[index] = block
+        self._ends_with_cut_call = False
+        if kind == "thinking" and self.draft.has_reasoning:
+            self.draft.add_reasoning("\n\n")
         for key, value in opening.items():
             if kind == key == "text":
                 self.draft.add_text(text_of(value))
-            elif key in ("thinking", "data", "input") and value:
-                self.draft.count(value if isinstance(value, str) else replay.to_json(value))
+            elif key == "thinking" and isinstance(value, str):
+                self.draft.add_reasoning(value)
+            elif key in ("data", "input") and value:
+                self.draft.count(value if isinstance(value, str) else to_json(value))
             else:
                 self.draft.count_overhead(len(key) + len(str(value)))
 
+    def _leave_out(self, index: str) -> None:
+        """A block that the provider broke off is neither run nor sent back."""
+        if block := self._by_index.pop(index, None):
+            self._blocks.remove(block)
+            self._ends_with_cut_call = block.opening["type"] == "tool_use"
+
     def _add_delta(self, index: str, delta: dict[str, Any]) -> None:
-        key = _DELTAS.get(text_of(delta.get("type")), "")
-        if not (piece := text_of(delta.get(key))):
-            return
-        if (block := self._by_index.get(index)) is None:
+        kind = text_of(delta.get("type"))
+        key = _GROWING.get(kind, "")
+        if piece := text_of(delta.get(key)):
+            block = self._block(index)
+            if key == "text":
+                self.draft.add_text(piece)
+            elif key == "thinking":
+                self.draft.add_reasoning(piece)
+            else:
+                self.draft.count(piece)
+            block.pieces.setdefault(key, []).append(piece)
+        for key in _REPLACING.get(kind, ()):
+            if value := text_of(delta.get(key)):
+                self.draft.count_overhead(len(value))
+                self._block(index).opening[key] = value
+
+    def _block(self, index: str) -> _Block:
+        if index not in self._by_index:
             raise transient("the provider sent a delta for a block that it had not opened")
-        if key == "text":
-            self.draft.add_text(piece)
-        elif key == "signature":
-            # It comes whole, and replaces any before it.
-            self.draft.count_overhead(len(piece))
-            block.opening[key] = piece
-            return
-        else:
-            self.draft.count(piece)
-        block.pieces.setdefault(key, []).append(piece)
+        return self._by_index[index]
 
     def conclude(self) -> tuple[Finish, tuple[ModelCall, ...], bytes]:
         if self.reason == "model_context_window_exceeded":
             raise ModelError(Code.CONTEXT_OVERFLOW, "the reply filled the model's context window")
+        if self.reason == "server_timeout":
+            raise transient('the provider broke the reply off, with the stop reason "server_timeout"')
+        if self.reason == "schema_enforcement_failed" and self.draft.prompt.output_schema_json:
+            # Our own check of the answer tells the model what is wrong with it.
+            return Finish.COMPLETE, (), b""
         if self.reason not in _FINISHES:
             stopped = f'the provider stopped the reply, with the stop reason "{self.reason}"'
             raise rejected(f"{stopped}: {self._explanation}" if self._explanation else stopped)
@@ -231,6 +250,8 @@ class _Assembler(Assembler):
             for block in self._blocks
             if block.opening["type"] == "tool_use"
         )
+        if self._ends_with_cut_call and not calls and _FINISHES[self.reason] is Finish.COMPLETE:
+            return Finish.UNREADABLE, (), b""
         if self.reason == "tool_use" and not calls:
             raise transient('the provider gave the stop reason "tool_use", and no call')
         plain = all(block.opening["type"] in ("text", "tool_use") for block in self._blocks)

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.step import Progress
 from toolnexus_sidecar.core.transcripts import Prompt
 from toolnexus_sidecar.core.values import Failure, Reply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_text import LiveText
+from toolnexus_sidecar.models.profiles import profile_of
 from toolnexus_sidecar.models.redaction import Redactor
 
 # gRPC turns long status details into another error.
@@ -17,17 +18,19 @@ _MESSAGE_BYTES = 600
 
 
 class Model(ABC):
-    def __init__(self, settings: ModelSettings) -> None:
-        self.settings = settings
-        self.redactor = Redactor(settings)
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+        self.profile = profile_of(config)
+        self.style = self.profile.style
+        self.redactor = Redactor(config)
 
     @property
     def label(self) -> str:
         """Its name where the provider has not given one."""
-        return self.settings.model
+        return self.config.model
 
     def draft(self, prompt: Prompt, cap: int, on_text: Callable[[str, int], None]) -> Draft:
-        return Draft(prompt, cap, self.settings.prices, LiveText(self.redactor.key, on_text))
+        return Draft(prompt, cap, self.config.prices, self.profile.prompt_cache, LiveText(self.redactor.key, on_text))
 
     @abstractmethod
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:

@@ -12,23 +12,11 @@ import msgspec
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import classify, transient
-from toolnexus_sidecar.models.replay import Written
 from toolnexus_sidecar.models.sse import SseReader
+from toolnexus_sidecar.schemas.json_text import Written
 
 _decode = msgspec.json.Decoder(float_hook=Written).decode
 _COMMENTS = re.compile(rb"\A(?::[^\r\n]*+[\r\n]\s*+)++")
-
-
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def object_of(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def list_of(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 class Assembler(ABC):
@@ -37,6 +25,7 @@ class Assembler(ABC):
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.model = ""
+        self.request_id = ""
         # Why the model stopped; empty until the provider says so.
         self.reason = ""
         # The stream's last event has come.

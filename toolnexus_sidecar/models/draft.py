@@ -1,27 +1,20 @@
 """A reply while it arrives: its text, its size against the cap, and what it has cost."""
 
-from typing import Any
+from dataclasses import replace
 
-from toolnexus_sidecar.config.models import Prices
+from toolnexus_sidecar.config.models import Prices, PromptCache
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.transcripts import Prompt
 from toolnexus_sidecar.core.values import NO_USAGE, Usage, utf8_size
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_text import LiveText
+from toolnexus_sidecar.models.think_tags import ThinkTags
+from toolnexus_sidecar.models.usage import Tokens, cost_micros
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 
 # For what the cap does not count: names, ids, signatures and the structure of calls and blocks.
 _OVERHEAD = 1 << 20
 _PART = 256
-# Sums of these must fit 64 bits, whatever a provider claims.
-_MOST_TOKENS = 1 << 40
-_MOST_MICROS = 1 << 48
-
-
-def token_count(value: Any) -> int | None:
-    """A count that a provider reported, where it is one."""
-    sound = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _MOST_TOKENS
-    return int(value) if sound else None
 
 
 def _estimate(size: int) -> int:
@@ -33,12 +26,18 @@ def _size(text: str) -> int:
 
 
 class Draft:
-    def __init__(self, prompt: Prompt, cap: int, prices: Prices | None, live: LiveText) -> None:
-        self.prompt, self.cap, self._prices, self.live = prompt, cap, prices, live
+    def __init__(
+        self, prompt: Prompt, cap: int, prices: Prices | None, prompt_cache: PromptCache, live: LiveText
+    ) -> None:
+        self.prompt, self.cap, self.live = prompt, cap, live
+        self._prices, self._prompt_cache = prices, prompt_cache
         self._parts: list[str] = []
+        self._reasoning: list[str] = []
+        self._think_tags = ThinkTags()
+        # The first half of a surrogate pair, until the next delta brings the second.
         self._held = ""
         self.size = self._overhead = 0
-        self.prompt_tokens = self.completion_tokens = self.cached_tokens = self.cache_write_tokens = 0
+        self.reported = Tokens()
         # How much output had arrived when the provider last said how many tokens that was.
         self._reported_size = 0
 
@@ -46,17 +45,35 @@ class Draft:
     def text(self) -> str:
         return "".join(self._parts)
 
+    @property
+    def reasoning(self) -> str:
+        return valid_unicode("".join(self._reasoning).strip())
+
+    @property
+    def has_reasoning(self) -> bool:
+        return bool(self._reasoning)
+
     def add_text(self, text: str) -> None:
         size = len(text)
         if self._held or not text.isascii():
-            # A surrogate pair may be split across two deltas.
             text, self._held = self._held + text, ""
             if "\ud800" <= text[-1:] <= "\udbff":
                 text, self._held = text[:-1], text[-1]
             text = valid_unicode(text)
             size = utf8_size(text)
+        if not text:
+            return
+        self._grow(size)
+        if self._think_tags.passed:
+            self._parts.append(text)
+            self.live.add(text)
+        else:
+            self._keep(*self._think_tags.split(text))
+
+    def _keep(self, reasoning: str, text: str) -> None:
+        if reasoning:
+            self._reasoning.append(reasoning)
         if text:
-            self._grow(size)
             self._parts.append(text)
             self.live.add(text)
 
@@ -64,11 +81,16 @@ class Draft:
         if self._held:
             self._held = ""
             self.add_text("\ufffd")
+        self._keep(*self._think_tags.finish())
         self.live.finish()
         return self.text
 
+    def add_reasoning(self, text: str) -> None:
+        self.count(text)
+        self._keep(text, "")
+
     def count(self, text: str) -> None:
-        """Output that is not text for the host: reasoning or arguments."""
+        """Output that is neither text nor reasoning for the host to read, such as arguments."""
         self._grow(_size(text))
 
     def count_overhead(self, size: int = _PART) -> None:
@@ -84,27 +106,31 @@ class Draft:
     def too_large(self) -> ModelError:
         return ModelError(Code.RESPONSE_TOO_LARGE, f"the reply passed {self.cap} bytes (max_response_bytes)")
 
-    def report_completion(self, tokens: int | None) -> None:
-        if tokens:
-            self.completion_tokens, self._reported_size = tokens, self.size
+    def report(self, tokens: Tokens) -> None:
+        """What the provider says that the request has used so far."""
+        if tokens.completion:
+            self._reported_size = self.size
+        else:
+            tokens.completion = self.reported.completion
+        self.reported = tokens
 
     def usage(self, *, whole: bool = False) -> Usage:
         """What the provider reported, with a token per four bytes for whatever it did not."""
-        completion = self.completion_tokens + _estimate(self.size - self._reported_size)
-        if not (whole or completion or self.prompt_tokens):
+        reported = self.reported
+        completion = reported.completion + _estimate(self.size - self._reported_size)
+        if not (whole or completion or reported.prompt):
             return NO_USAGE
-        prompt = self.prompt_tokens or _estimate(_prompt_size(self.prompt))
-        cached = min(self.cached_tokens, prompt)
-        return Usage(prompt, completion, cached, cost_micros=self._cost(prompt, completion, cached))
-
-    def _cost(self, prompt: int, completion: int, cached: int) -> int | None:
-        if (prices := self._prices) is None:
-            return None
-        written = min(self.cache_write_tokens, prompt - cached)
-        cost = (prompt - cached - written) * prices.input + completion * prices.output
-        cost += cached * (prices.input if prices.cache_read is None else prices.cache_read)
-        cost += written * (prices.input if prices.cache_write is None else prices.cache_write)
-        return round(min(cost, _MOST_MICROS))
+        prompt = reported.prompt or _estimate(_prompt_size(self.prompt))
+        cached = min(reported.cached, prompt)
+        written = min(reported.cache_write, prompt - cached)
+        cost = None
+        if self._prices:
+            counted = replace(reported, prompt=prompt, completion=completion, cached=cached, cache_write=written)
+            cost = cost_micros(counted, self._prices, self._prompt_cache)
+        reasoning = min(reported.reasoning, completion)
+        return Usage(
+            prompt, completion, cached, cost_micros=cost, cache_write_tokens=written, reasoning_tokens=reasoning
+        )
 
 
 def _prompt_size(prompt: Prompt) -> int:

@@ -2,23 +2,29 @@
 
 import asyncio
 import hashlib
+import re
 from abc import abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import aiohttp
 import httpx
 import msgspec
 
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.transcripts import Prompt
-from toolnexus_sidecar.core.values import Reply
+from toolnexus_sidecar.core.values import Finish, ModelCall, Reply
+from toolnexus_sidecar.models import request_body
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.body import Assembler, BodyReader, parse
 from toolnexus_sidecar.models.draft import Draft
-from toolnexus_sidecar.models.errors import ModelError, classify, transient
+from toolnexus_sidecar.models.errors import ModelError, Remedy, classify, transient
+from toolnexus_sidecar.models.history import Shown, shown_history
 from toolnexus_sidecar.models.poster import Poster
 from toolnexus_sidecar.schemas.json_text import valid_unicode
+from toolnexus_sidecar.schemas.output import enforceable
+from toolnexus_sidecar.schemas.portable import shown_schema
 from toolnexus_sidecar.transport import inflates_within_bounds
 
 _ERROR_BODY = 64 << 10
@@ -27,45 +33,95 @@ _ERROR_BODY_SECONDS = 5
 _LINGER = 0.25
 # Moving the idle timer for every delta would cost more than reading it, so it runs long by up to this share instead.
 _SLACK = 0.05
+_REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"x-generation-id")
 _TOO_DEEP = "the provider sent JSON that nests too deep"
 _BROKEN = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
+def bearer(config: ModelConfig) -> dict[str, str]:
+    return {"authorization": f"Bearer {config.api_key}"} if config.api_key else {}
+
+
 class Endpoint(Model):
-    def __init__(self, settings: ModelSettings, path: bytes, headers: dict[str, str]) -> None:
-        super().__init__(settings)
-        base = httpx.URL(settings.endpoint)
+    # The ids of calls that the style takes back.
+    call_id: ClassVar[re.Pattern[str]]
+    # Where in a request the style has the reasoning effort, and the output schema.
+    effort_place: ClassVar[request_body.Place]
+    format_place: ClassVar[request_body.Place]
+
+    def __init__(self, config: ModelConfig, path: bytes, headers: dict[str, str]) -> None:
+        super().__init__(config)
+        base = httpx.URL(config.endpoint)
         stem, mark, query = base.raw_path.partition(b"?")
         self.url = base.copy_with(raw_path=stem.rstrip(b"/").removesuffix(path) + path + mark + query, fragment=None)
         common = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "toolnexus-sidecar"}
-        self._poster = Poster(self.url, httpx.Headers(common | headers | settings.headers))
-        identity = f"{settings.style} {base.copy_with(query=None)} {settings.model}"
+        self._poster = Poster(self.url, httpx.Headers(common | headers | config.headers))
+        identity = f"{self.style} {base.copy_with(query=None)} {config.model}"
         self.origin = hashlib.blake2b(identity.encode(), digest_size=6).hexdigest()
 
     @abstractmethod
-    def body(self, prompt: Prompt) -> dict[str, Any]: ...
+    def body(self, prompt: Prompt) -> dict[str, Any]:
+        """The part of a request that is the style's own: the history, the tools and the like."""
+
+    @abstractmethod
+    def output_format(self, schema: msgspec.Raw) -> dict[str, Any]:
+        """What goes at `format_place`."""
 
     @abstractmethod
     def assembler(self, draft: Draft) -> Assembler: ...
 
+    def explained(self, error: ModelError) -> ModelError:
+        """The error, with what the operator can do about it where the style knows."""
+        return error
+
+    def history(self, prompt: Prompt) -> list[Shown]:
+        has_tools = bool(self.config.params.get("tools", prompt.tools))
+        return shown_history(prompt, self.origin, self.call_id, has_tools=has_tools)
+
+    def tool(self, tool: ToolSpec, schema_key: str) -> dict[str, Any]:
+        schema = shown_schema(tool.input_schema_json, self.profile.dialect).text
+        return {"name": tool.name, "description": tool.description, schema_key: msgspec.Raw(schema)}
+
     def encode(self, prompt: Prompt) -> bytes:
-        body = self.body(prompt)
-        if params := self.settings.params:
-            body = {key: value for key, value in (body | params).items() if value is not None}
-            if not prompt.tools and "tools" not in params:
-                body = {key: value for key, value in body.items() if key not in ("tool_choice", "parallel_tool_calls")}
-            if not body.get("stream"):
-                body.pop("stream_options", None)
+        """The config's `params` go over the style's own keys, and the task's settings over both."""
+        config, profile, settings = self.config, self.profile, prompt.settings
+        body = {"model": config.model} | self.body(prompt)
+        if config.stream:
+            body["stream"] = True
+        if cap := config.max_output_tokens or profile.default_cap:
+            body[profile.cap_key] = cap
+        if config.params:
+            body = request_body.with_params(body, config.params)
+        if settings.temperature is not None:
+            body["temperature"] = settings.temperature
+        if settings.max_output_tokens:
+            request_body.set_cap(body, settings.max_output_tokens, profile.cap_key, config)
+        if settings.reasoning_effort:
+            request_body.put(body, self.effort_place, settings.reasoning_effort)
+        if prompt.output_schema_json and profile.structured_output:
+            schema = enforceable(prompt.output_schema_json, profile.output_subset)
+            if schema and not request_body.is_set(config.params, self.format_place):
+                request_body.put(body, self.format_place, self.output_format(msgspec.Raw(schema)))
         return msgspec.json.encode(body)
 
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
-        assembler, body = self.assembler(draft), self.encode(prompt)
-        idle = self.settings.idle_timeout_ms / 1000
+        assembler = self.assembler(draft)
+        try:
+            await self._exchange(self.encode(prompt), assembler)
+        except ModelError as error:
+            if error.remedy is not Remedy.ASK_AGAIN:
+                raise self.explained(error) from None
+            return self._reply(assembler, Finish.UNREADABLE, (), b"")
+        return self.reply(assembler)
+
+    async def _exchange(self, body: bytes, assembler: Assembler) -> None:
+        idle = self.config.idle_timeout_ms / 1000
         try:
             async with asyncio.timeout(idle * (1 + _SLACK)) as timeout:
                 response = await self._poster.post(body)
                 stream = cast(httpx.AsyncByteStream, response.stream)
                 try:
+                    assembler.request_id = _request_id(response.headers)
                     chunks = _decoded(response) if "content-encoding" in response.headers else stream
                     if not response.is_success:
                         raise await _refusal(response, chunks, min(idle / 2, _ERROR_BODY_SECONDS))
@@ -75,28 +131,41 @@ class Endpoint(Model):
         except _BROKEN as error:
             # Once the model has said why it stopped, all that can be missing is the usage, which is then estimated.
             if not (assembler.reason or assembler.ended):
-                silent = f"the provider sent no data for {self.settings.idle_timeout_ms} ms (idle_timeout_ms)"
+                silent = f"the provider sent no data for {self.config.idle_timeout_ms} ms (idle_timeout_ms)"
                 broken = f"the connection to the provider failed: {str(error) or type(error).__name__}"
                 raise transient(silent if timeout.expired() else broken) from None
         except RecursionError:
             raise transient(_TOO_DEEP) from None
-        return self.reply(assembler)
 
     def reply(self, assembler: Assembler) -> Reply:
         if not assembler.reason:
             raise transient("the reply ended before the model had finished")
         try:
-            finish, calls, replay = assembler.conclude()
+            return self._reply(assembler, *assembler.conclude())
         except RecursionError:
             raise transient(_TOO_DEEP) from None
-        text, usage = self.redactor.text(assembler.draft.final_text()), assembler.draft.usage(whole=True)
-        calls, replay = tuple(map(self.redactor.call, calls)), self.redactor.data(replay)
+
+    def _reply(self, assembler: Assembler, finish: Finish, calls: tuple[ModelCall, ...], replay: bytes) -> Reply:
+        draft, redactor = assembler.draft, self.redactor
         return Reply(
-            text, calls, usage, valid_unicode(assembler.model[:256]) or self.label, finish, replay, self.origin
+            text=redactor.text(draft.final_text()),
+            calls=tuple(map(redactor.call, calls)),
+            usage=draft.usage(whole=True),
+            model=valid_unicode(assembler.model[:256]) or self.label,
+            finish=finish,
+            replay=redactor.data(replay),
+            origin=self.origin,
+            reasoning=redactor.text(draft.reasoning),
+            provider_request_id=redactor.text(assembler.request_id)[:256],
         )
 
     async def close(self) -> None:
         await self._poster.close()
+
+
+def _request_id(headers: httpx.Headers) -> str:
+    by_name = {name.lower(): value for name, value in headers.raw}
+    return next((by_name[name].decode(errors="replace") for name in _REQUEST_ID_HEADERS if name in by_name), "")
 
 
 async def _decoded(response: httpx.Response) -> AsyncIterator[bytes]:

@@ -1,94 +1,118 @@
-"""What a model request can fail with, and the one retry policy."""
+"""What a model request can fail with, and what a provider's error means."""
 
 import email.utils
-import math
-import random
 import re
 import time
 from collections.abc import Mapping
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.schemas.json_text import valid_unicode
+from toolnexus_sidecar.models import wordings
+from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of, valid_unicode
 
-_LONGEST_WAIT_MS = 120_000
-_LONGEST_BACKOFF_MS = 30_000
-_OVERFLOW = re.compile(
-    "context_length_exceeded|prompt is too long|maximum context length|exceeds the context window"
-    "|exceeds the available context size|input token count",
-    re.IGNORECASE,
-)
 _MARKUP = re.compile(r"<(?:style|script)\b[^<]*|<[^<>]*>", re.IGNORECASE)
-# An error inside an HTTP 200 often has a name in place of a status. One with neither is taken for transient.
-_STATUS_OF_NAME = {
-    "invalid_request_error": 400,
-    "invalid_argument": 400,
-    "content_filter": 400,
-    "content_policy_violation": 400,
-    "authentication_error": 401,
-    "invalid_api_key": 401,
-    "unauthenticated": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "permission_denied": 403,
-    "not_found_error": 404,
-    "model_not_found": 404,
-    "conflict_error": 409,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "insufficient_quota": 429,
-    "api_error": 500,
-    "timeout_error": 504,
-    "overloaded_error": 529,
-}
+_SECONDS = re.compile(r"\d{1,9}(\.\d+)?s")
+_DAY_MS = 86_400_000
+
+
+class Remedy(Enum):
+    """What may still save the turn."""
+
+    NONE = auto()
+    RETRY = auto()
+    # The fault is this model's and will last, so only another can serve.
+    FALLBACK = auto()
+    # The same request without the sealed reasoning of earlier replies.
+    DROP_SEALS = auto()
+    # The provider could not parse the model's call, so the model is told and asked again.
+    ASK_AGAIN = auto()
 
 
 class ModelError(Exception):
     """Its message may still hold a key: `Model.failure` makes it fit to pass on."""
 
-    def __init__(self, code: Code, message: str, status: int = 0, wait_ms: float | None = None) -> None:
+    def __init__(
+        self, code: Code, message: str, remedy: Remedy = Remedy.NONE, status: int = 0, wait_ms: float | None = None
+    ) -> None:
         super().__init__(message)
-        self.code, self.message, self.status, self.wait_ms = code, valid_unicode(message), status, wait_ms
-        self.transient = code is Code.MODEL_UNAVAILABLE
+        self.code, self.message, self.remedy, self.status = code, valid_unicode(message), remedy, status
+        # How long the provider asks to be left alone.
+        self.wait_ms = wait_ms
+
+    @property
+    def transient(self) -> bool:
+        return self.remedy is Remedy.RETRY
 
 
 def transient(message: str) -> ModelError:
-    return ModelError(Code.MODEL_UNAVAILABLE, message)
+    return ModelError(Code.MODEL_UNAVAILABLE, message, Remedy.RETRY)
 
 
 def rejected(message: str) -> ModelError:
     return ModelError(Code.MODEL_REJECTED, message)
 
 
+class _Complaint(NamedTuple):
+    """What the body of an error says."""
+
+    reason: str
+    # Its codes and type names, in lower case.
+    names: list[str]
+    # Google's structured details.
+    details: list[dict[str, Any]]
+
+
 def classify(body: Any, status: int = 0, headers: Mapping[str, str] | None = None) -> ModelError:
     """`body` is parsed JSON, or text. Without a status, the error came inside an HTTP 200."""
-    headers = headers or {}
-    reason, names = _read_body(body)
-    status = status or _implied_status(names)
-    retryable = status in (0, 408, 409, 429) or (status >= 500 and status not in (501, 505))
-    if "insufficient_quota" in names:
-        code = Code.MODEL_REJECTED
-    elif status not in (401, 403, 429) and _OVERFLOW.search(" ".join([reason, *names])):
-        code = Code.CONTEXT_OVERFLOW
-    else:
-        code = Code.MODEL_UNAVAILABLE if retryable else Code.MODEL_REJECTED
-    if status in (401, 403):
+    headers, complaint = headers or {}, _read_body(body)
+    status = status or _implied_status(complaint.names)
+    reason, words = complaint.reason, " ".join([*complaint.names, complaint.reason])
+    if status in (401, 403) or (status == 400 and wordings.BAD_KEY.search(words)):
         # Such bodies quote parts of the key.
-        reason = "it refused the credentials"
+        code, remedy, reason = Code.MODEL_REJECTED, Remedy.FALLBACK, "it refused the credentials"
     elif 300 <= status < 400:
+        code, remedy = Code.MODEL_REJECTED, Remedy.NONE
         reason = "it redirects, and redirects are not followed; correct base_url"
+    else:
+        code, remedy = _meaning(status, complaint.names, words)
+    advice = headers.get("x-should-retry", "").lower()
+    if advice == "true" and code is not Code.CONTEXT_OVERFLOW:
+        code, remedy = Code.MODEL_UNAVAILABLE, Remedy.RETRY
+    elif advice == "false" and remedy is Remedy.RETRY:
+        remedy = Remedy.FALLBACK
+    wait_ms = _wait_in_headers(headers)
+    if wait_ms is None:
+        wait_ms = _wait_in_body(complaint)
     answered = f"the provider answered {status}" if status else "the provider sent an error"
-    error = ModelError(code, f"{answered}: {reason}" if reason else answered, status, _asked_wait_ms(headers))
-    if (advice := headers.get("x-should-retry", "").lower()) in ("true", "false"):
-        error.transient = advice == "true"
-        if error.transient and code is Code.MODEL_REJECTED:
-            error.code = Code.MODEL_UNAVAILABLE
-    return error
+    return ModelError(code, f"{answered}: {reason}" if reason else answered, remedy, status, wait_ms)
 
 
-def _read_body(body: Any) -> tuple[str, list[str]]:
-    """The provider's reason, and its codes and type names."""
+def _meaning(status: int, names: list[str], words: str) -> tuple[Code, Remedy]:
+    if wordings.UNREADABLE_CALL.search(words):
+        return Code.MODEL_REJECTED, Remedy.ASK_AGAIN
+    if status == 402 or wordings.SPENT_CREDIT_CODES.intersection(names):
+        return Code.MODEL_REJECTED, Remedy.FALLBACK
+    # A server's own failure is no verdict on the request, whatever words it has.
+    if status < 500:
+        if wordings.SPENT_CREDIT.search(words) or _is_larger_than_a_minute(words):
+            return Code.MODEL_REJECTED, Remedy.FALLBACK
+        if status != 429 and wordings.OVERFLOW.search(words):
+            return Code.CONTEXT_OVERFLOW, Remedy.NONE
+        if wordings.REFUSED_SEALS.search(words):
+            return Code.MODEL_REJECTED, Remedy.DROP_SEALS
+    if status in (0, 408, 409, 429) or (status >= 500 and status not in (501, 505)):
+        return Code.MODEL_UNAVAILABLE, Remedy.RETRY
+    return Code.MODEL_REJECTED, Remedy.NONE
+
+
+def _is_larger_than_a_minute(words: str) -> bool:
+    """The one request is over the limit for a whole minute, so it can never pass."""
+    figures = wordings.REQUESTED_AGAINST_LIMIT.search(words)
+    return int(figures[2]) > int(figures[1]) if figures else bool(wordings.LARGER_THAN_A_MINUTE.search(words))
+
+
+def _read_body(body: Any) -> _Complaint:
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, dict) and (error := body.get("error")):
@@ -98,20 +122,28 @@ def _read_body(body: Any) -> tuple[str, list[str]]:
             # Flat, with the kind or the reason under "error".
             body = body | {"message": ": ".join(str(part) for part in (error, body.get("message")) if part)}
     if not isinstance(body, dict):
-        return " ".join(_MARKUP.sub(" ", str(body or "")[: 64 << 10]).split()), []
-    names = [str(body[key]).lower() for key in ("code", "status", "type") if isinstance(body.get(key), str | int)]
+        return _Complaint(" ".join(_MARKUP.sub(" ", str(body or "")[: 64 << 10]).split()), [], [])
+    codes = [object_of(body.get("details")).get("error_code"), *map(body.get, ("code", "status", "type"))]
+    names = [str(code).lower() for code in codes if isinstance(code, str | int)]
     reason = str(body.get("message") or body.get("detail") or " ".join(names))
     # OpenRouter's own message is only "Provider returned error".
-    upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
-    return f"{reason}: {upstream}" if upstream else reason, names
+    if upstream := object_of(body.get("metadata")).get("raw"):
+        reason = f"{reason}: {upstream}"
+    # A wait may stand among the details, or beside the message.
+    return _Complaint(reason[: 64 << 10], names, [body, *map(object_of, list_of(body.get("details")))])
 
 
 def _implied_status(names: list[str]) -> int:
-    statuses = (int(name) if re.fullmatch(r"[45][0-9]{2}", name) else _STATUS_OF_NAME.get(name) for name in names)
-    return next(filter(None, statuses), 0)
+    for name in names:
+        if re.fullmatch(r"[45][0-9]{2}", name):
+            return int(name)
+        for status, pattern in wordings.STATUS_OF_NAME:
+            if pattern.fullmatch(name[:100]):
+                return status
+    return 0
 
 
-def _asked_wait_ms(headers: Mapping[str, str]) -> float | None:
+def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 1), ("retry-after", 1000)):
         try:
             if (wait := float(headers.get(name, "")) * unit) >= 0:
@@ -125,10 +157,15 @@ def _asked_wait_ms(headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def retry_delay_ms(error: ModelError, failures: int, retries: int, base_ms: int) -> int | None:
-    """None where the request is not sent again. `failures` counts the turn's earlier ones."""
-    if not error.transient or failures >= retries:
-        return None
-    if error.wait_ms is not None:
-        return math.ceil(error.wait_ms) if error.wait_ms <= _LONGEST_WAIT_MS else None
-    return round(min(base_ms << min(failures, 32), max(base_ms, _LONGEST_BACKOFF_MS)) * random.uniform(0.75, 1))
+def _wait_in_body(complaint: _Complaint) -> float | None:
+    violations = [object_of(each) for detail in complaint.details for each in list_of(detail.get("violations"))]
+    if any("PerDay" in text_of(violation.get("quotaId")) for violation in violations):
+        # Gemini gives a delay of some seconds even where the quota is that of the day.
+        return _DAY_MS
+    for detail in complaint.details:
+        if _SECONDS.fullmatch(delay := text_of(detail.get("retryDelay"))):
+            return float(delay[:-1]) * 1000
+    if wait := wordings.WAIT.search(complaint.reason):
+        minutes = int(wait["hours"] or 0) * 60 + int(wait["minutes"] or 0)
+        return minutes * 60_000 + float(wait["number"]) * (1 if wait["unit"].lower().startswith("m") else 1000)
+    return None

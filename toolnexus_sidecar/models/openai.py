@@ -2,92 +2,99 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
-from toolnexus_sidecar.config.models import ModelSettings
-from toolnexus_sidecar.core.transcripts import Exchange, Prompt
+from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.core import texts
+from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.transcripts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
-from toolnexus_sidecar.models import replay
-from toolnexus_sidecar.models.body import Assembler, list_of, object_of, text_of
-from toolnexus_sidecar.models.draft import Draft, token_count
-from toolnexus_sidecar.models.endpoint import Endpoint
-from toolnexus_sidecar.models.errors import classify, rejected, transient
+from toolnexus_sidecar.models import prompt_cache, replay, wordings
+from toolnexus_sidecar.models.body import Assembler
+from toolnexus_sidecar.models.draft import Draft
+from toolnexus_sidecar.models.endpoint import Endpoint, bearer
+from toolnexus_sidecar.models.errors import ModelError, classify, rejected, transient
+from toolnexus_sidecar.models.history import ShownReply, alternating
+from toolnexus_sidecar.models.openai_calls import CallAssembler, merge
+from toolnexus_sidecar.models.usage import read_openai_usage
+from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
 
-_CALL_ID = re.compile(r"[\x21-\x7e]{1,40}")
 _CALLING = {"tool_calls", "function_call", "tool_use"}
 _COMPLETE = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", *_CALLING}
 _TRUNCATED = {"length", "max_tokens", "model_length"}
 _BROKEN_OFF = {"error", "abort", "insufficient_system_resource", "network_error"}
 _DETAIL_TEXTS = ("text", "summary", "data")
+# DeepSeek's name for it, and that of vLLM and Ollama.
+_REASONING_KEYS = ("reasoning_content", "reasoning")
+
+_Message = dict[str, Any]
 
 
 class OpenAIModel(Endpoint):
-    def __init__(self, settings: ModelSettings) -> None:
-        key = {"authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
-        super().__init__(settings, b"/chat/completions", key)
+    call_id = re.compile(r"[\x21-\x7e]{1,40}")
+    effort_place = ("reasoning_effort",)
+    format_place = ("response_format",)
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, b"/chat/completions", bearer(config))
 
     def assembler(self, draft: Draft) -> Assembler:
         return _Assembler(draft)
 
+    def output_format(self, schema: msgspec.Raw) -> dict[str, Any]:
+        return {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
+
+    def explained(self, error: ModelError) -> ModelError:
+        if error.code is Code.MODEL_REJECTED and wordings.NEEDS_RESPONSES.search(error.message):
+            # The advice goes first, since a long message is cut.
+            error.message = f"set `style: responses` for this model in the config; {error.message}"
+        return error
+
     def body(self, prompt: Prompt) -> dict[str, Any]:
-        settings = self.settings
-        body: dict[str, Any] = {"model": settings.model, "messages": self._messages(prompt)}
+        body: dict[str, Any] = {"messages": self._messages(prompt)}
         if prompt.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": replay.parameters(tool.input_schema_json),
-                    },
-                }
-                for tool in prompt.tools
-            ]
-        if settings.stream:
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-        if settings.max_output_tokens:
-            # OpenAI's reasoning models refuse the older key, and many other endpoints know only that one.
-            newer = self.url.host.endswith((".openai.com", ".openai.azure.com"))
-            body["max_completion_tokens" if newer else "max_tokens"] = settings.max_output_tokens
+            body["tools"] = [{"type": "function", "function": self.tool(tool, "parameters")} for tool in prompt.tools]
+        if self.config.stream:
+            body["stream_options"] = {"include_usage": True}
         return body
 
-    def _messages(self, prompt: Prompt) -> list[dict[str, Any]]:
-        messages: list[dict[str, Any]] = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        ids = replay.ReplayIds(_CALL_ID)
-        for message in prompt.messages:
-            if not isinstance(message, str):
-                messages += self._exchange(message, ids)
-                continue
-            if messages and messages[-1]["role"] == "tool":
-                # Mistral refuses a user message right after a tool result.
-                messages.append({"role": "assistant", "content": replay.STOPPED})
-            messages.append({"role": "user", "content": message})
-        if messages and messages[-1]["role"] == "assistant":
-            # The turn was paused by an endpoint of the other style.
-            messages.append({"role": "user", "content": replay.CONTINUE})
-        return messages
+    def _messages(self, prompt: Prompt) -> list[_Message]:
+        messages: list[_Message] = []
+        for message in alternating(self.history(prompt)):
+            messages += [{"role": "user", "content": message}] if isinstance(message, str) else self._said(message)
+        if self.profile.needs_reasoning_content or self._has_sent_reasoning_content(prompt):
+            # An endpoint that sends it wants it on every assistant message, even one that it did not write.
+            for each in messages:
+                if each["role"] == "assistant":
+                    each.setdefault("reasoning_content", "")
+        system: str | list[dict[str, Any]] = prompt.system
+        if (lifetime := self.profile.prompt_cache) != "false":
+            prompt_cache.mark_messages(messages, lifetime)
+            system = prompt_cache.marked(system, lifetime) if prompt.system.strip() else system
+        return [{"role": "system", "content": system}, *messages] if system else messages
 
-    def _exchange(self, exchange: Exchange, ids: replay.ReplayIds) -> list[dict[str, Any]]:
-        reply, results, intact = exchange
-        same_endpoint = reply.origin == self.origin
-        text = reply.text if reply.text.strip() else None if reply.calls else replay.NO_TEXT
-        said: dict[str, Any] = {"role": "assistant", "content": text}
-        if reply.replay and same_endpoint:
+    def _has_sent_reasoning_content(self, prompt: Prompt) -> bool:
+        replies = (message.reply for message in prompt.messages if not isinstance(message, str))
+        # Where a replay has the key, it is the first.
+        return any(reply.replay.startswith(b'{"reasoning_content"') for reply in replies if reply.origin == self.origin)
+
+    def _said(self, reply: ShownReply) -> list[_Message]:
+        text = reply.text if reply.text.strip() else None if reply.calls else texts.NO_TEXT
+        said: _Message = {"role": "assistant", "content": text}
+        if reply.replay:
             said |= json.loads(reply.replay)
-            if not intact:
+            if not reply.intact:
                 # They may carry signatures over a prompt that has since changed.
                 said.pop("reasoning_details", None)
         messages = [said]
-        for call, result in zip(reply.calls, results, strict=True):
-            call_id = ids.of(call, same_endpoint=same_endpoint)
-            function = {"name": replay.replay_name(call), "arguments": replay.replay_arguments(call)}
-            echoed = json.loads(call.replay) if call.replay and same_endpoint else {}
-            said.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function} | echoed)
-            messages.append({"role": "tool", "tool_call_id": call_id, "content": result.text})
+        for call in reply.calls:
+            made = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            said.setdefault("tool_calls", []).append(made | json.loads(call.replay) if call.replay else made)
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": call.result})
+        if reply.calls and not reply.from_this_endpoint and (signature := self.profile.stand_in_signature):
+            said["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": signature}}
         return messages
 
 
@@ -111,38 +118,18 @@ class _TextChunk(msgspec.Struct, gc=False):
     type: None = None
     error: None = None
     usage: None = None
+    x_groq: None = None
 
 
 _decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
-@dataclass
-class _Call:
-    id: str
-    index: int | None
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra_content: dict[str, Any] = field(default_factory=dict)
-    # Its last delta had a name and nothing else, which may have opened another call.
-    named_last: bool = False
-
-    def is_whole(self) -> bool:
-        if not self.arguments or not self.arguments[-1].rstrip().endswith("}"):
-            return False
-        try:
-            json.loads("".join(self.arguments))
-        except (ValueError, RecursionError):
-            return False
-        return True
-
-
 class _Assembler(Assembler):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
-        self._calls: list[_Call] = []
-        self._by_id: dict[tuple[str, int | None], _Call] = {}
-        self._by_index: dict[int, _Call] = {}
-        self._reasoning: list[str] | None = None
+        self._calls = CallAssembler(draft)
+        # Its pieces, under each key that they came with.
+        self._reasoning: dict[str, list[str]] = {}
         self._details: list[dict[str, Any]] = []
         self._extra_content: dict[str, Any] = {}
         self._refusal: list[str] = []
@@ -178,20 +165,12 @@ class _Assembler(Assembler):
                 # A gateway that does not stream sends the whole message as one event.
                 self._add_message(object_of(choice.get("message")), whole=True)
             self.reason = text_of(choice.get("finish_reason")).lower() or ("stop" if whole and message else self.reason)
+            # OpenRouter turns Gemini's own reason into a plain "error" or "stop".
+            if wordings.UNREADABLE_CALL.search(native := text_of(choice.get("native_finish_reason"))):
+                self.reason = native
         finally:
-            if usage := event.get("usage") or choice.get("usage"):
-                self._add_usage(object_of(usage))
-
-    def _add_usage(self, usage: dict[str, Any]) -> None:
-        draft = self.draft
-        draft.prompt_tokens = token_count(usage.get("prompt_tokens")) or draft.prompt_tokens
-        details = object_of(usage.get("prompt_tokens_details"))
-        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-        draft.cached_tokens = token_count(cached) or draft.cached_tokens
-        draft.cache_write_tokens = token_count(details.get("cache_write_tokens")) or draft.cache_write_tokens
-        # Some endpoints count reasoning in the total alone.
-        rest = (token_count(usage.get("total_tokens")) or 0) - draft.prompt_tokens if draft.prompt_tokens else 0
-        draft.report_completion(max(token_count(usage.get("completion_tokens")) or 0, rest))
+            if usage := event.get("usage") or choice.get("usage") or object_of(event.get("x_groq")).get("usage"):
+                self.draft.report(read_openai_usage(object_of(usage), self.draft.reported))
 
     def _add_message(self, message: dict[str, Any], *, whole: bool) -> None:
         content = message.get("content")
@@ -205,29 +184,34 @@ class _Assembler(Assembler):
             else:
                 # Mistral's thinking is itself a list of text parts.
                 thinking = object_of(part).get("thinking")
-                texts = (text_of(object_of(piece).get("text")) for piece in list_of(thinking))
-                self.draft.count(text_of(thinking) + "".join(texts))
+                pieces = (text_of(object_of(piece).get("text")) for piece in list_of(thinking))
+                self.draft.add_reasoning(text_of(thinking) + "".join(pieces))
         if refusal := text_of(message.get("refusal")):
             self.draft.count(refusal)
             self._refusal.append(refusal)
         self._add_reasoning(message)
         for entry in list_of(message.get("tool_calls")):
-            self._add_call(object_of(entry), whole=whole)
+            self._calls.add(object_of(entry), whole=whole)
         if not message.get("tool_calls") and (older := message.get("function_call")):
-            self._add_call({"function": older}, whole=whole)
+            self._calls.add({"function": older}, whole=whole)
 
     def _add_reasoning(self, message: dict[str, Any]) -> None:
-        details, reasoning = list_of(message.get("reasoning_details")), message.get("reasoning_content")
-        if isinstance(reasoning, str):
-            self.draft.count(reasoning)
-            self._reasoning = self._reasoning or []
-            if reasoning:
-                self._reasoning.append(reasoning)
-        elif not details:
-            self.draft.count(text_of(message.get("reasoning")))
+        """An endpoint may send the same words under several keys. Each is echoed, and they count once."""
+        shown = ""
+        for key in _REASONING_KEYS:
+            if isinstance(piece := message.get(key), str):
+                pieces = self._reasoning.setdefault(key, [])
+                if piece:
+                    pieces.append(piece)
+                    self.draft.count_overhead(len(piece) if shown else 0)
+                    shown = shown or piece
+        details = [object_of(detail) for detail in list_of(message.get("reasoning_details"))]
+        in_details = "".join(text_of(detail.get(key)) for detail in details for key in ("text", "summary"))
+        self.draft.count_overhead(len(in_details) if shown else 0)
+        self.draft.add_reasoning(shown or in_details)
         for detail in details:
-            self._add_detail(object_of(detail))
-        self._merge(self._extra_content, object_of(message.get("extra_content")))
+            self._add_detail(detail)
+        merge(self.draft, self._extra_content, object_of(message.get("extra_content")))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """A fragment continues the detail before it, where both have the same type and index."""
@@ -238,95 +222,31 @@ class _Assembler(Assembler):
             self._details.append(last := {})
         for key, value in detail.items():
             if key in _DETAIL_TEXTS and isinstance(value, str):
-                self.draft.count(value)
+                if key == "data":
+                    self.draft.count(value)
                 last[key] = text_of(last.get(key)) + value
             elif key not in last or (value and value != last[key]):
                 self.draft.count_overhead(len(key) + len(str(value)))
                 last[key] = value
-
-    def _merge(self, known: dict[str, Any], more: dict[str, Any]) -> None:
-        for key, value in more.items():
-            if isinstance(value, dict) and isinstance(known.get(key), dict):
-                self._merge(known[key], value)
-            elif known.get(key) != value:
-                self.draft.count_overhead(len(key) + len(str(value)))
-                known[key] = value
-
-    def _add_call(self, entry: dict[str, Any], *, whole: bool) -> None:
-        function = object_of(entry.get("function"))
-        call_id, name, arguments = text_of(entry.get("id")), text_of(function.get("name")), function.get("arguments")
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else replay.as_written(arguments)
-        if not (call_id or name or arguments or entry.get("extra_content")):
-            return
-        index = entry["index"] if isinstance(entry.get("index"), int) else None
-        if call_id and name and not whole and self._repeats(call_id, index, name, arguments):
-            arguments = ""
-        call = None if whole else self._continued(call_id, index, name, arguments)
-        if call and call.named_last and arguments.lstrip().startswith("{") and call.is_whole():
-            name, call = name or call.name, None
-        if call is None:
-            self.draft.count_overhead(256 + len(call_id))
-            self._calls.append(call := _Call(call_id, index))
-        if call_id and call.id in ("", call_id):
-            call.id = call_id
-            self._by_id[call_id, index] = self._by_id[call_id, None] = call
-        if index is not None:
-            self._by_index[index] = call
-        if name and name != call.name:
-            # A name may come whole with every delta, or in fragments.
-            self.draft.count_overhead(len(name))
-            call.name = name if name.startswith(call.name) else call.name + name
-        call.named_last = bool(name) and not arguments
-        if arguments:
-            self.draft.count(arguments)
-            call.arguments.append(arguments)
-        self._merge(call.extra_content, object_of(entry.get("extra_content")))
-
-    def _repeats(self, call_id: str, index: int | None, name: str, arguments: str) -> bool:
-        """Whether a delta gives a finished call again, id and all. Taken for a new one, it would run twice."""
-        call = self._by_id.get((call_id, index))
-        if call is None or call.name != name or not arguments.lstrip().startswith("{") or not call.is_whole():
-            return False
-        return arguments.strip() == "".join(call.arguments).strip()
-
-    def _continued(self, call_id: str, index: int | None, name: str, arguments: str) -> _Call | None:
-        """The call that a delta goes on with. None where it opens a new one."""
-        call = self._by_id.get((call_id, index)) if call_id else None
-        if call is None:
-            call = self._by_index.get(index) if index is not None else next(reversed(self._calls), None)
-            if call is None and not name:
-                return self._by_id.get((call_id, None))
-            if call and call_id and call.id and call_id != call.id and name:
-                return None
-        # With no id or index to tell them apart, a second call shows by a name that follows whole arguments.
-        if call and name and (arguments.lstrip().startswith("{") or name != call.name) and call.is_whole():
-            return None
-        return None if call and name and not call.arguments and self._are_two_names(call.name, name) else call
-
-    def _are_two_names(self, first: str, second: str) -> bool:
-        """As opposed to one name in fragments, or given again."""
-        offered = {tool.name for tool in self.draft.prompt.tools} if first and not second.startswith(first) else set()
-        return {first, second} <= offered and not any(name.startswith(first + second) for name in offered)
 
     def conclude(self) -> tuple[Finish, tuple[ModelCall, ...], bytes]:
         if self._refusal:
             raise rejected(f"the model refused: {''.join(self._refusal)}")
         if self.reason in _TRUNCATED:
             return Finish.TRUNCATED, (), b""
+        if wordings.UNREADABLE_CALL.search(self.reason):
+            return Finish.UNREADABLE, (), b""
         if self.reason in _BROKEN_OFF or (self.reason in _CALLING and not self._calls):
             raise transient(f'the provider broke the reply off, with the finish reason "{self.reason}"')
         if self.reason not in _COMPLETE:
             raise rejected(f'the provider stopped the reply, with the finish reason "{self.reason}"')
-        calls = tuple(
-            replay.model_call(call.name, "".join(call.arguments), call.id, _echo(extra_content=call.extra_content))
-            for call in self._calls
-        )
-        reasoning = None if self._reasoning is None else "".join(self._reasoning)
-        echo = _echo(reasoning_content=reasoning, reasoning_details=self._details, extra_content=self._extra_content)
-        return Finish.COMPLETE, calls, echo
+        return Finish.COMPLETE, self._calls.made(), self._echo()
 
-
-def _echo(**fields: Any) -> bytes:
-    kept = {key: value for key, value in fields.items() if value or value == ""}
-    return replay.echo(kept) if kept else b""
+    def _echo(self) -> bytes:
+        thoughts = {key: "".join(self._reasoning[key]) for key in _REASONING_KEYS if key in self._reasoning}
+        if self._details or not thoughts.get("reasoning"):
+            # Beside details, it is only a copy of them that lacks their signatures.
+            thoughts.pop("reasoning", None)
+        others = {"reasoning_details": self._details, "extra_content": self._extra_content}
+        kept = thoughts | {key: value for key, value in others.items() if value}
+        return replay.echo(kept) if kept else b""

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 from msgspec.structs import replace
 
-from toolnexus_sidecar.config.models import ModelSettings
+from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.values import ModelCall
 
 MARK = "[redacted]"
@@ -15,10 +15,10 @@ _LONG = 8
 
 
 class Redactor:
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         # Any header, or parameter of the URL, may be a credential.
-        others = [*settings.headers.values(), *(value for _, value in parse_qsl(urlsplit(settings.base_url).query))]
-        secrets = {settings.api_key, *(word for value in others for word in value.split() if len(word) >= _LONG)}
+        others = [*config.headers.values(), *(value for _, value in parse_qsl(urlsplit(config.base_url).query))]
+        secrets = {config.api_key, *(word for value in others for word in value.split() if len(word) >= _LONG)}
         spellings = {
             spelling
             for secret in filter(None, secrets)
@@ -30,7 +30,7 @@ class Redactor:
         ]
         self._secrets = re.compile("|".join(patterns) or "(?!)", re.IGNORECASE)
         # What is redacted from replies too.
-        self.key = settings.api_key if len(settings.api_key) >= _REAL_KEY else ""
+        self.key = config.api_key if len(config.api_key) >= _REAL_KEY else ""
         self._key_bytes = self.key.encode()
 
     def error(self, message: str) -> str:

@@ -4,12 +4,14 @@ import asyncio
 import re
 
 from toolnexus_sidecar.config.models import When
-from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core import texts
+from toolnexus_sidecar.core.transcripts import Exchange, Prompt
 from toolnexus_sidecar.core.values import Reply
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import rejected
+from toolnexus_sidecar.schemas.json_text import to_json
 
 _PLACEHOLDER = re.compile(r"\{(prompt|results)\}")
 _WORD = re.compile(r"\S+\s*|\s+")
@@ -22,12 +24,12 @@ class ScriptedModel(Model):
 
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
         said, turn, results = "", 1, list[str]()
-        for message in prompt.messages:
+        for message in _without_asking_again(prompt):
             if isinstance(message, str):
                 said, turn, results = message, 1, []
             else:
                 turn, results = turn + 1, [result.text for result in message.results]
-        rule = next((rule for rule in self.settings.rules if _holds(rule.when, agent, turn, said, results)), None)
+        rule = next((rule for rule in self.config.rules if _holds(rule.when, agent, turn, said, results)), None)
         if rule is None:
             raise rejected(f'the scripted model has no rule for the agent "{agent}" at turn {turn}')
         await asyncio.sleep(rule.delay_ms / 1000)
@@ -36,10 +38,21 @@ class ScriptedModel(Model):
             draft.add_text(word)
             if rule.word_ms:
                 await asyncio.sleep(rule.word_ms / 1000)
-        calls = tuple(replay.model_call(call.name, replay.to_json(call.args), "") for call in rule.calls)
+        calls = tuple(replay.model_call(call.name, to_json(call.args), "") for call in rule.calls)
         for call in calls:
             draft.count(call.arguments_json)
-        return Reply(draft.final_text(), calls, draft.usage(whole=True), self.label)
+        return Reply(draft.final_text(), calls, draft.usage(whole=True), self.label, reasoning=draft.reasoning)
+
+
+def _without_asking_again(prompt: Prompt) -> list[str | Exchange]:
+    """Being asked again is no new input, which would start the rules over and make their calls a second time."""
+    messages: list[str | Exchange] = []
+    for message in prompt.messages:
+        if messages and message in texts.ASKING_AGAIN:
+            messages.pop()
+        else:
+            messages.append(message)
+    return messages
 
 
 def _holds(when: When, agent: str, turn: int, said: str, results: list[str]) -> bool:

@@ -16,6 +16,25 @@ class BadJson(ValueError):
     """Its message continues a sentence whose subject is the text."""
 
 
+class Written(float):
+    """A number with the digits that a float would lose."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def object_of(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def list_of(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
@@ -57,6 +76,26 @@ def parse_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadJson("is not a JSON object")
     return value
+
+
+def parse_as_written(text: str) -> Any:
+    """As strict as `parse`. `as_written` gives the value's numbers back with their own digits."""
+    parse(text)
+    return json.loads(text, parse_float=Written)
+
+
+def to_json(value: Any) -> str:
+    """Compact JSON text without lone surrogates."""
+    return valid_unicode(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def as_written(value: Any) -> str:
+    """As `to_json`, with each Written number in its own digits."""
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{to_json(key)}:{as_written(each)}" for key, each in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join([as_written(each) for each in value]) + "]"
+    return value.text if isinstance(value, Written) else to_json(value)
 
 
 def _too_deep(value: Any) -> bool:

@@ -1,15 +1,22 @@
-"""The process that runs costly validations: a JSON line `[schema, text or null]` in, a JSON string out."""
+"""The process that runs costly work on schemas: a JSON line `[job, arguments...]` in, a JSON string out."""
 
 import contextlib
 import json
 import resource
 import signal
 import sys
+from collections.abc import Callable
 
+from toolnexus_sidecar.schemas.arguments import rewritten
 from toolnexus_sidecar.schemas.validate import schema_problem, value_problem
 
 CPU_SECONDS = 1.0
 _MEMORY = 1 << 30
+_JOBS: dict[str, Callable[..., str]] = {
+    "schema_problem": schema_problem,
+    "value_problem": value_problem,
+    "rewritten": rewritten,
+}
 
 
 def main() -> None:
@@ -18,12 +25,12 @@ def main() -> None:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(kind, (limit, limit))
     for line in sys.stdin.buffer:
-        schema, text = json.loads(line)
+        job, *arguments = json.loads(line)
         # The signal ends the process even inside native code, and counts CPU time, so a busy machine does not trip it.
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        problem = schema_problem(schema) if text is None else value_problem(schema, text)
+        answer = _JOBS[job](*arguments)
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(problem), flush=True)
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ async def serve(config: Config) -> None:
         await server.start()
         await running.enter_async_context(web)
         engine.context.health.restart_clock()
-        styles = {name: model.style for name, model in settings.models.items()}
+        styles = {name: model.style for name, model in models.items()}
         http_address = {"http_address": str(TcpAddress(*http.getsockname()[:2]))} if http else {}
         _log.info("serving", address=address, **http_address, models=styles)
 

@@ -15,10 +15,13 @@ from toolnexus_sidecar.core.validation import LARGE, MEDIUM, SMALL, check_size
 from toolnexus_sidecar.core.values import (
     END_OF_TIME,
     NO_BUDGET,
+    NO_SETTINGS,
     ROOT,
     Answer,
     Budget,
     InboxItem,
+    ModelChoice,
+    ModelSettings,
     Outcome,
     Request,
     State,
@@ -28,7 +31,7 @@ from toolnexus_sidecar.schemas.checker import Checker
 from toolnexus_sidecar.schemas.json_text import BadJson, parse_object
 from toolnexus_sidecar.schemas.validate import object_schema_problem
 from toolnexus_sidecar.store.queries import HandleFilter
-from toolnexus_sidecar.v1 import agent_pb2, handle_pb2, runtime_pb2, suspension_pb2, tool_pb2, watch_pb2
+from toolnexus_sidecar.v1 import agent_pb2, handle_pb2, run_pb2, runtime_pb2, suspension_pb2, tool_pb2, watch_pb2
 
 _REASONS = ("declined", "cancelled", "expired")
 _YEAR_ONE = -62_135_596_800
@@ -104,6 +107,18 @@ def budget(field: str, given: agent_pb2.Budget) -> Budget:
     return value
 
 
+def _settings(given: agent_pb2.ModelSettings) -> ModelSettings:
+    if not given.ByteSize():
+        return NO_SETTINGS
+    return ModelSettings(_optional(given, "temperature"), _optional(given, "max_output_tokens"), given.reasoning_effort)
+
+
+def model_choice(request: run_pb2.RunRequest) -> ModelChoice:
+    choice = ModelChoice(request.model, _settings(request.settings))
+    validation.check_settings("settings", choice.settings)
+    return choice
+
+
 async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_name: str = "") -> Agent:
     check_size(field, given.ByteSize(), LARGE)
     bounds, completion = given.bounds, given.completion
@@ -127,6 +142,7 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
             completion.verifier, completion.output_schema_json, _optional(completion, "max_attempts")
         ),
         approval_timeout_ms=_optional(given, "approval_timeout_ms"),
+        settings=_settings(given.settings),
     )
     validation.check_agent(field, value)
     if (schema := completion.output_schema_json) and (problem := await checker.schema_problem(schema)):

@@ -50,6 +50,8 @@ def usage(value: Usage) -> handle_pb2.Usage:
         model_requests=value.model_requests,
         tool_calls=value.tool_calls,
         cost_micros=value.cost_micros,
+        cache_write_tokens=value.cache_write_tokens,
+        reasoning_tokens=value.reasoning_tokens,
     )
 
 
@@ -98,8 +100,15 @@ def tool_record(value: ToolRecord) -> tool_pb2.ToolRecord:
 
 
 def reply(value: Reply) -> handle_pb2.Reply:
-    calls, used = map(tool_call, value.calls), usage(value.usage + _ONE_REQUEST)
-    return handle_pb2.Reply(text=value.text, tool_calls=calls, usage=used, model=value.model)
+    return handle_pb2.Reply(
+        text=value.text,
+        tool_calls=map(tool_call, value.calls),
+        usage=usage(value.usage + _ONE_REQUEST),
+        model=value.model,
+        reasoning=value.reasoning,
+        provider_request_id=value.provider_request_id,
+        duration_ms=value.duration_ms,
+    )
 
 
 def entry(task: int, value: Told | Reply | ToolRecord) -> handle_pb2.Entry:
@@ -176,6 +185,7 @@ def handle(view: HandleView, *, content: bool = True) -> handle_pb2.Handle:
         waiting_on=[_WAITS[waiting] for waiting in view.waiting_on],
         last_error_code=CODES[view.last_error_code],
         session_uid=view.session_uid,
+        model=view.model,
     )
 
 
@@ -202,7 +212,7 @@ def tool(spec: ToolSpec, connected_hosts: int) -> tool_pb2.Tool:
 
 def agent(value: Agent) -> agent_pb2.Agent:
     fields = asdict(value)
-    for name in ("budget", "bounds", "completion"):
+    for name in ("budget", "bounds", "completion", "settings"):
         part = fields.pop(name)
         if part != type(part)():
             fields[name] = asdict(part)

@@ -100,18 +100,19 @@ class RunService:
         given, if_busy = request.WhichOneof("input"), inbound.if_busy(request.if_busy)
         if given is None:
             raise invalid("prompt", "or answer is required")
+        choice = inbound.model_choice(request)
         if given == "answer":
             inbound.pairs("context", request.context)
             answer, key = inbound.answer(request.answer), inbound.key(request)
             call.where["session_id"] = inbound.session_id(request.session_id)
             engine.admit_work()
-            rule = partial(commands.continue_run, answer=answer, timeout_ms=timeout_ms, key=key)
+            rule = partial(commands.continue_run, answer=answer, timeout_ms=timeout_ms, key=key, choice=choice)
             return engine.session(request.session_id), rule
         inline = None
         if request.HasField("definition"):
             inline = await inbound.agent("definition", request.definition, engine.context.checker, DEFAULT_AGENT)
         prompt, context = inbound.prompt(request.prompt), inbound.pairs("context", request.context)
-        order, key = Order(prompt, context, call.traceparent, True, inline), inbound.key(request)
+        order, key = Order(prompt, context, call.traceparent, True, inline, choice), inbound.key(request)
         pin, opening = open_session(engine, call, request.session_id, request.labels, key)
         agent, new_handle = request.agent, request.new_handle
         return pin, lambda step: commands.run(step, opening, agent, order, if_busy, new_handle, timeout_ms, key)

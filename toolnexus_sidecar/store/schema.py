@@ -60,6 +60,8 @@ MIGRATIONS = (
             "CREATE TABLE sidecar_holds (held {name} PRIMARY KEY, held_until BIGINT NOT NULL)",
         ),
     ),
+    # The tables stay as they are. Records have new fields and tags, which a daemon of format 1 would misread.
+    Migration(both=()),
 )
 
 

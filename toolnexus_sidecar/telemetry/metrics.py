@@ -16,7 +16,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from toolnexus_sidecar.core.records import CallFinished, Page, RequestOpened, Spent, TaskSettled
-from toolnexus_sidecar.core.state import Call, Session, Task
+from toolnexus_sidecar.core.state import Call, Session
 from toolnexus_sidecar.core.values import Status, Usage
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.models.base import Model
@@ -89,10 +89,10 @@ class Metrics(Observer):
     def committed(self, session: Session, page: Page, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
         for request in ended_requests(session, page):
-            model = self._model(request.task)
+            model = self._model(request.sent.model)
             self._requests.labels(model, "ok" if request.reply else "error").inc()
             if not request.lost:
-                self._request_seconds.labels(model).observe((page.time - request.sent) / 1000)
+                self._request_seconds.labels(model).observe((page.time - request.sent.time) / 1000)
             if request.reply:
                 self._spent(request.reply.usage)
         for record in page.records:
@@ -112,15 +112,16 @@ class Metrics(Observer):
                 ending = record.result.ending
                 self._tasks.labels(ending.status, ending.limit or "").inc()
                 if failed(ending):
-                    self._errors.labels(self._model(task_of(session, record))).inc()
+                    task = task_of(session, record)
+                    self._errors.labels(self._model(task.last_request.model or task.model_name)).inc()
 
     def _spent(self, usage: Usage) -> None:
         if usage.total_tokens:
             self._prompt_tokens.inc(usage.prompt_tokens)
             self._completion_tokens.inc(usage.completion_tokens)
 
-    def _model(self, task: Task) -> str:
-        return self._models.get(task.agent.model_name, UNKNOWN)
+    def _model(self, name: str) -> str:
+        return self._models.get(name, UNKNOWN)
 
     def _tool(self, call: Call) -> tuple[str, str]:
         """Its name and its source."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.records import ModelReplied, ModelRequested, ModelRetried, Page, Record, TaskSettled
-from toolnexus_sidecar.core.state import Call, Session, Task
+from toolnexus_sidecar.core.state import Call, SentRequest, Session, Task
 from toolnexus_sidecar.core.values import Ending, Reply, Status
 
 # In place of a name that a model made up. No tool can have it.
@@ -16,7 +16,7 @@ UNKNOWN = "(unknown)"
 class EndedRequest(NamedTuple):
     task: Task
     number: int
-    sent: int
+    sent: SentRequest
     reply: Reply | None = None
     # Why there is no reply.
     error: str = ""
@@ -50,9 +50,9 @@ def ended_requests(session: Session, page: Page) -> Iterator[EndedRequest]:
         if not isinstance(record, (ModelRequested, ModelReplied, ModelRetried, TaskSettled)):
             continue
         task = task_of(session, record)
-        which = (task.requests, task.request_time)
+        which = (task.requests, task.last_request)
         if task in asked_again:
-            which = (task.requests - 1, task.earlier_request_time)
+            which = (task.requests - 1, task.earlier_request)
         if isinstance(record, ModelRequested):
             asked_again.add(task)
         elif isinstance(record, ModelReplied):

@@ -19,7 +19,12 @@ from toolnexus_sidecar.telemetry import ids
 from toolnexus_sidecar.telemetry.pages import UNKNOWN, EndedRequest, call_of, cause, ended_requests, failed, task_of
 
 _MODEL_NAME = 200
-_FINISH_REASONS = {Finish.COMPLETE: "stop", Finish.TRUNCATED: "length", Finish.PAUSED: "pause"}
+_FINISH_REASONS = {
+    Finish.COMPLETE: "stop",
+    Finish.TRUNCATED: "length",
+    Finish.PAUSED: "pause",
+    Finish.UNREADABLE: "error",
+}
 
 
 class _GivenIds(IdGenerator):
@@ -61,7 +66,8 @@ class Traces(Observer):
     def _task(self, session: Session, task: Task, result: TaskResult) -> None:
         ending, served = result.ending, task.serves
         attributes = {
-            **self._model(task),
+            # A task that never started has no definition.
+            **self._model(task.model_name if task.start_time else ""),
             # As the task's budget counts it: with all that it delegated.
             **_usage(result.usage),
             "gen_ai.agent.name": task.handle.agent,
@@ -75,14 +81,15 @@ class Traces(Observer):
         self._span(session, task, "", parent, start, "invoke_agent", task.handle.agent, attributes)
 
     def _request(self, session: Session, request: EndedRequest) -> None:
-        task, attributes = request.task, self._model(request.task) | {"error.type": request.error or None}
+        task, attributes = request.task, self._model(request.sent.model) | {"error.type": request.error or None}
         if reply := request.reply:
             attributes |= _usage(reply.usage) | {
                 "gen_ai.response.model": reply.model[:_MODEL_NAME] or None,
                 "gen_ai.response.finish_reasons": ["tool_call" if reply.calls else _FINISH_REASONS[reply.finish]],
             }
         model = str(attributes.get("gen_ai.request.model", UNKNOWN))
-        self._span(session, task, request.number, ids.span_id(session, task), request.sent, "chat", model, attributes)
+        parent = ids.span_id(session, task)
+        self._span(session, task, request.number, parent, request.sent.time, "chat", model, attributes)
 
     def _call(self, session: Session, call: Call) -> None:
         task, code = call.task, call.record and call.record.outcome.code
@@ -110,10 +117,11 @@ class Traces(Observer):
         parent = ids.span_id(session, task, invocation.call.made.id if invocation.call else "")
         self._span(session, task, invocation.id, parent, invocation.opened, "execute_tool", name, attributes)
 
-    def _model(self, task: Task) -> dict[str, Any]:
-        # A task that never started has no definition.
-        model = self._models.get(task.agent.model_name) if task.start_time else None
-        return {"gen_ai.provider.name": model.settings.style, "gen_ai.request.model": model.label} if model else {}
+    def _model(self, name: str) -> dict[str, Any]:
+        if (model := self._models.get(name)) is None:
+            return {}
+        provider = "openai" if model.style == "responses" else model.style
+        return {"gen_ai.provider.name": provider, "gen_ai.request.model": model.label}
 
     def _sampled(self, task: Task, trace_id: int) -> bool:
         """The SDK's samplers go by the trace id and the host's flag, so all of a task's spans get one answer."""
@@ -157,6 +165,8 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
         "gen_ai.usage.output_tokens": usage.completion_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
     }
 
 

@@ -34,6 +34,7 @@ class Agent(_message.Message):
     GUARD_FIELD_NUMBER: _builtins.int
     COMPLETION_FIELD_NUMBER: _builtins.int
     APPROVAL_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Matches [A-Za-z0-9_-]{1,64}."""
     does: _builtins.str
@@ -72,6 +73,8 @@ class Agent(_message.Message):
 
     @_builtins.property
     def completion(self) -> Global___Completion: ...
+    @_builtins.property
+    def settings(self) -> Global___ModelSettings: ...
     def __init__(
         self,
         *,
@@ -87,16 +90,55 @@ class Agent(_message.Message):
         guard: _builtins.str = ...,
         completion: Global___Completion | None = ...,
         approval_timeout_ms: _builtins.int | None = ...,
+        settings: Global___ModelSettings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "completion", b"completion"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "completion", b"completion", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "completion", b"completion", "does", b"does", "guard", b"guard", "model", b"model", "name", b"name", "require_approval", b"require_approval", "soul", b"soul", "team", b"team", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "completion", b"completion", "does", b"does", "guard", b"guard", "model", b"model", "name", b"name", "require_approval", b"require_approval", "settings", b"settings", "soul", b"soul", "team", b"team", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__approval_timeout_ms: _TypeAlias = _typing.Literal["approval_timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__approval_timeout_ms: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__approval_timeout_ms) -> _WhichOneofReturnType__approval_timeout_ms | None: ...
 
 Global___Agent: _TypeAlias = Agent  # noqa: Y015
+
+@_typing.final
+class ModelSettings(_message.Message):
+    """Each field that is set is sent in the spelling of the model's wire style, over
+    the config's `params`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEMPERATURE_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    REASONING_EFFORT_FIELD_NUMBER: _builtins.int
+    temperature: _builtins.float
+    max_output_tokens: _builtins.int
+    """No higher than the config's, where that sets one."""
+    reasoning_effort: _builtins.str
+    """The provider's word, such as "low" or "high"."""
+    def __init__(
+        self,
+        *,
+        temperature: _builtins.float | None = ...,
+        max_output_tokens: _builtins.int | None = ...,
+        reasoning_effort: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_output_tokens", b"_max_output_tokens", "_temperature", b"_temperature", "max_output_tokens", b"max_output_tokens", "temperature", b"temperature"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_output_tokens", b"_max_output_tokens", "_temperature", b"_temperature", "max_output_tokens", b"max_output_tokens", "reasoning_effort", b"reasoning_effort", "temperature", b"temperature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_output_tokens: _TypeAlias = _typing.Literal["max_output_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_output_tokens: _TypeAlias = _typing.Literal["_max_output_tokens", b"_max_output_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__temperature: _TypeAlias = _typing.Literal["temperature"]  # noqa: Y015
+    _WhichOneofArgType__temperature: _TypeAlias = _typing.Literal["_temperature", b"_temperature"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_output_tokens) -> _WhichOneofReturnType__max_output_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature) -> _WhichOneofReturnType__temperature | None: ...
+
+Global___ModelSettings: _TypeAlias = ModelSettings  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):

@@ -70,6 +70,10 @@ class _ErrorCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorCode.V
     """
     ERROR_CODE_EVIDENCE_TOO_LARGE: _ErrorCode.ValueType  # 35
     """RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes."""
+    ERROR_CODE_NO_ANSWER: _ErrorCode.ValueType  # 37
+    """The model gave neither an answer nor a call that could be read, though it
+    was asked again. The task is incomplete at `completion`.
+    """
     ERROR_CODE_TOOL_FAILED: _ErrorCode.ValueType  # 50
     """The codes below mark one tool call. The model is told and carries on,
     unless Bounds.stop_on_tool_error ends the task with the same code, which
@@ -154,6 +158,10 @@ maxTokens and keeps the partial text.
 """
 ERROR_CODE_EVIDENCE_TOO_LARGE: ErrorCode.ValueType  # 35
 """RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes."""
+ERROR_CODE_NO_ANSWER: ErrorCode.ValueType  # 37
+"""The model gave neither an answer nor a call that could be read, though it
+was asked again. The task is incomplete at `completion`.
+"""
 ERROR_CODE_TOOL_FAILED: ErrorCode.ValueType  # 50
 """The codes below mark one tool call. The model is told and carries on,
 unless Bounds.stop_on_tool_error ends the task with the same code, which

@@ -42,6 +42,8 @@ class _WaitingOnEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitingOn.V
     WAITING_ON_ANSWER: _WaitingOn.ValueType  # 5
     WAITING_ON_SLOT: _WaitingOn.ValueType  # 6
     """Its parent is at maxConcurrent."""
+    WAITING_ON_RETRY: _WaitingOn.ValueType  # 7
+    """Beside MODEL: the request failed, and will be sent again."""
 
 class WaitingOn(_WaitingOn, metaclass=_WaitingOnEnumTypeWrapper): ...
 
@@ -54,6 +56,8 @@ WAITING_ON_CHILD: WaitingOn.ValueType  # 4
 WAITING_ON_ANSWER: WaitingOn.ValueType  # 5
 WAITING_ON_SLOT: WaitingOn.ValueType  # 6
 """Its parent is at maxConcurrent."""
+WAITING_ON_RETRY: WaitingOn.ValueType  # 7
+"""Beside MODEL: the request failed, and will be sent again."""
 Global___WaitingOn: _TypeAlias = WaitingOn  # noqa: Y015
 
 @_typing.final
@@ -100,6 +104,7 @@ class Handle(_message.Message):
     WAITING_ON_FIELD_NUMBER: _builtins.int
     LAST_ERROR_CODE_FIELD_NUMBER: _builtins.int
     SESSION_UID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     id: _builtins.str
     """"{parent}/{agent}.{n}", with n counting the parent's children from 1, as
@@ -119,6 +124,8 @@ class Handle(_message.Message):
     last_error_code: _failure_pb2.ErrorCode.ValueType
     session_uid: _builtins.str
     """Differs between a deleted session and a later one with the same id."""
+    model: _builtins.str
+    """The name under `models` of its latest request."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The session's."""
@@ -174,10 +181,11 @@ class Handle(_message.Message):
         waiting_on: _abc.Iterable[Global___WaitingOn.ValueType] | None = ...,
         last_error_code: _failure_pb2.ErrorCode.ValueType = ...,
         session_uid: _builtins.str = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "own_usage", b"own_usage", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "id", b"id", "inbox_size", b"inbox_size", "labels", b"labels", "last_error_code", b"last_error_code", "last_limit", b"last_limit", "last_status", b"last_status", "open_requests", b"open_requests", "own_usage", b"own_usage", "queued_tasks", b"queued_tasks", "sequence", b"sequence", "session_id", b"session_id", "session_uid", b"session_uid", "state", b"state", "state_time", b"state_time", "task", b"task", "update_time", b"update_time", "usage", b"usage", "waiting_on", b"waiting_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "id", b"id", "inbox_size", b"inbox_size", "labels", b"labels", "last_error_code", b"last_error_code", "last_limit", b"last_limit", "last_status", b"last_status", "model", b"model", "open_requests", b"open_requests", "own_usage", b"own_usage", "queued_tasks", b"queued_tasks", "sequence", b"sequence", "session_id", b"session_id", "session_uid", b"session_uid", "state", b"state", "state_time", b"state_time", "task", b"task", "update_time", b"update_time", "usage", b"usage", "waiting_on", b"waiting_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -194,6 +202,8 @@ class Usage(_message.Message):
     MODEL_REQUESTS_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     COST_MICROS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
     """Cached tokens included, for every provider."""
     completion_tokens: _builtins.int
@@ -205,6 +215,10 @@ class Usage(_message.Message):
     """As counted against Budget.max_tool_calls."""
     cost_micros: _builtins.int
     """Millionths of the currency of the configured prices. Unset without prices."""
+    cache_write_tokens: _builtins.int
+    """Part of prompt_tokens."""
+    reasoning_tokens: _builtins.int
+    """Part of completion_tokens, where the provider says."""
     def __init__(
         self,
         *,
@@ -215,10 +229,12 @@ class Usage(_message.Message):
         model_requests: _builtins.int = ...,
         tool_calls: _builtins.int = ...,
         cost_micros: _builtins.int | None = ...,
+        cache_write_tokens: _builtins.int = ...,
+        reasoning_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros", "cost_micros", b"cost_micros"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "cost_micros", b"cost_micros", "model_requests", b"model_requests", "prompt_tokens", b"prompt_tokens", "tool_calls", b"tool_calls", "total_tokens", b"total_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "cost_micros", b"cost_micros", "model_requests", b"model_requests", "prompt_tokens", b"prompt_tokens", "reasoning_tokens", b"reasoning_tokens", "tool_calls", b"tool_calls", "total_tokens", b"total_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_micros: _TypeAlias = _typing.Literal["cost_micros"]  # noqa: Y015
     _WhichOneofArgType__cost_micros: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros"]  # noqa: Y015
@@ -374,7 +390,9 @@ class Input(_message.Message):
     COMPLETION_FEEDBACK_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     completion_feedback: _builtins.str
-    """In place of the above: why the last answer failed its Completion."""
+    """In place of the above: why the last answer failed its Completion, or why
+    the last reply was no answer.
+    """
     @_builtins.property
     def inbox(self) -> _containers.RepeatedCompositeFieldContainer[Global___InboxItem]: ...
     def __init__(
@@ -402,9 +420,17 @@ class Reply(_message.Message):
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    PROVIDER_REQUEST_ID_FIELD_NUMBER: _builtins.int
+    DURATION_MS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     model: _builtins.str
     """The provider's name for the model."""
+    reasoning: _builtins.str
+    """What the provider shows of its reasoning."""
+    provider_request_id: _builtins.str
+    """From the provider's response headers, to quote to its support."""
+    duration_ms: _builtins.int
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[_tool_pb2.ToolCall]: ...
     @_builtins.property
@@ -416,10 +442,13 @@ class Reply(_message.Message):
         tool_calls: _abc.Iterable[_tool_pb2.ToolCall] | None = ...,
         usage: Global___Usage | None = ...,
         model: _builtins.str = ...,
+        reasoning: _builtins.str = ...,
+        provider_request_id: _builtins.str = ...,
+        duration_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "text", b"text", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_ms", b"duration_ms", "model", b"model", "provider_request_id", b"provider_request_id", "reasoning", b"reasoning", "text", b"text", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

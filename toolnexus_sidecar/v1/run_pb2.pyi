@@ -82,6 +82,8 @@ class RunRequest(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     NEW_HANDLE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The name of a registered agent."""
     prompt: _builtins.str
@@ -106,6 +108,11 @@ class RunRequest(_message.Message):
     """
     new_handle: _builtins.bool
     """Run on a new handle with an empty transcript: many jobs, one session budget."""
+    model: _builtins.str
+    """For this run alone, over the agent's: a name under `models`, and settings.
+    Delegated work keeps its own. With an answer, one that is set and is not the
+    pending run's is a CONFLICT.
+    """
     @_builtins.property
     def definition(self) -> _agent_pb2.Agent:
         """A definition for this run and for later wakes of its handle. Its name
@@ -124,6 +131,8 @@ class RunRequest(_message.Message):
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Passed to this run's tools, and stored. The model does not see it."""
 
+    @_builtins.property
+    def settings(self) -> _agent_pb2.ModelSettings: ...
     def __init__(
         self,
         *,
@@ -139,10 +148,12 @@ class RunRequest(_message.Message):
         idempotency_key: _builtins.str = ...,
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         new_handle: _builtins.bool = ...,
+        model: _builtins.str = ...,
+        settings: _agent_pb2.ModelSettings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "definition", b"definition", "input", b"input", "prompt", b"prompt", "who", b"who"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "definition", b"definition", "input", b"input", "prompt", b"prompt", "settings", b"settings", "who", b"who"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "context", b"context", "definition", b"definition", "detach", b"detach", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "input", b"input", "labels", b"labels", "new_handle", b"new_handle", "prompt", b"prompt", "session_id", b"session_id", "timeout_ms", b"timeout_ms", "who", b"who"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "context", b"context", "definition", b"definition", "detach", b"detach", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "input", b"input", "labels", b"labels", "model", b"model", "new_handle", b"new_handle", "prompt", b"prompt", "session_id", b"session_id", "settings", b"settings", "timeout_ms", b"timeout_ms", "who", b"who"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["prompt", "answer"]  # noqa: Y015
     _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
@@ -217,7 +228,7 @@ class RunResult(_message.Message):
     def usage(self) -> _handle_pb2.Usage: ...
     @_builtins.property
     def failure(self) -> _failure_pb2.Failure:
-        """OUTPUT_TRUNCATED, where that is why the run is incomplete."""
+        """OUTPUT_TRUNCATED or NO_ANSWER, where that is why the run is incomplete."""
 
     def __init__(
         self,

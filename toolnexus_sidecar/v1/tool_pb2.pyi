@@ -81,7 +81,9 @@ class ToolCall(_message.Message):
     """Made by the sidecar and never reused. Not the provider's id."""
     name: _builtins.str
     arguments_json: _builtins.str
-    """JSON text as the model wrote it, so large integers survive. "{}" for none."""
+    """JSON text, so large integers survive; "{}" for none. It is as the model
+    wrote it, unless it was mended to fit the schema.
+    """
     def __init__(
         self,
         *,

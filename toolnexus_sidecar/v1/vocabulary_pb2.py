@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%toolnexus_sidecar/v1/vocabulary.proto\x12\x14toolnexus_sidecar.v1\x1a google/protobuf/descriptor.proto\"\x16\n\x14GetVocabularyRequest\"\xdb\x01\n\x15GetVocabularyResponse\x12\x31\n\rtask_statuses\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12\x30\n\x0crun_statuses\x18\x02 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12*\n\x06limits\x18\x03 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12\x31\n\rhandle_states\x18\x04 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\"7\n\x04Term\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tcanonical\x18\x03 \x01(\t*\xb5\x02\n\nTaskStatus\x12\x1b\n\x17TASK_STATUS_UNSPECIFIED\x10\x00\x12\x1e\n\x10TASK_STATUS_DONE\x10\x01\x1a\x08\xa2\x9f\x19\x04\x64one\x12$\n\x13TASK_STATUS_PENDING\x10\x02\x1a\x0b\xa2\x9f\x19\x07pending\x12*\n\x16TASK_STATUS_INCOMPLETE\x10\x03\x1a\x0e\xa2\x9f\x19\nincomplete\x12,\n\x17TASK_STATUS_INTERRUPTED\x10\x04\x1a\x0f\xa2\x9f\x19\x0binterrupted\x12\"\n\x12TASK_STATUS_CLOSED\x10\x05\x1a\n\xa2\x9f\x19\x06\x63losed\x12$\n\x13TASK_STATUS_TIMEOUT\x10\x06\x1a\x0b\xa2\x9f\x19\x07timeout\x12 \n\x11TASK_STATUS_ERROR\x10\x07\x1a\t\xa2\x9f\x19\x05\x65rror*\x96\x01\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x1d\n\x0fRUN_STATUS_DONE\x10\x01\x1a\x08\xa2\x9f\x19\x04\x64one\x12#\n\x12RUN_STATUS_PENDING\x10\x02\x1a\x0b\xa2\x9f\x19\x07pending\x12)\n\x15RUN_STATUS_INCOMPLETE\x10\x03\x1a\x0e\xa2\x9f\x19\nincomplete*\xf7\x02\n\x05Limit\x12\x15\n\x11LIMIT_UNSPECIFIED\x10\x00\x12!\n\x0fLIMIT_MAX_TURNS\x10\x01\x1a\x0c\xa2\x9f\x19\x08maxTurns\x12#\n\x10LIMIT_MAX_TOKENS\x10\x02\x1a\r\xa2\x9f\x19\tmaxTokens\x12*\n\x14LIMIT_MAX_TOOL_CALLS\x10\x03\x1a\x10\xa2\x9f\x19\x0cmaxToolCalls\x12$\n\x11LIMIT_MAX_WALL_MS\x10\x04\x1a\r\xa2\x9f\x19\tmaxWallMs\x12\'\n\x12LIMIT_MAX_CHILDREN\x10\x05\x1a\x0f\xa2\x9f\x19\x0bmaxChildren\x12+\n\x14LIMIT_MAX_CONCURRENT\x10\x06\x1a\x11\xa2\x9f\x19\rmaxConcurrent\x12!\n\x0fLIMIT_MAX_DEPTH\x10\x07\x1a\x0c\xa2\x9f\x19\x08maxDepth\x12$\n\x10LIMIT_COMPLETION\x10\x08\x1a\x0e\xa2\x9f\x19\ncompletion\x12\x1e\n\rLIMIT_TIMEOUT\x10\t\x1a\x0b\xa2\x9f\x19\x07timeout*\xc3\x01\n\x0bHandleState\x12\x1c\n\x18HANDLE_STATE_UNSPECIFIED\x10\x00\x12\x1f\n\x11HANDLE_STATE_IDLE\x10\x01\x1a\x08\xa2\x9f\x19\x04idle\x12%\n\x14HANDLE_STATE_RUNNING\x10\x02\x1a\x0b\xa2\x9f\x19\x07running\x12)\n\x16HANDLE_STATE_SUSPENDED\x10\x03\x1a\r\xa2\x9f\x19\tsuspended\x12#\n\x13HANDLE_STATE_CLOSED\x10\x04\x1a\n\xa2\x9f\x19\x06\x63losed2}\n\x11VocabularyService\x12h\n\rGetVocabulary\x12*.toolnexus_sidecar.v1.GetVocabularyRequest\x1a+.toolnexus_sidecar.v1.GetVocabularyResponse:6\n\tcanonical\x12!.google.protobuf.EnumValueOptions\x18\xf4\x93\x03 \x01(\tBO\n\x14toolnexus.sidecar.v1B\x0fVocabularyProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%toolnexus_sidecar/v1/vocabulary.proto\x12\x14toolnexus_sidecar.v1\x1a google/protobuf/descriptor.proto\"\x16\n\x14GetVocabularyRequest\"\xf6\x01\n\x15GetVocabularyResponse\x12\x31\n\rtask_statuses\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12\x30\n\x0crun_statuses\x18\x02 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12*\n\x06limits\x18\x03 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12\x31\n\rhandle_states\x18\x04 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Term\x12\x19\n\x11\x63ontract_revision\x18\x05 \x01(\x05\"7\n\x04Term\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tcanonical\x18\x03 \x01(\t*\xb5\x02\n\nTaskStatus\x12\x1b\n\x17TASK_STATUS_UNSPECIFIED\x10\x00\x12\x1e\n\x10TASK_STATUS_DONE\x10\x01\x1a\x08\xa2\x9f\x19\x04\x64one\x12$\n\x13TASK_STATUS_PENDING\x10\x02\x1a\x0b\xa2\x9f\x19\x07pending\x12*\n\x16TASK_STATUS_INCOMPLETE\x10\x03\x1a\x0e\xa2\x9f\x19\nincomplete\x12,\n\x17TASK_STATUS_INTERRUPTED\x10\x04\x1a\x0f\xa2\x9f\x19\x0binterrupted\x12\"\n\x12TASK_STATUS_CLOSED\x10\x05\x1a\n\xa2\x9f\x19\x06\x63losed\x12$\n\x13TASK_STATUS_TIMEOUT\x10\x06\x1a\x0b\xa2\x9f\x19\x07timeout\x12 \n\x11TASK_STATUS_ERROR\x10\x07\x1a\t\xa2\x9f\x19\x05\x65rror*\x96\x01\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x1d\n\x0fRUN_STATUS_DONE\x10\x01\x1a\x08\xa2\x9f\x19\x04\x64one\x12#\n\x12RUN_STATUS_PENDING\x10\x02\x1a\x0b\xa2\x9f\x19\x07pending\x12)\n\x15RUN_STATUS_INCOMPLETE\x10\x03\x1a\x0e\xa2\x9f\x19\nincomplete*\xf7\x02\n\x05Limit\x12\x15\n\x11LIMIT_UNSPECIFIED\x10\x00\x12!\n\x0fLIMIT_MAX_TURNS\x10\x01\x1a\x0c\xa2\x9f\x19\x08maxTurns\x12#\n\x10LIMIT_MAX_TOKENS\x10\x02\x1a\r\xa2\x9f\x19\tmaxTokens\x12*\n\x14LIMIT_MAX_TOOL_CALLS\x10\x03\x1a\x10\xa2\x9f\x19\x0cmaxToolCalls\x12$\n\x11LIMIT_MAX_WALL_MS\x10\x04\x1a\r\xa2\x9f\x19\tmaxWallMs\x12\'\n\x12LIMIT_MAX_CHILDREN\x10\x05\x1a\x0f\xa2\x9f\x19\x0bmaxChildren\x12+\n\x14LIMIT_MAX_CONCURRENT\x10\x06\x1a\x11\xa2\x9f\x19\rmaxConcurrent\x12!\n\x0fLIMIT_MAX_DEPTH\x10\x07\x1a\x0c\xa2\x9f\x19\x08maxDepth\x12$\n\x10LIMIT_COMPLETION\x10\x08\x1a\x0e\xa2\x9f\x19\ncompletion\x12\x1e\n\rLIMIT_TIMEOUT\x10\t\x1a\x0b\xa2\x9f\x19\x07timeout*\xc3\x01\n\x0bHandleState\x12\x1c\n\x18HANDLE_STATE_UNSPECIFIED\x10\x00\x12\x1f\n\x11HANDLE_STATE_IDLE\x10\x01\x1a\x08\xa2\x9f\x19\x04idle\x12%\n\x14HANDLE_STATE_RUNNING\x10\x02\x1a\x0b\xa2\x9f\x19\x07running\x12)\n\x16HANDLE_STATE_SUSPENDED\x10\x03\x1a\r\xa2\x9f\x19\tsuspended\x12#\n\x13HANDLE_STATE_CLOSED\x10\x04\x1a\n\xa2\x9f\x19\x06\x63losed2}\n\x11VocabularyService\x12h\n\rGetVocabulary\x12*.toolnexus_sidecar.v1.GetVocabularyRequest\x1a+.toolnexus_sidecar.v1.GetVocabularyResponse:6\n\tcanonical\x12!.google.protobuf.EnumValueOptions\x18\xf4\x93\x03 \x01(\tBO\n\x14toolnexus.sidecar.v1B\x0fVocabularyProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -79,20 +79,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HANDLESTATE'].values_by_name["HANDLE_STATE_SUSPENDED"]._serialized_options = b'\242\237\031\tsuspended'
   _globals['_HANDLESTATE'].values_by_name["HANDLE_STATE_CLOSED"]._loaded_options = None
   _globals['_HANDLESTATE'].values_by_name["HANDLE_STATE_CLOSED"]._serialized_options = b'\242\237\031\006closed'
-  _globals['_TASKSTATUS']._serialized_start=401
-  _globals['_TASKSTATUS']._serialized_end=710
-  _globals['_RUNSTATUS']._serialized_start=713
-  _globals['_RUNSTATUS']._serialized_end=863
-  _globals['_LIMIT']._serialized_start=866
-  _globals['_LIMIT']._serialized_end=1241
-  _globals['_HANDLESTATE']._serialized_start=1244
-  _globals['_HANDLESTATE']._serialized_end=1439
+  _globals['_TASKSTATUS']._serialized_start=428
+  _globals['_TASKSTATUS']._serialized_end=737
+  _globals['_RUNSTATUS']._serialized_start=740
+  _globals['_RUNSTATUS']._serialized_end=890
+  _globals['_LIMIT']._serialized_start=893
+  _globals['_LIMIT']._serialized_end=1268
+  _globals['_HANDLESTATE']._serialized_start=1271
+  _globals['_HANDLESTATE']._serialized_end=1466
   _globals['_GETVOCABULARYREQUEST']._serialized_start=97
   _globals['_GETVOCABULARYREQUEST']._serialized_end=119
   _globals['_GETVOCABULARYRESPONSE']._serialized_start=122
-  _globals['_GETVOCABULARYRESPONSE']._serialized_end=341
-  _globals['_TERM']._serialized_start=343
-  _globals['_TERM']._serialized_end=398
-  _globals['_VOCABULARYSERVICE']._serialized_start=1441
-  _globals['_VOCABULARYSERVICE']._serialized_end=1566
+  _globals['_GETVOCABULARYRESPONSE']._serialized_end=368
+  _globals['_TERM']._serialized_start=370
+  _globals['_TERM']._serialized_end=425
+  _globals['_VOCABULARYSERVICE']._serialized_start=1468
+  _globals['_VOCABULARYSERVICE']._serialized_end=1593
 # @@protoc_insertion_point(module_scope)

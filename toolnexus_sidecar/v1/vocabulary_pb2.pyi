@@ -157,6 +157,12 @@ class GetVocabularyResponse(_message.Message):
     RUN_STATUSES_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     HANDLE_STATES_FIELD_NUMBER: _builtins.int
+    CONTRACT_REVISION_FIELD_NUMBER: _builtins.int
+    contract_revision: _builtins.int
+    """Goes up with each release that adds to the contract; the first sent none. A
+    sidecar ignores a field that it does not know, such as a run's model, so a
+    host must not set one that is newer than the revision that it reports.
+    """
     @_builtins.property
     def task_statuses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
     @_builtins.property
@@ -172,10 +178,11 @@ class GetVocabularyResponse(_message.Message):
         run_statuses: _abc.Iterable[Global___Term] | None = ...,
         limits: _abc.Iterable[Global___Term] | None = ...,
         handle_states: _abc.Iterable[Global___Term] | None = ...,
+        contract_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["handle_states", b"handle_states", "limits", b"limits", "run_statuses", b"run_statuses", "task_statuses", b"task_statuses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contract_revision", b"contract_revision", "handle_states", b"handle_states", "limits", b"limits", "run_statuses", b"run_statuses", "task_statuses", b"task_statuses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,107 @@
+"""A transcript as one endpoint is shown it, whatever its style. Whatever a model once sent, it is valid to send."""
+
+import hashlib
+import itertools
+import re
+import string
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from toolnexus_sidecar.core import texts
+from toolnexus_sidecar.core.transcripts import Exchange, Prompt
+from toolnexus_sidecar.core.values import Finish, ModelCall, Outcome
+
+_ALPHANUMERICS = string.digits + string.ascii_letters
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class ShownCall(NamedTuple):
+    id: str
+    name: str
+    # A JSON object.
+    arguments: str
+    # Never blank.
+    result: str
+    failed: bool
+    # What this endpoint wants echoed with the call.
+    replay: bytes
+
+
+class ShownReply(NamedTuple):
+    text: str
+    calls: tuple[ShownCall, ...] = ()
+    # What this endpoint wants echoed with the reply. Empty for one that another endpoint made.
+    replay: bytes = b""
+    from_this_endpoint: bool = False
+    # As in Exchange.
+    intact: bool = True
+    seals_refused: bool = False
+    paused: bool = False
+
+
+# A string is something that the user said.
+Shown = str | ShownReply
+
+
+def shown_history(prompt: Prompt, origin: str, call_id: re.Pattern[str], *, has_tools: bool) -> list[Shown]:
+    """`origin` names the endpoint, and `call_id` matches the ids that its style takes."""
+    history: list[Shown] = []
+    used_ids: set[str] = set()
+    for message in prompt.messages:
+        if isinstance(message, str):
+            history.append(message)
+            continue
+        reply = _shown_reply(message, origin, call_id, used_ids)
+        # Gateways to Bedrock refuse calls in a request that has no tools.
+        history += [reply] if has_tools or not reply.calls else _calls_as_text(reply)
+    return history
+
+
+def _shown_reply(exchange: Exchange, origin: str, call_id: re.Pattern[str], used_ids: set[str]) -> ShownReply:
+    reply, own = exchange.reply, exchange.reply.origin == origin
+    calls = []
+    for call, outcome in zip(reply.calls, exchange.results, strict=True):
+        keeps_id = own and call.provider_id not in used_ids and call_id.fullmatch(call.provider_id)
+        shown_id = call.provider_id if keeps_id else _made_id(call)
+        used_ids.add(shown_id)
+        name = _NOT_IN_NAMES.sub("_", call.name[:64]) or "unnamed"
+        # A malformed call did not run, and its result says why.
+        arguments = (call.written_json or call.arguments_json) if call.well_formed else "{}"
+        replay = call.replay if own else b""
+        calls.append(ShownCall(shown_id, name, arguments, _result(outcome), bool(outcome.code), replay))
+    paused = reply.finish is Finish.PAUSED
+    replay = reply.replay if own else b""
+    return ShownReply(reply.text, tuple(calls), replay, own, exchange.intact, exchange.seals_refused, paused)
+
+
+def _made_id(call: ModelCall) -> str:
+    """Nine alphanumerics fit every provider. A call always gets the same ones, which keeps prompt caches warm."""
+    digest = hashlib.blake2b(call.id.encode(), digest_size=9).digest()
+    return "".join(_ALPHANUMERICS[byte % 62] for byte in digest)
+
+
+def _result(outcome: Outcome) -> str:
+    if outcome.text and not outcome.text.isspace():
+        return outcome.text
+    return texts.NO_REASON if outcome.code else texts.NO_OUTPUT
+
+
+def _calls_as_text(reply: ShownReply) -> list[Shown]:
+    said = [reply.text.strip(), *(texts.call_as_text(call.name, call.arguments) for call in reply.calls)]
+    results = (texts.result_as_text(call.name, call.result, failed=call.failed) for call in reply.calls)
+    return [ShownReply("\n".join(filter(None, said))), "\n".join(results)]
+
+
+def alternating(history: list[Shown]) -> Iterator[Shown]:
+    """With a few words put in wherever one side would speak twice, which Gemma's and Mistral's templates refuse.
+
+    Results count as the user's side: Mistral also refuses a user message right after them.
+    """
+    for message, following in itertools.zip_longest(history, history[1:]):
+        yield message
+        models_turn = isinstance(message, str) or message.calls
+        if models_turn and isinstance(following, str):
+            yield ShownReply(texts.STOPPED)
+        elif not models_turn and not isinstance(following, str):
+            # The reply was paused by an endpoint of the Anthropic style.
+            yield texts.CONTINUE

@@ -1,0 +1,66 @@
+"""How the parts of a JSON Schema lead to one another, in any draft. A keyword of the wrong shape counts as absent."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from toolnexus_sidecar.schemas.json_text import list_of, object_of
+
+Node = dict[str, Any]
+
+BRANCHING = ("allOf", "anyOf", "oneOf")
+_HOLD_A_MAP = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+_HOLD_ONE_OR_A_LIST = (
+    *BRANCHING,
+    *("not", "if", "then", "else"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"),
+)
+
+
+def descendants(root: Node) -> Iterator[Node]:
+    """The schema and every schema inside it. References are not followed."""
+    nodes = [root]
+    for node in nodes:
+        yield node
+        children: list[Any] = []
+        for keyword, value in node.items():
+            if keyword in _HOLD_A_MAP:
+                children += object_of(value).values()
+            elif keyword in _HOLD_ONE_OR_A_LIST:
+                children += value if isinstance(value, list) else [value]
+        nodes += [child for child in children if isinstance(child, dict)]
+
+
+def target(root: Node, node: Node) -> Node | None:
+    """What the node's `$ref` points at. None unless that is a JSON pointer to a schema under `root`."""
+    reference = node.get("$ref")
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    found: Any = root
+    for part in unquote(reference).split("/")[1:]:
+        members = {str(index): item for index, item in enumerate(found)} if isinstance(found, list) else found
+        found = object_of(members).get(part.replace("~1", "/").replace("~0", "~"))
+    return found if isinstance(found, dict) else None
+
+
+def types_of(node: Node) -> list[Any]:
+    kind = node.get("type")
+    return [kind] if isinstance(kind, str) else list_of(kind)
+
+
+def required_of(node: Node) -> list[str]:
+    return [name for name in list_of(node.get("required")) if isinstance(name, str)]
+
+
+def names_of(node: Node) -> list[str]:
+    """The properties that the node itself describes or requires."""
+    return [*object_of(node.get("properties")), *required_of(node)]
+
+
+def tuple_of(node: Node) -> tuple[list[Any], Any]:
+    """The schemas of an array's first items, and that of all the others."""
+    items = node.get("items", True)
+    if isinstance(items, list):
+        return items, node.get("additionalItems", True)
+    return list_of(node.get("prefixItems")), items
