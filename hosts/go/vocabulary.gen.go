@@ -296,6 +296,7 @@ const (
 	ErrResponseTooLarge     Code = "RESPONSE_TOO_LARGE"
 	ErrOutputTruncated      Code = "OUTPUT_TRUNCATED"
 	ErrEvidenceTooLarge     Code = "EVIDENCE_TOO_LARGE"
+	ErrNoAnswer             Code = "NO_ANSWER"
 	ErrToolFailed           Code = "TOOL_FAILED"
 	ErrToolUnknown          Code = "TOOL_UNKNOWN"
 	ErrToolArgumentsInvalid Code = "TOOL_ARGUMENTS_INVALID"

@@ -48,7 +48,8 @@ type Agent struct {
 	Guard      string      `protobuf:"bytes,10,opt,name=guard,proto3" json:"guard,omitempty"`
 	Completion *Completion `protobuf:"bytes,11,opt,name=completion,proto3" json:"completion,omitempty"`
 	// When an approval that nobody answered expires. Default: never.
-	ApprovalTimeoutMs *int64 `protobuf:"varint,12,opt,name=approval_timeout_ms,json=approvalTimeoutMs,proto3,oneof" json:"approval_timeout_ms,omitempty"`
+	ApprovalTimeoutMs *int64         `protobuf:"varint,12,opt,name=approval_timeout_ms,json=approvalTimeoutMs,proto3,oneof" json:"approval_timeout_ms,omitempty"`
+	Settings          *ModelSettings `protobuf:"bytes,15,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -167,6 +168,77 @@ func (x *Agent) GetApprovalTimeoutMs() int64 {
 	return 0
 }
 
+func (x *Agent) GetSettings() *ModelSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+// Each field that is set is sent in the spelling of the model's wire style, over
+// the config's `params`.
+type ModelSettings struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Temperature *float64               `protobuf:"fixed64,1,opt,name=temperature,proto3,oneof" json:"temperature,omitempty"`
+	// No higher than the config's, where that sets one.
+	MaxOutputTokens *int32 `protobuf:"varint,2,opt,name=max_output_tokens,json=maxOutputTokens,proto3,oneof" json:"max_output_tokens,omitempty"`
+	// The provider's word, such as "low" or "high".
+	ReasoningEffort string `protobuf:"bytes,3,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ModelSettings) Reset() {
+	*x = ModelSettings{}
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSettings) ProtoMessage() {}
+
+func (x *ModelSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSettings.ProtoReflect.Descriptor instead.
+func (*ModelSettings) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ModelSettings) GetTemperature() float64 {
+	if x != nil && x.Temperature != nil {
+		return *x.Temperature
+	}
+	return 0
+}
+
+func (x *ModelSettings) GetMaxOutputTokens() int32 {
+	if x != nil && x.MaxOutputTokens != nil {
+		return *x.MaxOutputTokens
+	}
+	return 0
+}
+
+func (x *ModelSettings) GetReasoningEffort() string {
+	if x != nil {
+		return x.ReasoningEffort
+	}
+	return ""
+}
+
 // Ceilings, enforced while tasks run. Tokens, tool calls, wall time and depth
 // also bind every descendant. Unset means no ceiling, unless a default is
 // given; zero means none allowed. Each task takes them from its definition,
@@ -196,7 +268,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[1]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +280,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[1]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +293,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{1}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Budget) GetMaxTurns() int32 {
@@ -293,7 +365,7 @@ type Bounds struct {
 
 func (x *Bounds) Reset() {
 	*x = Bounds{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +377,7 @@ func (x *Bounds) String() string {
 func (*Bounds) ProtoMessage() {}
 
 func (x *Bounds) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +390,7 @@ func (x *Bounds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bounds.ProtoReflect.Descriptor instead.
 func (*Bounds) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Bounds) GetMaxToolResultBytes() int32 {
@@ -368,7 +440,7 @@ type Completion struct {
 
 func (x *Completion) Reset() {
 	*x = Completion{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +452,7 @@ func (x *Completion) String() string {
 func (*Completion) ProtoMessage() {}
 
 func (x *Completion) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +465,7 @@ func (x *Completion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completion.ProtoReflect.Descriptor instead.
 func (*Completion) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Completion) GetVerifier() string {
@@ -426,7 +498,7 @@ type PutAgentRequest struct {
 
 func (x *PutAgentRequest) Reset() {
 	*x = PutAgentRequest{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +510,7 @@ func (x *PutAgentRequest) String() string {
 func (*PutAgentRequest) ProtoMessage() {}
 
 func (x *PutAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +523,7 @@ func (x *PutAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutAgentRequest.ProtoReflect.Descriptor instead.
 func (*PutAgentRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PutAgentRequest) GetAgent() *Agent {
@@ -469,7 +541,7 @@ type PutAgentResponse struct {
 
 func (x *PutAgentResponse) Reset() {
 	*x = PutAgentResponse{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +553,7 @@ func (x *PutAgentResponse) String() string {
 func (*PutAgentResponse) ProtoMessage() {}
 
 func (x *PutAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +566,7 @@ func (x *PutAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutAgentResponse.ProtoReflect.Descriptor instead.
 func (*PutAgentResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 type ListAgentsRequest struct {
@@ -507,7 +579,7 @@ type ListAgentsRequest struct {
 
 func (x *ListAgentsRequest) Reset() {
 	*x = ListAgentsRequest{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +591,7 @@ func (x *ListAgentsRequest) String() string {
 func (*ListAgentsRequest) ProtoMessage() {}
 
 func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +604,7 @@ func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsRequest.ProtoReflect.Descriptor instead.
 func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListAgentsRequest) GetPageSize() int32 {
@@ -559,7 +631,7 @@ type ListAgentsResponse struct {
 
 func (x *ListAgentsResponse) Reset() {
 	*x = ListAgentsResponse{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +643,7 @@ func (x *ListAgentsResponse) String() string {
 func (*ListAgentsResponse) ProtoMessage() {}
 
 func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +656,7 @@ func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsResponse.ProtoReflect.Descriptor instead.
 func (*ListAgentsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListAgentsResponse) GetAgents() []*Agent {
@@ -605,7 +677,7 @@ var File_toolnexus_sidecar_v1_agent_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	" toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\xbf\x03\n" +
+	" toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\x80\x04\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04does\x18\x02 \x01(\tR\x04does\x12\x12\n" +
@@ -621,8 +693,15 @@ const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"completion\x18\v \x01(\v2 .toolnexus_sidecar.v1.CompletionR\n" +
 	"completion\x123\n" +
-	"\x13approval_timeout_ms\x18\f \x01(\x03H\x00R\x11approvalTimeoutMs\x88\x01\x01B\x16\n" +
-	"\x14_approval_timeout_ms\"\x86\x03\n" +
+	"\x13approval_timeout_ms\x18\f \x01(\x03H\x00R\x11approvalTimeoutMs\x88\x01\x01\x12?\n" +
+	"\bsettings\x18\x0f \x01(\v2#.toolnexus_sidecar.v1.ModelSettingsR\bsettingsB\x16\n" +
+	"\x14_approval_timeout_ms\"\xb8\x01\n" +
+	"\rModelSettings\x12%\n" +
+	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12/\n" +
+	"\x11max_output_tokens\x18\x02 \x01(\x05H\x01R\x0fmaxOutputTokens\x88\x01\x01\x12)\n" +
+	"\x10reasoning_effort\x18\x03 \x01(\tR\x0freasoningEffortB\x0e\n" +
+	"\f_temperatureB\x14\n" +
+	"\x12_max_output_tokens\"\x86\x03\n" +
 	"\x06Budget\x12 \n" +
 	"\tmax_turns\x18\x01 \x01(\x05H\x00R\bmaxTurns\x88\x01\x01\x12\"\n" +
 	"\n" +
@@ -684,32 +763,34 @@ func file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP() []byte {
 	return file_toolnexus_sidecar_v1_agent_proto_rawDescData
 }
 
-var file_toolnexus_sidecar_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_toolnexus_sidecar_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_toolnexus_sidecar_v1_agent_proto_goTypes = []any{
 	(*Agent)(nil),              // 0: toolnexus_sidecar.v1.Agent
-	(*Budget)(nil),             // 1: toolnexus_sidecar.v1.Budget
-	(*Bounds)(nil),             // 2: toolnexus_sidecar.v1.Bounds
-	(*Completion)(nil),         // 3: toolnexus_sidecar.v1.Completion
-	(*PutAgentRequest)(nil),    // 4: toolnexus_sidecar.v1.PutAgentRequest
-	(*PutAgentResponse)(nil),   // 5: toolnexus_sidecar.v1.PutAgentResponse
-	(*ListAgentsRequest)(nil),  // 6: toolnexus_sidecar.v1.ListAgentsRequest
-	(*ListAgentsResponse)(nil), // 7: toolnexus_sidecar.v1.ListAgentsResponse
+	(*ModelSettings)(nil),      // 1: toolnexus_sidecar.v1.ModelSettings
+	(*Budget)(nil),             // 2: toolnexus_sidecar.v1.Budget
+	(*Bounds)(nil),             // 3: toolnexus_sidecar.v1.Bounds
+	(*Completion)(nil),         // 4: toolnexus_sidecar.v1.Completion
+	(*PutAgentRequest)(nil),    // 5: toolnexus_sidecar.v1.PutAgentRequest
+	(*PutAgentResponse)(nil),   // 6: toolnexus_sidecar.v1.PutAgentResponse
+	(*ListAgentsRequest)(nil),  // 7: toolnexus_sidecar.v1.ListAgentsRequest
+	(*ListAgentsResponse)(nil), // 8: toolnexus_sidecar.v1.ListAgentsResponse
 }
 var file_toolnexus_sidecar_v1_agent_proto_depIdxs = []int32{
-	1, // 0: toolnexus_sidecar.v1.Agent.budget:type_name -> toolnexus_sidecar.v1.Budget
-	2, // 1: toolnexus_sidecar.v1.Agent.bounds:type_name -> toolnexus_sidecar.v1.Bounds
-	3, // 2: toolnexus_sidecar.v1.Agent.completion:type_name -> toolnexus_sidecar.v1.Completion
-	0, // 3: toolnexus_sidecar.v1.PutAgentRequest.agent:type_name -> toolnexus_sidecar.v1.Agent
-	0, // 4: toolnexus_sidecar.v1.ListAgentsResponse.agents:type_name -> toolnexus_sidecar.v1.Agent
-	4, // 5: toolnexus_sidecar.v1.AgentService.PutAgent:input_type -> toolnexus_sidecar.v1.PutAgentRequest
-	6, // 6: toolnexus_sidecar.v1.AgentService.ListAgents:input_type -> toolnexus_sidecar.v1.ListAgentsRequest
-	5, // 7: toolnexus_sidecar.v1.AgentService.PutAgent:output_type -> toolnexus_sidecar.v1.PutAgentResponse
-	7, // 8: toolnexus_sidecar.v1.AgentService.ListAgents:output_type -> toolnexus_sidecar.v1.ListAgentsResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2, // 0: toolnexus_sidecar.v1.Agent.budget:type_name -> toolnexus_sidecar.v1.Budget
+	3, // 1: toolnexus_sidecar.v1.Agent.bounds:type_name -> toolnexus_sidecar.v1.Bounds
+	4, // 2: toolnexus_sidecar.v1.Agent.completion:type_name -> toolnexus_sidecar.v1.Completion
+	1, // 3: toolnexus_sidecar.v1.Agent.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
+	0, // 4: toolnexus_sidecar.v1.PutAgentRequest.agent:type_name -> toolnexus_sidecar.v1.Agent
+	0, // 5: toolnexus_sidecar.v1.ListAgentsResponse.agents:type_name -> toolnexus_sidecar.v1.Agent
+	5, // 6: toolnexus_sidecar.v1.AgentService.PutAgent:input_type -> toolnexus_sidecar.v1.PutAgentRequest
+	7, // 7: toolnexus_sidecar.v1.AgentService.ListAgents:input_type -> toolnexus_sidecar.v1.ListAgentsRequest
+	6, // 8: toolnexus_sidecar.v1.AgentService.PutAgent:output_type -> toolnexus_sidecar.v1.PutAgentResponse
+	8, // 9: toolnexus_sidecar.v1.AgentService.ListAgents:output_type -> toolnexus_sidecar.v1.ListAgentsResponse
+	8, // [8:10] is the sub-list for method output_type
+	6, // [6:8] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_agent_proto_init() }
@@ -721,13 +802,14 @@ func file_toolnexus_sidecar_v1_agent_proto_init() {
 	file_toolnexus_sidecar_v1_agent_proto_msgTypes[1].OneofWrappers = []any{}
 	file_toolnexus_sidecar_v1_agent_proto_msgTypes[2].OneofWrappers = []any{}
 	file_toolnexus_sidecar_v1_agent_proto_msgTypes[3].OneofWrappers = []any{}
+	file_toolnexus_sidecar_v1_agent_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_agent_proto_rawDesc), len(file_toolnexus_sidecar_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

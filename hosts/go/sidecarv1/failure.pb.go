@@ -76,6 +76,9 @@ const (
 	ErrorCode_ERROR_CODE_OUTPUT_TRUNCATED ErrorCode = 34
 	// RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes.
 	ErrorCode_ERROR_CODE_EVIDENCE_TOO_LARGE ErrorCode = 35
+	// The model gave neither an answer nor a call that could be read, though it
+	// was asked again. The task is incomplete at `completion`.
+	ErrorCode_ERROR_CODE_NO_ANSWER ErrorCode = 37
 	// The tool reported an error, or suspended again after its Answer.
 	ErrorCode_ERROR_CODE_TOOL_FAILED ErrorCode = 50
 	// The model named a tool that its agent does not have.
@@ -121,6 +124,7 @@ var (
 		33: "ERROR_CODE_RESPONSE_TOO_LARGE",
 		34: "ERROR_CODE_OUTPUT_TRUNCATED",
 		35: "ERROR_CODE_EVIDENCE_TOO_LARGE",
+		37: "ERROR_CODE_NO_ANSWER",
 		50: "ERROR_CODE_TOOL_FAILED",
 		51: "ERROR_CODE_TOOL_UNKNOWN",
 		52: "ERROR_CODE_TOOL_ARGUMENTS_INVALID",
@@ -153,6 +157,7 @@ var (
 		"ERROR_CODE_RESPONSE_TOO_LARGE":     33,
 		"ERROR_CODE_OUTPUT_TRUNCATED":       34,
 		"ERROR_CODE_EVIDENCE_TOO_LARGE":     35,
+		"ERROR_CODE_NO_ANSWER":              37,
 		"ERROR_CODE_TOOL_FAILED":            50,
 		"ERROR_CODE_TOOL_UNKNOWN":           51,
 		"ERROR_CODE_TOOL_ARGUMENTS_INVALID": 52,
@@ -263,7 +268,7 @@ const file_toolnexus_sidecar_v1_failure_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1f\n" +
 	"\vhttp_status\x18\x03 \x01(\x05R\n" +
-	"httpStatus*\x8e\a\n" +
+	"httpStatus*\xa8\a\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13ERROR_CODE_INTERNAL\x10\x01\x12\x1e\n" +
@@ -286,7 +291,8 @@ const file_toolnexus_sidecar_v1_failure_proto_rawDesc = "" +
 	"\x1bERROR_CODE_CONTEXT_OVERFLOW\x10 \x12!\n" +
 	"\x1dERROR_CODE_RESPONSE_TOO_LARGE\x10!\x12\x1f\n" +
 	"\x1bERROR_CODE_OUTPUT_TRUNCATED\x10\"\x12!\n" +
-	"\x1dERROR_CODE_EVIDENCE_TOO_LARGE\x10#\x12\x1a\n" +
+	"\x1dERROR_CODE_EVIDENCE_TOO_LARGE\x10#\x12\x18\n" +
+	"\x14ERROR_CODE_NO_ANSWER\x10%\x12\x1a\n" +
 	"\x16ERROR_CODE_TOOL_FAILED\x102\x12\x1b\n" +
 	"\x17ERROR_CODE_TOOL_UNKNOWN\x103\x12%\n" +
 	"!ERROR_CODE_TOOL_ARGUMENTS_INVALID\x104\x12\x1a\n" +

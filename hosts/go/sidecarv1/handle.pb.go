@@ -37,6 +37,8 @@ const (
 	WaitingOn_WAITING_ON_ANSWER WaitingOn = 5
 	// Its parent is at maxConcurrent.
 	WaitingOn_WAITING_ON_SLOT WaitingOn = 6
+	// Beside MODEL: the request failed, and will be sent again.
+	WaitingOn_WAITING_ON_RETRY WaitingOn = 7
 )
 
 // Enum value maps for WaitingOn.
@@ -49,6 +51,7 @@ var (
 		4: "WAITING_ON_CHILD",
 		5: "WAITING_ON_ANSWER",
 		6: "WAITING_ON_SLOT",
+		7: "WAITING_ON_RETRY",
 	}
 	WaitingOn_value = map[string]int32{
 		"WAITING_ON_UNSPECIFIED": 0,
@@ -58,6 +61,7 @@ var (
 		"WAITING_ON_CHILD":       4,
 		"WAITING_ON_ANSWER":      5,
 		"WAITING_ON_SLOT":        6,
+		"WAITING_ON_RETRY":       7,
 	}
 )
 
@@ -123,7 +127,9 @@ type Handle struct {
 	WaitingOn     []WaitingOn `protobuf:"varint,18,rep,packed,name=waiting_on,json=waitingOn,proto3,enum=toolnexus_sidecar.v1.WaitingOn" json:"waiting_on,omitempty"`
 	LastErrorCode ErrorCode   `protobuf:"varint,19,opt,name=last_error_code,json=lastErrorCode,proto3,enum=toolnexus_sidecar.v1.ErrorCode" json:"last_error_code,omitempty"`
 	// Differs between a deleted session and a later one with the same id.
-	SessionUid    string `protobuf:"bytes,20,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
+	SessionUid string `protobuf:"bytes,20,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
+	// The name under `models` of its latest request.
+	Model         string `protobuf:"bytes,21,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +304,13 @@ func (x *Handle) GetSessionUid() string {
 	return ""
 }
 
+func (x *Handle) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Cached tokens included, for every provider.
@@ -310,9 +323,13 @@ type Usage struct {
 	// As counted against Budget.max_tool_calls.
 	ToolCalls int32 `protobuf:"varint,6,opt,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// Millionths of the currency of the configured prices. Unset without prices.
-	CostMicros    *int64 `protobuf:"varint,7,opt,name=cost_micros,json=costMicros,proto3,oneof" json:"cost_micros,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CostMicros *int64 `protobuf:"varint,7,opt,name=cost_micros,json=costMicros,proto3,oneof" json:"cost_micros,omitempty"`
+	// Part of prompt_tokens.
+	CacheWriteTokens int64 `protobuf:"varint,8,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
+	// Part of completion_tokens, where the provider says.
+	ReasoningTokens int64 `protobuf:"varint,9,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -390,6 +407,20 @@ func (x *Usage) GetToolCalls() int32 {
 func (x *Usage) GetCostMicros() int64 {
 	if x != nil && x.CostMicros != nil {
 		return *x.CostMicros
+	}
+	return 0
+}
+
+func (x *Usage) GetCacheWriteTokens() int64 {
+	if x != nil {
+		return x.CacheWriteTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetReasoningTokens() int64 {
+	if x != nil {
+		return x.ReasoningTokens
 	}
 	return 0
 }
@@ -719,7 +750,8 @@ type Input struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prompt string                 `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	Inbox  []*InboxItem           `protobuf:"bytes,2,rep,name=inbox,proto3" json:"inbox,omitempty"`
-	// In place of the above: why the last answer failed its Completion.
+	// In place of the above: why the last answer failed its Completion, or why
+	// the last reply was no answer.
 	CompletionFeedback string `protobuf:"bytes,3,opt,name=completion_feedback,json=completionFeedback,proto3" json:"completion_feedback,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
@@ -783,9 +815,14 @@ type Reply struct {
 	ToolCalls []*ToolCall            `protobuf:"bytes,2,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	Usage     *Usage                 `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The provider's name for the model.
-	Model         string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
+	// What the provider shows of its reasoning.
+	Reasoning string `protobuf:"bytes,5,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// From the provider's response headers, to quote to its support.
+	ProviderRequestId string `protobuf:"bytes,6,opt,name=provider_request_id,json=providerRequestId,proto3" json:"provider_request_id,omitempty"`
+	DurationMs        int64  `protobuf:"varint,7,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
@@ -846,11 +883,32 @@ func (x *Reply) GetModel() string {
 	return ""
 }
 
+func (x *Reply) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Reply) GetProviderRequestId() string {
+	if x != nil {
+		return x.ProviderRequestId
+	}
+	return ""
+}
+
+func (x *Reply) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
+
 var File_toolnexus_sidecar_v1_handle_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\n" +
-	"!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xfd\a\n" +
+	"!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\x93\b\n" +
 	"\x06Handle\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n" +
@@ -880,10 +938,11 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"waiting_on\x18\x12 \x03(\x0e2\x1f.toolnexus_sidecar.v1.WaitingOnR\twaitingOn\x12G\n" +
 	"\x0flast_error_code\x18\x13 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\rlastErrorCode\x12\x1f\n" +
 	"\vsession_uid\x18\x14 \x01(\tR\n" +
-	"sessionUid\x1a9\n" +
+	"sessionUid\x12\x14\n" +
+	"\x05model\x18\x15 \x01(\tR\x05model\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9d\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x02\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x03R\fpromptTokens\x12+\n" +
 	"\x11completion_tokens\x18\x02 \x01(\x03R\x10completionTokens\x12!\n" +
@@ -893,7 +952,9 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\n" +
 	"tool_calls\x18\x06 \x01(\x05R\ttoolCalls\x12$\n" +
 	"\vcost_micros\x18\a \x01(\x03H\x00R\n" +
-	"costMicros\x88\x01\x01B\x0e\n" +
+	"costMicros\x88\x01\x01\x12,\n" +
+	"\x12cache_write_tokens\x18\b \x01(\x03R\x10cacheWriteTokens\x12)\n" +
+	"\x10reasoning_tokens\x18\t \x01(\x03R\x0freasoningTokensB\x0e\n" +
 	"\f_cost_micros\"Q\n" +
 	"\tInboxItem\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
@@ -926,13 +987,17 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x05Input\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x125\n" +
 	"\x05inbox\x18\x02 \x03(\v2\x1f.toolnexus_sidecar.v1.InboxItemR\x05inbox\x12/\n" +
-	"\x13completion_feedback\x18\x03 \x01(\tR\x12completionFeedback\"\xa3\x01\n" +
+	"\x13completion_feedback\x18\x03 \x01(\tR\x12completionFeedback\"\x92\x02\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12=\n" +
 	"\n" +
 	"tool_calls\x18\x02 \x03(\v2\x1e.toolnexus_sidecar.v1.ToolCallR\ttoolCalls\x121\n" +
 	"\x05usage\x18\x03 \x01(\v2\x1b.toolnexus_sidecar.v1.UsageR\x05usage\x12\x14\n" +
-	"\x05model\x18\x04 \x01(\tR\x05model*\xa9\x01\n" +
+	"\x05model\x18\x04 \x01(\tR\x05model\x12\x1c\n" +
+	"\treasoning\x18\x05 \x01(\tR\treasoning\x12.\n" +
+	"\x13provider_request_id\x18\x06 \x01(\tR\x11providerRequestId\x12\x1f\n" +
+	"\vduration_ms\x18\a \x01(\x03R\n" +
+	"durationMs*\xbf\x01\n" +
 	"\tWaitingOn\x12\x1a\n" +
 	"\x16WAITING_ON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10WAITING_ON_MODEL\x10\x01\x12\x13\n" +
@@ -940,7 +1005,8 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x0fWAITING_ON_HOST\x10\x03\x12\x14\n" +
 	"\x10WAITING_ON_CHILD\x10\x04\x12\x15\n" +
 	"\x11WAITING_ON_ANSWER\x10\x05\x12\x13\n" +
-	"\x0fWAITING_ON_SLOT\x10\x06BK\n" +
+	"\x0fWAITING_ON_SLOT\x10\x06\x12\x14\n" +
+	"\x10WAITING_ON_RETRY\x10\aBK\n" +
 	"\x14toolnexus.sidecar.v1B\vHandleProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (

@@ -56,7 +56,12 @@ type RunRequest struct {
 	// Passed to this run's tools, and stored. The model does not see it.
 	Context map[string]string `protobuf:"bytes,11,rep,name=context,proto3" json:"context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Run on a new handle with an empty transcript: many jobs, one session budget.
-	NewHandle     bool `protobuf:"varint,12,opt,name=new_handle,json=newHandle,proto3" json:"new_handle,omitempty"`
+	NewHandle bool `protobuf:"varint,12,opt,name=new_handle,json=newHandle,proto3" json:"new_handle,omitempty"`
+	// For this run alone, over the agent's: a name under `models`, and settings.
+	// Delegated work keeps its own. With an answer, one that is set and is not the
+	// pending run's is a CONFLICT.
+	Model         string         `protobuf:"bytes,17,opt,name=model,proto3" json:"model,omitempty"`
+	Settings      *ModelSettings `protobuf:"bytes,18,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +202,20 @@ func (x *RunRequest) GetNewHandle() bool {
 	return false
 }
 
+func (x *RunRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *RunRequest) GetSettings() *ModelSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
 type isRunRequest_Who interface {
 	isRunRequest_Who()
 }
@@ -296,7 +315,7 @@ type RunResult struct {
 	SessionId string        `protobuf:"bytes,9,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	HandleId  string        `protobuf:"bytes,10,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
 	Task      int32         `protobuf:"varint,11,opt,name=task,proto3" json:"task,omitempty"`
-	// OUTPUT_TRUNCATED, where that is why the run is incomplete.
+	// OUTPUT_TRUNCATED or NO_ANSWER, where that is why the run is incomplete.
 	Failure       *Failure `protobuf:"bytes,12,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -519,7 +538,7 @@ var File_toolnexus_sidecar_v1_run_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xa0\x05\n" +
+	"\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xf7\x05\n" +
 	"\n" +
 	"RunRequest\x12\x16\n" +
 	"\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x12=\n" +
@@ -539,7 +558,9 @@ const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	" \x01(\tR\x0eidempotencyKey\x12G\n" +
 	"\acontext\x18\v \x03(\v2-.toolnexus_sidecar.v1.RunRequest.ContextEntryR\acontext\x12\x1d\n" +
 	"\n" +
-	"new_handle\x18\f \x01(\bR\tnewHandle\x1a9\n" +
+	"new_handle\x18\f \x01(\bR\tnewHandle\x12\x14\n" +
+	"\x05model\x18\x11 \x01(\tR\x05model\x12?\n" +
+	"\bsettings\x18\x12 \x01(\v2#.toolnexus_sidecar.v1.ModelSettingsR\bsettings\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -601,13 +622,14 @@ var file_toolnexus_sidecar_v1_run_proto_goTypes = []any{
 	(*Agent)(nil),             // 7: toolnexus_sidecar.v1.Agent
 	(*Answer)(nil),            // 8: toolnexus_sidecar.v1.Answer
 	(IfBusy)(0),               // 9: toolnexus_sidecar.v1.IfBusy
-	(RunStatus)(0),            // 10: toolnexus_sidecar.v1.RunStatus
-	(Limit)(0),                // 11: toolnexus_sidecar.v1.Limit
-	(*Request)(nil),           // 12: toolnexus_sidecar.v1.Request
-	(*ToolRecord)(nil),        // 13: toolnexus_sidecar.v1.ToolRecord
-	(*Usage)(nil),             // 14: toolnexus_sidecar.v1.Usage
-	(*Failure)(nil),           // 15: toolnexus_sidecar.v1.Failure
-	(*Event)(nil),             // 16: toolnexus_sidecar.v1.Event
+	(*ModelSettings)(nil),     // 10: toolnexus_sidecar.v1.ModelSettings
+	(RunStatus)(0),            // 11: toolnexus_sidecar.v1.RunStatus
+	(Limit)(0),                // 12: toolnexus_sidecar.v1.Limit
+	(*Request)(nil),           // 13: toolnexus_sidecar.v1.Request
+	(*ToolRecord)(nil),        // 14: toolnexus_sidecar.v1.ToolRecord
+	(*Usage)(nil),             // 15: toolnexus_sidecar.v1.Usage
+	(*Failure)(nil),           // 16: toolnexus_sidecar.v1.Failure
+	(*Event)(nil),             // 17: toolnexus_sidecar.v1.Event
 }
 var file_toolnexus_sidecar_v1_run_proto_depIdxs = []int32{
 	7,  // 0: toolnexus_sidecar.v1.RunRequest.definition:type_name -> toolnexus_sidecar.v1.Agent
@@ -615,25 +637,26 @@ var file_toolnexus_sidecar_v1_run_proto_depIdxs = []int32{
 	5,  // 2: toolnexus_sidecar.v1.RunRequest.labels:type_name -> toolnexus_sidecar.v1.RunRequest.LabelsEntry
 	9,  // 3: toolnexus_sidecar.v1.RunRequest.if_busy:type_name -> toolnexus_sidecar.v1.IfBusy
 	6,  // 4: toolnexus_sidecar.v1.RunRequest.context:type_name -> toolnexus_sidecar.v1.RunRequest.ContextEntry
-	2,  // 5: toolnexus_sidecar.v1.RunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
-	10, // 6: toolnexus_sidecar.v1.RunResult.status:type_name -> toolnexus_sidecar.v1.RunStatus
-	11, // 7: toolnexus_sidecar.v1.RunResult.limit:type_name -> toolnexus_sidecar.v1.Limit
-	12, // 8: toolnexus_sidecar.v1.RunResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	13, // 9: toolnexus_sidecar.v1.RunResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
-	14, // 10: toolnexus_sidecar.v1.RunResult.usage:type_name -> toolnexus_sidecar.v1.Usage
-	15, // 11: toolnexus_sidecar.v1.RunResult.failure:type_name -> toolnexus_sidecar.v1.Failure
-	0,  // 12: toolnexus_sidecar.v1.StreamRunRequest.run:type_name -> toolnexus_sidecar.v1.RunRequest
-	16, // 13: toolnexus_sidecar.v1.StreamRunResponse.events:type_name -> toolnexus_sidecar.v1.Event
-	2,  // 14: toolnexus_sidecar.v1.StreamRunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
-	0,  // 15: toolnexus_sidecar.v1.RunService.Run:input_type -> toolnexus_sidecar.v1.RunRequest
-	3,  // 16: toolnexus_sidecar.v1.RunService.StreamRun:input_type -> toolnexus_sidecar.v1.StreamRunRequest
-	1,  // 17: toolnexus_sidecar.v1.RunService.Run:output_type -> toolnexus_sidecar.v1.RunResponse
-	4,  // 18: toolnexus_sidecar.v1.RunService.StreamRun:output_type -> toolnexus_sidecar.v1.StreamRunResponse
-	17, // [17:19] is the sub-list for method output_type
-	15, // [15:17] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	10, // 5: toolnexus_sidecar.v1.RunRequest.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
+	2,  // 6: toolnexus_sidecar.v1.RunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
+	11, // 7: toolnexus_sidecar.v1.RunResult.status:type_name -> toolnexus_sidecar.v1.RunStatus
+	12, // 8: toolnexus_sidecar.v1.RunResult.limit:type_name -> toolnexus_sidecar.v1.Limit
+	13, // 9: toolnexus_sidecar.v1.RunResult.pending:type_name -> toolnexus_sidecar.v1.Request
+	14, // 10: toolnexus_sidecar.v1.RunResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
+	15, // 11: toolnexus_sidecar.v1.RunResult.usage:type_name -> toolnexus_sidecar.v1.Usage
+	16, // 12: toolnexus_sidecar.v1.RunResult.failure:type_name -> toolnexus_sidecar.v1.Failure
+	0,  // 13: toolnexus_sidecar.v1.StreamRunRequest.run:type_name -> toolnexus_sidecar.v1.RunRequest
+	17, // 14: toolnexus_sidecar.v1.StreamRunResponse.events:type_name -> toolnexus_sidecar.v1.Event
+	2,  // 15: toolnexus_sidecar.v1.StreamRunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
+	0,  // 16: toolnexus_sidecar.v1.RunService.Run:input_type -> toolnexus_sidecar.v1.RunRequest
+	3,  // 17: toolnexus_sidecar.v1.RunService.StreamRun:input_type -> toolnexus_sidecar.v1.StreamRunRequest
+	1,  // 18: toolnexus_sidecar.v1.RunService.Run:output_type -> toolnexus_sidecar.v1.RunResponse
+	4,  // 19: toolnexus_sidecar.v1.RunService.StreamRun:output_type -> toolnexus_sidecar.v1.StreamRunResponse
+	18, // [18:20] is the sub-list for method output_type
+	16, // [16:18] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_run_proto_init() }

@@ -127,7 +127,8 @@ type ToolCall struct {
 	// Made by the sidecar and never reused. Not the provider's id.
 	Id   string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// JSON text as the model wrote it, so large integers survive. "{}" for none.
+	// JSON text, so large integers survive; "{}" for none. It is as the model
+	// wrote it, unless it was mended to fit the schema.
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

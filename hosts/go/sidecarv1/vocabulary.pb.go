@@ -311,13 +311,17 @@ func (*GetVocabularyRequest) Descriptor() ([]byte, []int) {
 
 // Each list is in canonical order, without the unspecified value.
 type GetVocabularyResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TaskStatuses  []*Term                `protobuf:"bytes,1,rep,name=task_statuses,json=taskStatuses,proto3" json:"task_statuses,omitempty"`
-	RunStatuses   []*Term                `protobuf:"bytes,2,rep,name=run_statuses,json=runStatuses,proto3" json:"run_statuses,omitempty"`
-	Limits        []*Term                `protobuf:"bytes,3,rep,name=limits,proto3" json:"limits,omitempty"`
-	HandleStates  []*Term                `protobuf:"bytes,4,rep,name=handle_states,json=handleStates,proto3" json:"handle_states,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	TaskStatuses []*Term                `protobuf:"bytes,1,rep,name=task_statuses,json=taskStatuses,proto3" json:"task_statuses,omitempty"`
+	RunStatuses  []*Term                `protobuf:"bytes,2,rep,name=run_statuses,json=runStatuses,proto3" json:"run_statuses,omitempty"`
+	Limits       []*Term                `protobuf:"bytes,3,rep,name=limits,proto3" json:"limits,omitempty"`
+	HandleStates []*Term                `protobuf:"bytes,4,rep,name=handle_states,json=handleStates,proto3" json:"handle_states,omitempty"`
+	// Goes up with each release that adds to the contract; the first sent none. A
+	// sidecar ignores a field that it does not know, such as a run's model, so a
+	// host must not set one that is newer than the revision that it reports.
+	ContractRevision int32 `protobuf:"varint,5,opt,name=contract_revision,json=contractRevision,proto3" json:"contract_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *GetVocabularyResponse) Reset() {
@@ -376,6 +380,13 @@ func (x *GetVocabularyResponse) GetHandleStates() []*Term {
 		return x.HandleStates
 	}
 	return nil
+}
+
+func (x *GetVocabularyResponse) GetContractRevision() int32 {
+	if x != nil {
+		return x.ContractRevision
+	}
+	return 0
 }
 
 // One row of the mapping table, such as 2, "LIMIT_MAX_TOKENS", "maxTokens".
@@ -464,12 +475,13 @@ var File_toolnexus_sidecar_v1_vocabulary_proto protoreflect.FileDescriptor
 const file_toolnexus_sidecar_v1_vocabulary_proto_rawDesc = "" +
 	"\n" +
 	"%toolnexus_sidecar/v1/vocabulary.proto\x12\x14toolnexus_sidecar.v1\x1a google/protobuf/descriptor.proto\"\x16\n" +
-	"\x14GetVocabularyRequest\"\x8c\x02\n" +
+	"\x14GetVocabularyRequest\"\xb9\x02\n" +
 	"\x15GetVocabularyResponse\x12?\n" +
 	"\rtask_statuses\x18\x01 \x03(\v2\x1a.toolnexus_sidecar.v1.TermR\ftaskStatuses\x12=\n" +
 	"\frun_statuses\x18\x02 \x03(\v2\x1a.toolnexus_sidecar.v1.TermR\vrunStatuses\x122\n" +
 	"\x06limits\x18\x03 \x03(\v2\x1a.toolnexus_sidecar.v1.TermR\x06limits\x12?\n" +
-	"\rhandle_states\x18\x04 \x03(\v2\x1a.toolnexus_sidecar.v1.TermR\fhandleStates\"P\n" +
+	"\rhandle_states\x18\x04 \x03(\v2\x1a.toolnexus_sidecar.v1.TermR\fhandleStates\x12+\n" +
+	"\x11contract_revision\x18\x05 \x01(\x05R\x10contractRevision\"P\n" +
 	"\x04Term\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +

@@ -53,6 +53,23 @@ export interface Agent {
     | undefined;
   /** When an approval that nobody answered expires. Default: never. */
   approvalTimeoutMs?: number | undefined;
+  settings: ModelSettings | undefined;
+}
+
+/**
+ * Each field that is set is sent in the spelling of the model's wire style, over
+ * the config's `params`.
+ */
+export interface ModelSettings {
+  temperature?:
+    | number
+    | undefined;
+  /** No higher than the config's, where that sets one. */
+  maxOutputTokens?:
+    | number
+    | undefined;
+  /** The provider's word, such as "low" or "high". */
+  reasoningEffort: string;
 }
 
 /**
@@ -177,6 +194,7 @@ function createBaseAgent(): Agent {
     guard: "",
     completion: undefined,
     approvalTimeoutMs: undefined,
+    settings: undefined,
   };
 }
 
@@ -217,6 +235,9 @@ export const Agent: MessageFns<Agent> = {
     }
     if (message.approvalTimeoutMs !== undefined) {
       writer.uint32(96).int64(message.approvalTimeoutMs);
+    }
+    if (message.settings !== undefined) {
+      ModelSettings.encode(message.settings, writer.uint32(122).fork()).join();
     }
     return writer;
   },
@@ -330,6 +351,14 @@ export const Agent: MessageFns<Agent> = {
             message.approvalTimeoutMs = longToNumber(reader.int64());
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.settings = ModelSettings.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -365,6 +394,88 @@ export const Agent: MessageFns<Agent> = {
       ? Completion.fromPartial(object.completion)
       : undefined;
     message.approvalTimeoutMs = object.approvalTimeoutMs ?? undefined;
+    message.settings = (object.settings !== undefined && object.settings !== null)
+      ? ModelSettings.fromPartial(object.settings)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseModelSettings(): ModelSettings {
+  return { temperature: undefined, maxOutputTokens: undefined, reasoningEffort: "" };
+}
+
+export const ModelSettings: MessageFns<ModelSettings> = {
+  encode(message: ModelSettings, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.temperature !== undefined) {
+      writer.uint32(9).double(message.temperature);
+    }
+    if (message.maxOutputTokens !== undefined) {
+      writer.uint32(16).int32(message.maxOutputTokens);
+    }
+    if (message.reasoningEffort !== "") {
+      writer.uint32(26).string(message.reasoningEffort);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ModelSettings {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseModelSettings();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.temperature = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.maxOutputTokens = reader.int32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.reasoningEffort = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ModelSettings>): ModelSettings {
+    return ModelSettings.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ModelSettings>): ModelSettings {
+    const message = createBaseModelSettings();
+    message.temperature = object.temperature ?? undefined;
+    message.maxOutputTokens = object.maxOutputTokens ?? undefined;
+    message.reasoningEffort = object.reasoningEffort ?? "";
     return message;
   },
 };

@@ -65,6 +65,11 @@ export const ErrorCode = {
   OUTPUT_TRUNCATED: "ERROR_CODE_OUTPUT_TRUNCATED",
   /** EVIDENCE_TOO_LARGE - RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes. */
   EVIDENCE_TOO_LARGE: "ERROR_CODE_EVIDENCE_TOO_LARGE",
+  /**
+   * NO_ANSWER - The model gave neither an answer nor a call that could be read, though it
+   * was asked again. The task is incomplete at `completion`.
+   */
+  NO_ANSWER: "ERROR_CODE_NO_ANSWER",
   /** TOOL_FAILED - The tool reported an error, or suspended again after its Answer. */
   TOOL_FAILED: "ERROR_CODE_TOOL_FAILED",
   /** TOOL_UNKNOWN - The model named a tool that its agent does not have. */
@@ -113,6 +118,7 @@ export namespace ErrorCode {
   export type RESPONSE_TOO_LARGE = typeof ErrorCode.RESPONSE_TOO_LARGE;
   export type OUTPUT_TRUNCATED = typeof ErrorCode.OUTPUT_TRUNCATED;
   export type EVIDENCE_TOO_LARGE = typeof ErrorCode.EVIDENCE_TOO_LARGE;
+  export type NO_ANSWER = typeof ErrorCode.NO_ANSWER;
   export type TOOL_FAILED = typeof ErrorCode.TOOL_FAILED;
   export type TOOL_UNKNOWN = typeof ErrorCode.TOOL_UNKNOWN;
   export type TOOL_ARGUMENTS_INVALID = typeof ErrorCode.TOOL_ARGUMENTS_INVALID;
@@ -190,6 +196,9 @@ export function errorCodeFromJSON(object: any): ErrorCode {
     case 35:
     case "ERROR_CODE_EVIDENCE_TOO_LARGE":
       return ErrorCode.EVIDENCE_TOO_LARGE;
+    case 37:
+    case "ERROR_CODE_NO_ANSWER":
+      return ErrorCode.NO_ANSWER;
     case 50:
     case "ERROR_CODE_TOOL_FAILED":
       return ErrorCode.TOOL_FAILED;
@@ -268,6 +277,8 @@ export function errorCodeToNumber(object: ErrorCode): number {
       return 34;
     case ErrorCode.EVIDENCE_TOO_LARGE:
       return 35;
+    case ErrorCode.NO_ANSWER:
+      return 37;
     case ErrorCode.TOOL_FAILED:
       return 50;
     case ErrorCode.TOOL_UNKNOWN:

@@ -30,6 +30,8 @@ export const WaitingOn = {
   ANSWER: "WAITING_ON_ANSWER",
   /** SLOT - Its parent is at maxConcurrent. */
   SLOT: "WAITING_ON_SLOT",
+  /** RETRY - Beside MODEL: the request failed, and will be sent again. */
+  RETRY: "WAITING_ON_RETRY",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -43,6 +45,7 @@ export namespace WaitingOn {
   export type CHILD = typeof WaitingOn.CHILD;
   export type ANSWER = typeof WaitingOn.ANSWER;
   export type SLOT = typeof WaitingOn.SLOT;
+  export type RETRY = typeof WaitingOn.RETRY;
   export type UNRECOGNIZED = typeof WaitingOn.UNRECOGNIZED;
 }
 
@@ -69,6 +72,9 @@ export function waitingOnFromJSON(object: any): WaitingOn {
     case 6:
     case "WAITING_ON_SLOT":
       return WaitingOn.SLOT;
+    case 7:
+    case "WAITING_ON_RETRY":
+      return WaitingOn.RETRY;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -92,6 +98,8 @@ export function waitingOnToNumber(object: WaitingOn): number {
       return 5;
     case WaitingOn.SLOT:
       return 6;
+    case WaitingOn.RETRY:
+      return 7;
     case WaitingOn.UNRECOGNIZED:
     default:
       return -1;
@@ -145,6 +153,8 @@ export interface Handle {
   lastErrorCode: ErrorCode;
   /** Differs between a deleted session and a later one with the same id. */
   sessionUid: string;
+  /** The name under `models` of its latest request. */
+  model: string;
 }
 
 export interface Handle_LabelsEntry {
@@ -163,7 +173,13 @@ export interface Usage {
   /** As counted against Budget.max_tool_calls. */
   toolCalls: number;
   /** Millionths of the currency of the configured prices. Unset without prices. */
-  costMicros?: number | undefined;
+  costMicros?:
+    | number
+    | undefined;
+  /** Part of prompt_tokens. */
+  cacheWriteTokens: number;
+  /** Part of completion_tokens, where the provider says. */
+  reasoningTokens: number;
 }
 
 /** Sender and channel match [A-Za-z0-9_./:@-]{1,256}. */
@@ -219,7 +235,10 @@ export interface Entry {
 export interface Input {
   prompt: string;
   inbox: InboxItem[];
-  /** In place of the above: why the last answer failed its Completion. */
+  /**
+   * In place of the above: why the last answer failed its Completion, or why
+   * the last reply was no answer.
+   */
   completionFeedback: string;
 }
 
@@ -232,6 +251,11 @@ export interface Reply {
     | undefined;
   /** The provider's name for the model. */
   model: string;
+  /** What the provider shows of its reasoning. */
+  reasoning: string;
+  /** From the provider's response headers, to quote to its support. */
+  providerRequestId: string;
+  durationMs: number;
 }
 
 function createBaseHandle(): Handle {
@@ -256,6 +280,7 @@ function createBaseHandle(): Handle {
     waitingOn: [],
     lastErrorCode: ErrorCode.UNSPECIFIED,
     sessionUid: "",
+    model: "",
   };
 }
 
@@ -324,6 +349,9 @@ export const Handle: MessageFns<Handle> = {
     }
     if (message.sessionUid !== "") {
       writer.uint32(162).string(message.sessionUid);
+    }
+    if (message.model !== "") {
+      writer.uint32(170).string(message.model);
     }
     return writer;
   },
@@ -514,6 +542,14 @@ export const Handle: MessageFns<Handle> = {
             message.sessionUid = reader.string();
             continue;
           }
+          case 21: {
+            if (tag !== 170) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -563,6 +599,7 @@ export const Handle: MessageFns<Handle> = {
     message.waitingOn = object.waitingOn?.map((e) => e) || [];
     message.lastErrorCode = object.lastErrorCode ?? ErrorCode.UNSPECIFIED;
     message.sessionUid = object.sessionUid ?? "";
+    message.model = object.model ?? "";
     return message;
   },
 };
@@ -643,6 +680,8 @@ function createBaseUsage(): Usage {
     modelRequests: 0,
     toolCalls: 0,
     costMicros: undefined,
+    cacheWriteTokens: 0,
+    reasoningTokens: 0,
   };
 }
 
@@ -668,6 +707,12 @@ export const Usage: MessageFns<Usage> = {
     }
     if (message.costMicros !== undefined) {
       writer.uint32(56).int64(message.costMicros);
+    }
+    if (message.cacheWriteTokens !== 0) {
+      writer.uint32(64).int64(message.cacheWriteTokens);
+    }
+    if (message.reasoningTokens !== 0) {
+      writer.uint32(72).int64(message.reasoningTokens);
     }
     return writer;
   },
@@ -741,6 +786,22 @@ export const Usage: MessageFns<Usage> = {
             message.costMicros = longToNumber(reader.int64());
             continue;
           }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.cacheWriteTokens = longToNumber(reader.int64());
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.reasoningTokens = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -765,6 +826,8 @@ export const Usage: MessageFns<Usage> = {
     message.modelRequests = object.modelRequests ?? 0;
     message.toolCalls = object.toolCalls ?? 0;
     message.costMicros = object.costMicros ?? undefined;
+    message.cacheWriteTokens = object.cacheWriteTokens ?? 0;
+    message.reasoningTokens = object.reasoningTokens ?? 0;
     return message;
   },
 };
@@ -1238,7 +1301,7 @@ export const Input: MessageFns<Input> = {
 };
 
 function createBaseReply(): Reply {
-  return { text: "", toolCalls: [], usage: undefined, model: "" };
+  return { text: "", toolCalls: [], usage: undefined, model: "", reasoning: "", providerRequestId: "", durationMs: 0 };
 }
 
 export const Reply: MessageFns<Reply> = {
@@ -1254,6 +1317,15 @@ export const Reply: MessageFns<Reply> = {
     }
     if (message.model !== "") {
       writer.uint32(34).string(message.model);
+    }
+    if (message.reasoning !== "") {
+      writer.uint32(42).string(message.reasoning);
+    }
+    if (message.providerRequestId !== "") {
+      writer.uint32(50).string(message.providerRequestId);
+    }
+    if (message.durationMs !== 0) {
+      writer.uint32(56).int64(message.durationMs);
     }
     return writer;
   },
@@ -1303,6 +1375,30 @@ export const Reply: MessageFns<Reply> = {
             message.model = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.reasoning = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.providerRequestId = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.durationMs = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1324,6 +1420,9 @@ export const Reply: MessageFns<Reply> = {
     message.toolCalls = object.toolCalls?.map((e) => ToolCall.fromPartial(e)) || [];
     message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
     message.model = object.model ?? "";
+    message.reasoning = object.reasoning ?? "";
+    message.providerRequestId = object.providerRequestId ?? "";
+    message.durationMs = object.durationMs ?? 0;
     return message;
   },
 };

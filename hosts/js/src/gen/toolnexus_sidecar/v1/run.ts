@@ -17,7 +17,7 @@ import {
   type ServiceError,
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
-import { Agent } from "./agent.js";
+import { Agent, ModelSettings } from "./agent.js";
 import { Failure } from "./failure.js";
 import { Usage } from "./handle.js";
 import { IfBusy, ifBusyFromJSON, ifBusyToNumber } from "./runtime.js";
@@ -72,6 +72,13 @@ export interface RunRequest {
   context: { [key: string]: string };
   /** Run on a new handle with an empty transcript: many jobs, one session budget. */
   newHandle: boolean;
+  /**
+   * For this run alone, over the agent's: a name under `models`, and settings.
+   * Delegated work keeps its own. With an answer, one that is set and is not the
+   * pending run's is a CONFLICT.
+   */
+  model: string;
+  settings: ModelSettings | undefined;
 }
 
 export interface RunRequest_LabelsEntry {
@@ -110,7 +117,7 @@ export interface RunResult {
   sessionId: string;
   handleId: string;
   task: number;
-  /** OUTPUT_TRUNCATED, where that is why the run is incomplete. */
+  /** OUTPUT_TRUNCATED or NO_ANSWER, where that is why the run is incomplete. */
   failure: Failure | undefined;
 }
 
@@ -140,6 +147,8 @@ function createBaseRunRequest(): RunRequest {
     idempotencyKey: "",
     context: {},
     newHandle: false,
+    model: "",
+    settings: undefined,
   };
 }
 
@@ -180,6 +189,12 @@ export const RunRequest: MessageFns<RunRequest> = {
     });
     if (message.newHandle !== false) {
       writer.uint32(96).bool(message.newHandle);
+    }
+    if (message.model !== "") {
+      writer.uint32(138).string(message.model);
+    }
+    if (message.settings !== undefined) {
+      ModelSettings.encode(message.settings, writer.uint32(146).fork()).join();
     }
     return writer;
   },
@@ -299,6 +314,22 @@ export const RunRequest: MessageFns<RunRequest> = {
             message.newHandle = reader.bool();
             continue;
           }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.settings = ModelSettings.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -348,6 +379,10 @@ export const RunRequest: MessageFns<RunRequest> = {
       {},
     );
     message.newHandle = object.newHandle ?? false;
+    message.model = object.model ?? "";
+    message.settings = (object.settings !== undefined && object.settings !== null)
+      ? ModelSettings.fromPartial(object.settings)
+      : undefined;
     return message;
   },
 };

@@ -47,7 +47,10 @@ export interface ToolCall {
   /** Made by the sidecar and never reused. Not the provider's id. */
   id: string;
   name: string;
-  /** JSON text as the model wrote it, so large integers survive. "{}" for none. */
+  /**
+   * JSON text, so large integers survive; "{}" for none. It is as the model
+   * wrote it, unless it was mended to fit the schema.
+   */
   argumentsJson: string;
 }
 

@@ -332,6 +332,12 @@ export interface GetVocabularyResponse {
   runStatuses: Term[];
   limits: Term[];
   handleStates: Term[];
+  /**
+   * Goes up with each release that adds to the contract; the first sent none. A
+   * sidecar ignores a field that it does not know, such as a run's model, so a
+   * host must not set one that is newer than the revision that it reports.
+   */
+  contractRevision: number;
 }
 
 /** One row of the mapping table, such as 2, "LIMIT_MAX_TOKENS", "maxTokens". */
@@ -385,7 +391,7 @@ export const GetVocabularyRequest: MessageFns<GetVocabularyRequest> = {
 };
 
 function createBaseGetVocabularyResponse(): GetVocabularyResponse {
-  return { taskStatuses: [], runStatuses: [], limits: [], handleStates: [] };
+  return { taskStatuses: [], runStatuses: [], limits: [], handleStates: [], contractRevision: 0 };
 }
 
 export const GetVocabularyResponse: MessageFns<GetVocabularyResponse> = {
@@ -401,6 +407,9 @@ export const GetVocabularyResponse: MessageFns<GetVocabularyResponse> = {
     }
     for (const v of message.handleStates) {
       Term.encode(v!, writer.uint32(34).fork()).join();
+    }
+    if (message.contractRevision !== 0) {
+      writer.uint32(40).int32(message.contractRevision);
     }
     return writer;
   },
@@ -450,6 +459,14 @@ export const GetVocabularyResponse: MessageFns<GetVocabularyResponse> = {
             message.handleStates.push(Term.decode(reader, reader.uint32()));
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.contractRevision = reader.int32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -471,6 +488,7 @@ export const GetVocabularyResponse: MessageFns<GetVocabularyResponse> = {
     message.runStatuses = object.runStatuses?.map((e) => Term.fromPartial(e)) || [];
     message.limits = object.limits?.map((e) => Term.fromPartial(e)) || [];
     message.handleStates = object.handleStates?.map((e) => Term.fromPartial(e)) || [];
+    message.contractRevision = object.contractRevision ?? 0;
     return message;
   },
 };
