@@ -22,6 +22,21 @@ defmodule ToolnexusSidecar.V1.Agent do
     proto3_optional: true,
     type: :int64,
     json_name: "approvalTimeoutMs"
+
+  field :settings, 15, type: ToolnexusSidecar.V1.ModelSettings
+end
+
+defmodule ToolnexusSidecar.V1.ModelSettings do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.ModelSettings",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :temperature, 1, proto3_optional: true, type: :double
+  field :max_output_tokens, 2, proto3_optional: true, type: :int32, json_name: "maxOutputTokens"
+  field :reasoning_effort, 3, type: :string, json_name: "reasoningEffort"
 end
 
 defmodule ToolnexusSidecar.V1.Budget do

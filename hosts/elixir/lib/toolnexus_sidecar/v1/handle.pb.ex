@@ -14,6 +14,7 @@ defmodule ToolnexusSidecar.V1.WaitingOn do
   field :WAITING_ON_CHILD, 4
   field :WAITING_ON_ANSWER, 5
   field :WAITING_ON_SLOT, 6
+  field :WAITING_ON_RETRY, 7
 end
 
 defmodule ToolnexusSidecar.V1.Handle.LabelsEntry do
@@ -77,6 +78,7 @@ defmodule ToolnexusSidecar.V1.Handle do
     enum: true
 
   field :session_uid, 20, type: :string, json_name: "sessionUid"
+  field :model, 21, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.Usage do
@@ -94,6 +96,8 @@ defmodule ToolnexusSidecar.V1.Usage do
   field :model_requests, 5, type: :int32, json_name: "modelRequests"
   field :tool_calls, 6, type: :int32, json_name: "toolCalls"
   field :cost_micros, 7, proto3_optional: true, type: :int64, json_name: "costMicros"
+  field :cache_write_tokens, 8, type: :int64, json_name: "cacheWriteTokens"
+  field :reasoning_tokens, 9, type: :int64, json_name: "reasoningTokens"
 end
 
 defmodule ToolnexusSidecar.V1.InboxItem do
@@ -178,4 +182,7 @@ defmodule ToolnexusSidecar.V1.Reply do
   field :tool_calls, 2, repeated: true, type: ToolnexusSidecar.V1.ToolCall, json_name: "toolCalls"
   field :usage, 3, type: ToolnexusSidecar.V1.Usage
   field :model, 4, type: :string
+  field :reasoning, 5, type: :string
+  field :provider_request_id, 6, type: :string, json_name: "providerRequestId"
+  field :duration_ms, 7, type: :int64, json_name: "durationMs"
 end

@@ -48,6 +48,8 @@ defmodule ToolnexusSidecar.V1.RunRequest do
   field :idempotency_key, 10, type: :string, json_name: "idempotencyKey"
   field :context, 11, repeated: true, type: ToolnexusSidecar.V1.RunRequest.ContextEntry, map: true
   field :new_handle, 12, type: :bool, json_name: "newHandle"
+  field :model, 17, type: :string
+  field :settings, 18, type: ToolnexusSidecar.V1.ModelSettings
 end
 
 defmodule ToolnexusSidecar.V1.RunResponse do

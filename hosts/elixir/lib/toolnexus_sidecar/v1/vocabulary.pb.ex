@@ -98,6 +98,8 @@ defmodule ToolnexusSidecar.V1.GetVocabularyResponse do
     repeated: true,
     type: ToolnexusSidecar.V1.Term,
     json_name: "handleStates"
+
+  field :contract_revision, 5, type: :int32, json_name: "contractRevision"
 end
 
 defmodule ToolnexusSidecar.V1.Term do
