@@ -1,8 +1,8 @@
 """Starts a daemon at a chosen time, so that a store's deadlines and its retention mean the same on any date."""
 
-import sys
 import time
 
+from tests.support.daemon import PYTHON
 from tests.support.postgres import query
 
 _SHIFTED_DAEMON = """
@@ -16,7 +16,7 @@ runpy.run_module("toolnexus_sidecar", run_name="__main__")
 def start_at(daemon, moment):
     """`moment` is in seconds since the epoch. The daemon's clock runs on from there."""
     seconds = moment - time.time()
-    daemon.command = [sys.executable, "-c", _SHIFTED_DAEMON.format(seconds=seconds)]
+    daemon.command = [PYTHON, "-c", _SHIFTED_DAEMON.format(seconds=seconds)]
     if (store := daemon.config["store"]).startswith("postgresql"):
         _shift_database(store, seconds)
     return daemon.start()

@@ -14,7 +14,9 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from tests.support.contract import METHODS, eventually, pb
 from tests.support.host import ToolHost
 
-COMMAND = [sys.executable, "-m", "toolnexus_sidecar"]
+# With DAEMON_PYTHON, daemons and commands run in another environment than the tests.
+PYTHON = os.environ.get("DAEMON_PYTHON", sys.executable)
+COMMAND = [PYTHON, "-m", "toolnexus_sidecar"]
 # Without cached bytecode, every daemon would compile the package again.
 _WITHHELD = ("TOOLNEXUS_", "OPENAI_", "ANTHROPIC_", "PYTHONDONTWRITEBYTECODE")
 CHANNEL_OPTIONS = [
