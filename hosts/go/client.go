@@ -10,6 +10,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -111,6 +112,7 @@ func Connect(ctx context.Context, options ...Option) (*Client, error) {
 }
 
 // Conn is the connection, with its token and TLS, for the stubs in sidecarv1. Calls made on it are not retried.
+// Like any other, they fail with [ErrInvalidRequest] where they set a field that the sidecar is too old to know.
 func (c *Client) Conn() grpc.ClientConnInterface { return c.conn }
 
 // Close ends the connection and cancels running tools: call [Host.Drain] first. Runs go on in the sidecar.
@@ -179,7 +181,7 @@ func (s settings) dial() (*grpc.ClientConn, error) {
 	} else if _, port, err := net.SplitHostPort(s.address); err != nil || port == "" || strings.Contains(s.address, "/") {
 		return nil, fmt.Errorf("sidecar: the address %q is neither host:port nor unix:/path", s.address)
 	}
-	return grpc.NewClient("passthrough:///"+authority, append(options, s.dialOptions...)...)
+	return grpc.NewClient("passthrough:///"+authority, slices.Concat(options, s.dialOptions, revisionCheckOptions())...)
 }
 
 type bearer string

@@ -11,12 +11,13 @@ import "toolnexus-sidecar/hosts/go/sidecarv1"
 
 // The messages that most hosts need.
 type (
-	Agent      = sidecarv1.Agent
-	Answer     = sidecarv1.Answer
-	Budget     = sidecarv1.Budget
-	Event      = sidecarv1.Event
-	Handle     = sidecarv1.Handle
-	Invocation = sidecarv1.Invocation
-	Request    = sidecarv1.Request
-	ToolResult = sidecarv1.ToolResult
+	Agent         = sidecarv1.Agent
+	Answer        = sidecarv1.Answer
+	Budget        = sidecarv1.Budget
+	Event         = sidecarv1.Event
+	Handle        = sidecarv1.Handle
+	Invocation    = sidecarv1.Invocation
+	ModelSettings = sidecarv1.ModelSettings
+	Request       = sidecarv1.Request
+	ToolResult    = sidecarv1.ToolResult
 )

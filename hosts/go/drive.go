@@ -75,7 +75,7 @@ func (c *Client) converse(
 			if request.Timeout > 0 {
 				wire.TimeoutMs = millis(request.Timeout - spent - time.Since(began))
 			}
-			result, err = send(callCtx, wire)
+			result, err = send(withCheckLimit(callCtx, trying), wire)
 			return err
 		})
 		spent += time.Since(began)

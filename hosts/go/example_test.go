@@ -37,6 +37,19 @@ func ExampleFunc() {
 	defer host.Drain(context.Background())
 }
 
+func ExampleRunRequest() {
+	result, err := client.Run(ctx, sidecar.RunRequest{
+		Agent:    "support",
+		Prompt:   "Why was I charged twice?",
+		Model:    "strong",
+		Settings: &sidecar.ModelSettings{ReasoningEffort: "high", MaxOutputTokens: new(int32(4000))},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(result.Text, result.Usage.ReasoningTokens)
+}
+
 func ExampleClient_Stream() {
 	for update, err := range client.Stream(ctx, sidecar.RunRequest{Agent: "support", SessionID: "chat-7", Prompt: "Hi"}) {
 		switch {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 	"time"
 
 	"toolnexus-sidecar/hosts/go/sidecarv1"
@@ -38,6 +39,11 @@ type RunRequest struct {
 	// wanted: return its error then. Without WaitFor, or where it returns nil or an error before that, the run stays
 	// pending and its result is returned.
 	WaitFor func(ctx context.Context, request *Request) (*Answer, error)
+
+	// Model, a name under `models` in the config, and Settings replace the agent's for this run alone. They last through
+	// its Answers. Beside an Answer, values other than the pending run's fail with ErrConflict.
+	Model    string
+	Settings *ModelSettings
 }
 
 // A RunResult is the wire message with its Status and Limit in canonical form.
@@ -99,6 +105,7 @@ func (c *Client) Stream(ctx context.Context, request RunRequest) iter.Seq2[Updat
 
 // RunAs is [Client.Run] with the answer decoded into a T, whose schema it gives to request.Definition unless that has
 // one. A registered agent needs its own: see [SchemaOf]. A run that is not done gives its result and [ErrNotDone].
+// Where the result has a Failure, the error also matches its code, such as [ErrNoAnswer].
 func RunAs[T any](ctx context.Context, c *Client, request RunRequest) (T, *RunResult, error) {
 	var none T
 	schema, err := SchemaOf[T]()
@@ -117,6 +124,11 @@ func RunAs[T any](ctx context.Context, c *Client, request RunRequest) (T, *RunRe
 	switch {
 	case err != nil:
 		return none, result, err
+	case result.Failure != nil:
+		code := Code(strings.TrimPrefix(result.Failure.Code.String(), "ERROR_CODE_"))
+		return none, result, fmt.Errorf(
+			"%w: it is %s at %s: %w: %s", ErrNotDone, result.Status, result.Limit, code, result.Failure.Message,
+		)
 	case result.Limit != "":
 		return none, result, fmt.Errorf("%w: it is %s at %s", ErrNotDone, result.Status, result.Limit)
 	case result.Status != RunStatusDone:
@@ -138,6 +150,8 @@ func (r RunRequest) wire() (*sidecarv1.RunRequest, error) {
 		Context:        r.Context,
 		Detach:         r.Detach,
 		IdempotencyKey: keyOr(r.IdempotencyKey),
+		Model:          r.Model,
+		Settings:       r.Settings,
 	}
 	switch {
 	case r.Agent != "" && r.Definition != nil:

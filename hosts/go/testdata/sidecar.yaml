@@ -26,6 +26,8 @@ models:
       - when: {agent: talker}
         word_ms: 100
         say: "größer 日本語 one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
+      - when: {agent: mute}
+        say: ""
       - when: {agent: echo}
         say: "{prompt}"
       - when: {agent: support}

@@ -1,0 +1,194 @@
+package sidecar_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/metadata"
+
+	sidecar "toolnexus-sidecar/hosts/go"
+	"toolnexus-sidecar/hosts/go/sidecarv1"
+)
+
+// through connects to the shared sidecar by way of the relay.
+func through(t *testing.T, r *relay) (context.Context, *sidecar.Client) {
+	shared().connect(t)
+	front := own(t, "testdata/sidecar.yaml", "")
+	r.listen(t, strings.TrimPrefix(front.address, "unix:"))
+	ctx, client := front.connect(t)
+	r.takeCalls()
+	return ctx, client
+}
+
+func withModel(request sidecar.RunRequest) sidecar.RunRequest {
+	request.Model = "default"
+	return request
+}
+
+func stream(t *testing.T, client *sidecar.Client, request sidecar.RunRequest) (last ending) {
+	for update, err := range client.Stream(patient(t), request) {
+		last = ending{update.Result, err}
+	}
+	return last
+}
+
+var runOrStream = map[string]func(*testing.T, *sidecar.Client, sidecar.RunRequest) ending{"Run": run, "StreamRun": stream}
+
+func isTooNew(t *testing.T, err error, field string) {
+	t.Helper()
+	is(t, err, sidecar.ErrInvalidRequest)
+	refusal, _ := errors.AsType[*sidecar.Error](err)
+	equal(t, refusal.Field, field)
+	mentions(t, err, field+" needs contract revision 1, and the sidecar has revision 0")
+}
+
+func TestAnOldSidecarIsSentNoFieldThatItWouldIgnore(t *testing.T) {
+	old := &relay{old: true}
+	ctx, client := through(t, old)
+	cold := &sidecar.ModelSettings{Temperature: new(0.0)}
+	tuned := &sidecar.Agent{Name: "echo", Settings: cold}
+	refused := func(err error, field string) {
+		t.Helper()
+		isTooNew(t, err, field)
+		same(t, old.takeCalls(), "GetVocabulary")
+	}
+
+	for _, send := range runOrStream {
+		refused(send(t, client, withModel(ask(echo, "hi"))).err, "model")
+		refused(send(t, client, sidecar.RunRequest{Prompt: "hi", Settings: cold}).err, "settings")
+		refused(send(t, client, ask(tuned, "hi")).err, "definition.settings")
+	}
+	refused(client.PutAgent(ctx, tuned), "agent.settings")
+	raw, request := sidecarv1.NewRunServiceClient(client.Conn()), &sidecarv1.RunRequest{Model: "default"}
+	_, err := raw.Run(ctx, request)
+	refused(err, "model")
+	_, err = raw.StreamRun(ctx, &sidecarv1.StreamRunRequest{Run: request})
+	refused(err, "model")
+}
+
+func TestARequestWithNoNewFieldCostsNoOtherCall(t *testing.T) {
+	old := &relay{old: true}
+	ctx, client := through(t, old)
+	request := ask(&sidecar.Agent{Name: "echo", Model: "default", Settings: &sidecar.ModelSettings{}}, "hi")
+	request.Settings = &sidecar.ModelSettings{}
+
+	run(t, client, request).isDone(t, "hi")
+	stream(t, client, request).isDone(t, "hi")
+	ok(t, client.PutAgent(ctx, &sidecar.Agent{Name: "untuned", Settings: &sidecar.ModelSettings{}}))
+
+	same(t, old.takeCalls(), "Run", "StreamRun", "PutAgent")
+}
+
+func TestAnUpgradeAndARollbackCountAtOnce(t *testing.T) {
+	old := &relay{old: true}
+	_, client := through(t, old)
+	isTooNew(t, run(t, client, withModel(ask(echo, "hi"))).err, "model")
+
+	upgraded := &relay{}
+	old.giveWayTo(t, upgraded)
+	old.server.Stop()
+	run(t, client, withModel(ask(echo, "hi"))).isDone(t, "hi")
+
+	upgraded.giveWayTo(t, &relay{old: true})
+	upgraded.server.Stop()
+	isTooNew(t, run(t, client, withModel(ask(echo, "hi"))).err, "model")
+}
+
+func TestARetryAfterARollbackIsRefused(t *testing.T) {
+	for name, send := range runOrStream {
+		t.Run(name, func(t *testing.T) {
+			current, old := &relay{}, &relay{old: true}
+			current.before = func(ctx context.Context, method string) {
+				if method == name {
+					current.giveWayTo(t, old)
+					go current.server.Stop()
+					<-ctx.Done()
+				}
+			}
+			_, client := through(t, current)
+
+			isTooNew(t, send(t, client, withModel(ask(echo, "hi"))).err, "model")
+
+			same(t, old.takeCalls(), "GetVocabulary")
+		})
+	}
+}
+
+// A sidecar that is shutting down answers the check, and gRPC takes the request itself to its successor.
+func TestARollbackBetweenTheCheckAndTheRequestIsNoticed(t *testing.T) {
+	for name, send := range runOrStream {
+		t.Run(name, func(t *testing.T) {
+			current, old := &relay{}, &relay{old: true}
+			var replace atomic.Pointer[func()]
+			current.before = func(context.Context, string) {
+				if replace := replace.Swap(nil); replace != nil {
+					(*replace)()
+				}
+			}
+			ctx, client := through(t, current)
+			replace.Store(new(func() {
+				current.giveWayTo(t, old)
+				go current.server.GracefulStop()
+				client.Conn().(*grpc.ClientConn).WaitForStateChange(ctx, connectivity.Ready)
+			}))
+
+			isTooNew(t, send(t, client, withModel(ask(echo, "hi"))).err, "model")
+
+			same(t, current.takeCalls(), "GetVocabulary")
+			same(t, old.takeCalls(), "GetVocabulary")
+		})
+	}
+}
+
+func TestACheckEndsWithItsRunsContextOrTimeout(t *testing.T) {
+	var stalled atomic.Bool
+	checking := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(checking) })
+	slow := &relay{before: func(ctx context.Context, method string) {
+		if method == "GetVocabulary" && stalled.Load() {
+			announce()
+			<-ctx.Done()
+		}
+	}}
+	ctx, client := through(t, slow)
+	stalled.Store(true)
+	request := withModel(ask(echo, "hi"))
+
+	ctx, cancel := context.WithCancel(ctx)
+	ended := background(ctx, client, request)
+	receive(t, checking)
+	cancel()
+	equal(t, receive(t, ended).err, context.Canceled)
+
+	request.Timeout = time.Millisecond
+	err := run(t, client, request).err
+	is(t, err, sidecar.ErrRunTimeout)
+	equal(t, errors.Is(err, sidecar.ErrStillRunning), false)
+	equal(t, slices.Contains(slow.takeCalls(), "Run"), false)
+}
+
+func TestACheckUsesTheTokenOfItsCall(t *testing.T) {
+	d := started(t, tokens)
+	_, watcher := d.connect(t, sidecar.WithToken("watch-token-0123456789"))
+	_, host := d.connect(t, sidecar.WithDialOptions(grpc.WithChainUnaryInterceptor(func(
+		ctx context.Context, name string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker,
+		options ...grpc.CallOption,
+	) error {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer host-token-0123456789")
+		return invoke(ctx, name, request, reply, conn, options...)
+	})))
+
+	err := run(t, watcher, withModel(ask(echo, "hi"))).err
+
+	is(t, err, sidecar.ErrForbidden)
+	mentions(t, err, "Run needs a token")
+	run(t, host, withModel(ask(echo, "hi"))).isDone(t, "hi")
+}
