@@ -1,4 +1,4 @@
-# A scripted model for the examples in this folder, which needs no key.
+# Scripted models for the examples in this folder, which need no key.
 models:
   default:
     style: scripted
@@ -12,3 +12,7 @@ models:
       - when: { agent: mailer, turn: 1 }
         calls: [{ name: send_mail, args: { to: ada@example.com } }]
       - say: "Done: {results}"
+  strong:
+    style: scripted
+    rules:
+      - say: We are sorry, and have refunded you.

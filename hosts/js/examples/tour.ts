@@ -23,6 +23,14 @@ if (first.status === "pending") {
   console.log((await sidecar.run({ sessionId: first.sessionId, answer })).text);
 }
 
+const considered = await sidecar.run({
+  agent: { name: "writer", settings: { maxOutputTokens: 4000 } },
+  prompt: "Tell the customer",
+  model: "strong",
+  settings: { reasoningEffort: "high" },
+});
+console.log(considered.text, considered.usage.reasoningTokens);
+
 const stream = sidecar.stream({ agent: { name: "writer" }, prompt: "Tell the customer" });
 for await (const event of stream) {
   if (event.textDelta) process.stdout.write(event.textDelta.text);

@@ -3,13 +3,16 @@ import {
   type ChannelCredentials,
   Client,
   credentials,
+  type CallOptions as GrpcOptions,
   Metadata,
   type MethodDefinition,
   type ServiceError,
 } from "@grpc/grpc-js";
 import { backOff, onAbort, sharedController } from "./abort.js";
+import { ConnectionGuard } from "./connection-guard.js";
 import { invalid, SidecarError } from "./errors.js";
-import { ErrorCode, VocabularyServiceService } from "./gen/v1.js";
+import { ErrorCode, type GetVocabularyResponse, VocabularyServiceService } from "./gen/v1.js";
+import { type Requirement, requirementOf } from "./revision.js";
 import { isUnavailable, translate, wasNeverSent } from "./status.js";
 
 export interface ConnectOptions {
@@ -48,6 +51,7 @@ export class Connection {
   readonly #address: string;
   readonly #waitMs: number;
   readonly #client: Client;
+  readonly #guard: ConnectionGuard;
   readonly #metadata = new Metadata();
   readonly #closing = sharedController();
   readonly closed: AbortSignal = this.#closing.signal;
@@ -72,40 +76,30 @@ export class Connection {
       ...CHANNEL_OPTIONS,
       ...(serverName && { "grpc.ssl_target_name_override": serverName }),
     });
+    this.#guard = new ConnectionGuard(this.#client.getChannel());
   }
 
   /** Returns once the sidecar answers and accepts the token. */
   async ready(signal?: AbortSignal): Promise<void> {
     const deadline = Date.now() + Math.min(this.#waitMs + 5000, 2 ** 31 - 1);
     await this.retrying(
-      () => this.once(VocabularyServiceService.getVocabulary, {}, signal, deadline),
+      () => this.#getVocabulary({ deadline }, signal),
       signal,
       // No amount of waiting mends a certificate. The address of a sidecar that is still absent may hold that word too.
       ({ message }) => !/certificate/i.test(message) || /ENOENT|ECONNREFUSED|Name resolution failed/.test(message),
     );
   }
 
-  /** One attempt. */
-  once<Req, Res>(method: MethodDefinition<Req, Res>, request: Req, signal?: AbortSignal, deadline?: number) {
-    return new Promise<Res>((resolve, reject) => {
-      const call = this.#client.makeUnaryRequest(
-        method.path,
-        (bytes: Buffer) => bytes,
-        method.responseDeserialize,
-        this.#encode(method, request, signal),
-        this.#metadata.clone(),
-        { deadline },
-        (error, response) => {
-          unsubscribe();
-          if (error) reject(translate(error, this.#address));
-          else resolve(response as Res);
-        },
-      );
-      const unsubscribe = onAbort([signal, this.closed], (reason) => {
-        reject(reason);
-        call.cancel();
-      });
-    });
+  /** One attempt. `beforeSend` gives it up only while its request is held back for the revision check. */
+  async once<Req, Res>(
+    method: MethodDefinition<Req, Res>,
+    request: Req,
+    signal?: AbortSignal,
+    beforeSend = signal,
+  ): Promise<Res> {
+    const encoded = this.#encode(method, request, signal);
+    const needed = requirementOf(method.path, request);
+    return this.#unary(method, encoded, needed ? await this.#checkRevision(needed, beforeSend) : {}, signal);
   }
 
   /** A call that is safe to repeat. */
@@ -113,14 +107,23 @@ export class Connection {
     return this.retrying(() => this.once(method, request, signal), signal);
   }
 
-  /** One attempt at a stream. Leaving the loop cancels it. */
-  async *stream<Req, Res>(method: MethodDefinition<Req, Res>, request: Req, signal?: AbortSignal): AsyncGenerator<Res> {
+  /** One attempt at a stream. Leaving the loop cancels it. The signals are those of `once`. */
+  async *stream<Req, Res>(
+    method: MethodDefinition<Req, Res>,
+    request: Req,
+    signal?: AbortSignal,
+    beforeSend = signal,
+  ): AsyncGenerator<Res> {
+    const encoded = this.#encode(method, request, signal);
+    const needed = requirementOf(method.path, request);
+    const options = needed ? await this.#checkRevision(needed, beforeSend) : {};
     const call = this.#client.makeServerStreamRequest(
       method.path,
       (bytes: Buffer) => bytes,
       method.responseDeserialize,
-      this.#encode(method, request, signal),
+      encoded,
       this.#metadata.clone(),
+      options,
     );
     // A cancelled call still emits an error, which would end the process if nothing listened.
     call.on("error", () => {});
@@ -174,6 +177,47 @@ export class Connection {
   close(): void {
     this.#closing.abort(new SidecarError(ErrorCode.CLOSED, "this connection to the sidecar was closed"));
     this.#client.close();
+  }
+
+  /**
+   * Refuses a request that the sidecar is too old for, or gives the options to send it with. The answer is never kept,
+   * since the sidecar may be replaced at any time: each attempt asks again, and goes on the connection that answered.
+   */
+  async #checkRevision({ field, revision }: Requirement, signal?: AbortSignal): Promise<GrpcOptions> {
+    const options = { credentials: this.#guard.sameConnection() };
+    const { contractRevision: found } = await this.#getVocabulary(options, signal);
+    signal?.throwIfAborted();
+    this.closed.throwIfAborted();
+    if (found >= revision) return options;
+    const problem = `needs contract revision ${revision}, and the sidecar has revision ${found}`;
+    throw invalid(field, `${problem}: upgrade the sidecar, or leave the field unset`);
+  }
+
+  async #getVocabulary(options: GrpcOptions, signal?: AbortSignal): Promise<GetVocabularyResponse> {
+    const method = VocabularyServiceService.getVocabulary;
+    return this.#unary(method, this.#encode(method, {}, signal), options, signal);
+  }
+
+  #unary<Req, Res>(method: MethodDefinition<Req, Res>, encoded: Buffer, options: GrpcOptions, signal?: AbortSignal) {
+    return new Promise<Res>((resolve, reject) => {
+      const call = this.#client.makeUnaryRequest(
+        method.path,
+        (bytes: Buffer) => bytes,
+        method.responseDeserialize,
+        encoded,
+        this.#metadata.clone(),
+        options,
+        (error, response) => {
+          unsubscribe();
+          if (error) reject(translate(error, this.#address));
+          else resolve(response as Res);
+        },
+      );
+      const unsubscribe = onAbort([signal, this.closed], (reason) => {
+        reject(reason);
+        call.cancel();
+      });
+    });
   }
 
   #encode<Req>(method: Pick<MethodDefinition<Req, never>, "requestSerialize">, request: Req, signal?: AbortSignal) {

@@ -17,7 +17,7 @@ export {
   TaskStatus,
 } from "./gen/vocabulary.js";
 export { dataOf, parseJson } from "./json.js";
-export type { Agent, Answer, Event, Handle, HandleFilter, TaskResult } from "./messages.js";
+export type { Agent, Answer, Event, Handle, HandleFilter, ModelSettings, TaskResult } from "./messages.js";
 export {
   type Decision,
   OutputError,

@@ -18,6 +18,8 @@ export type With<T, Fields> = Omit<T, keyof Fields> & Fields;
 
 export type Agent = Init<v1.Agent>;
 
+export type ModelSettings = Init<v1.ModelSettings>;
+
 export interface Answer {
   id: string;
   ok: boolean;

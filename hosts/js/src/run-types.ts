@@ -1,6 +1,6 @@
 import type * as v1 from "./gen/v1.js";
 import type { Limit } from "./gen/vocabulary.js";
-import type { Agent, Answer, Event, With } from "./messages.js";
+import type { Agent, Answer, Event, ModelSettings, With } from "./messages.js";
 import type { Schema } from "./schema.js";
 
 /** `true` and `false` stand for `{ ok }`. Undefined leaves the Request open, and the run returns as pending. */
@@ -18,6 +18,12 @@ export type RunOptions<Output = undefined> = (
 ) & {
   /** The name of a registered agent, or a definition. */
   agent?: string | Agent;
+  /**
+   * A name under `models` in the config. It and `settings` replace the agent's for this run alone, through all its
+   * answers. Beside an `answer`, values other than the pending run's are a CONFLICT.
+   */
+  model?: string;
+  settings?: ModelSettings;
   sessionId?: string;
   labels?: Record<string, string>;
   /** Passed to the run's tools. The model does not see it. */

@@ -165,12 +165,13 @@ export class Run<Output> implements RunStream<Output> {
 
   async *#attempt(run: v1.RunRequest): AsyncGenerator<Event, v1.RunResult | undefined> {
     const { signal } = this.#calls;
+    const stop = this.#stop.signal;
     if (!this.#cursor)
-      return (await this.#awaitReply(this.#connection.once(v1.RunServiceService.run, run, signal))).result;
-    const stream = this.#connection.stream(v1.RunServiceService.streamRun, { run }, signal);
+      return (await this.#awaitReply(this.#connection.once(v1.RunServiceService.run, run, signal, stop))).result;
+    const stream = this.#connection.stream(v1.RunServiceService.streamRun, { run }, signal, stop);
     for (let next = await this.#awaitReply(stream.next()); !next.done; next = await this.#awaitReply(stream.next())) {
       for (const event of next.value.events) {
-        this.#stop.signal.throwIfAborted();
+        stop.throwIfAborted();
         yield* this.#cursor.advance(event);
       }
       if (next.value.result) {

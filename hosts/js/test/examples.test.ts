@@ -25,6 +25,7 @@ test("the refund example asks, pays only on a yes, and exits", async () => {
 test("the tour runs", async () => {
   assert.deepEqual((await outputOf("tour")).trim().split("\n"), [
     'Done: {"to":"ada@example.com","sentAs":"support"}',
+    "We are sorry, and have refunded you. 0",
     "Your refund is on its way. (done)",
     "billing",
     "done",

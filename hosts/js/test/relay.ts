@@ -7,14 +7,17 @@ import type { Daemon } from "./daemon.js";
 /** By method name, such as "run". */
 interface Hooks {
   /** Holds a request back. */
-  before?(method: string): unknown;
+  before?(method: string, request: unknown): unknown;
   /** True loses the reply to a unary call. */
   after?(method: string, error: grpc.ServiceError | null): boolean | undefined;
   /** How many times a stream's message is passed on, or "cut" to break the stream in its place. */
   message?(method: string, message: unknown): number | "cut";
+  /** Reports no contract revision, as the first release does. */
+  old?: boolean;
 }
 
 const SERVICES: grpc.ServiceDefinition[] = [
+  v1.AgentServiceService,
   v1.RunServiceService,
   v1.RuntimeServiceService,
   v1.ToolServiceService,
@@ -23,20 +26,28 @@ const SERVICES: grpc.ServiceDefinition[] = [
 ];
 const BROKEN = { code: grpc.status.UNAVAILABLE, details: "cut by the relay" };
 
-export async function relay(daemon: Daemon, hooks: Hooks): Promise<{ address: string; close(): void }> {
+export interface Relay {
+  address: string;
+  /** Frees the address and sends hosts away, but finishes the calls that are open. */
+  drain(): void;
+  close(): void;
+}
+
+export async function relay(daemon: Daemon, hooks: Hooks, address = "127.0.0.1:0"): Promise<Relay> {
   const upstream = new grpc.Client(daemon.address, grpc.credentials.createInsecure());
   const server = new grpc.Server();
   for (const service of SERVICES) {
     const handlers: grpc.UntypedServiceImplementation = {};
     for (const [name, { path, requestSerialize, responseDeserialize, responseStream }] of Object.entries(service)) {
       const unary: grpc.handleUnaryCall<unknown, unknown> = async ({ request }, reply) => {
-        await hooks.before?.(name);
-        upstream.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, (error, response) =>
-          reply(hooks.after?.(name, error) ? BROKEN : error, response),
-        );
+        await hooks.before?.(name, request);
+        upstream.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, (error, response) => {
+          if (hooks.old && name === "getVocabulary" && response) response.contractRevision = 0;
+          reply(hooks.after?.(name, error) ? BROKEN : error, response);
+        });
       };
       const streaming: grpc.handleServerStreamingCall<unknown, unknown> = async (call) => {
-        await hooks.before?.(name);
+        await hooks.before?.(name, call.request);
         const source = upstream.makeServerStreamRequest(path, requestSerialize, responseDeserialize, call.request);
         source.on("error", () => {});
         call.on("cancelled", () => source.cancel());
@@ -56,9 +67,10 @@ export async function relay(daemon: Daemon, hooks: Hooks): Promise<{ address: st
     }
     server.addService(service, handlers);
   }
-  const port = await promisify(server.bindAsync.bind(server))("127.0.0.1:0", grpc.ServerCredentials.createInsecure());
+  const port = await promisify(server.bindAsync.bind(server))(address, grpc.ServerCredentials.createInsecure());
   return {
     address: `127.0.0.1:${port}`,
+    drain: () => server.tryShutdown(() => {}),
     close() {
       server.forceShutdown();
       upstream.close();

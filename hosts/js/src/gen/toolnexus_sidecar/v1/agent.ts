@@ -53,7 +53,7 @@ export interface Agent {
     | undefined;
   /** When an approval that nobody answered expires. Default: never. */
   approvalTimeoutMs?: number | undefined;
-  settings: ModelSettings | undefined;
+  settings?: ModelSettings | undefined;
 }
 
 /**
@@ -69,7 +69,7 @@ export interface ModelSettings {
     | number
     | undefined;
   /** The provider's word, such as "low" or "high". */
-  reasoningEffort: string;
+  reasoningEffort?: string;
 }
 
 /**
@@ -413,7 +413,7 @@ export const ModelSettings: MessageFns<ModelSettings> = {
     if (message.maxOutputTokens !== undefined) {
       writer.uint32(16).int32(message.maxOutputTokens);
     }
-    if (message.reasoningEffort !== "") {
+    if (message.reasoningEffort !== undefined && message.reasoningEffort !== "") {
       writer.uint32(26).string(message.reasoningEffort);
     }
     return writer;

@@ -77,8 +77,8 @@ export interface RunRequest {
    * Delegated work keeps its own. With an answer, one that is set and is not the
    * pending run's is a CONFLICT.
    */
-  model: string;
-  settings: ModelSettings | undefined;
+  model?: string;
+  settings?: ModelSettings | undefined;
 }
 
 export interface RunRequest_LabelsEntry {
@@ -190,7 +190,7 @@ export const RunRequest: MessageFns<RunRequest> = {
     if (message.newHandle !== false) {
       writer.uint32(96).bool(message.newHandle);
     }
-    if (message.model !== "") {
+    if (message.model !== undefined && message.model !== "") {
       writer.uint32(138).string(message.model);
     }
     if (message.settings !== undefined) {

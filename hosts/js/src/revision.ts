@@ -1,0 +1,49 @@
+// Which revision of the contract a request needs. A sidecar ignores a field that it does not know.
+import { ADDED_IN } from "./added-in.js";
+import { ENUM_VALUES, type FieldShape, MESSAGE_FIELDS, REQUEST_TYPES } from "./gen/requests.js";
+
+/** The revision that a request needs, and the path of the first field that needs it. */
+export interface Requirement {
+  revision: number;
+  field: string;
+}
+
+/** Undefined for a request that every sidecar understands. */
+export function requirementOf(rpcPath: string, request: unknown): Requirement | undefined {
+  let highest: Requirement | undefined;
+  const include = (name: string, path: string[]): void => {
+    const revision = ADDED_IN.get(name) ?? 0;
+    // A streamed run's fields have the same names in errors as those of any other run.
+    if (revision > (highest?.revision ?? 0)) highest = { revision, field: path.join(".").replace(/^run\./, "") };
+  };
+  const visit = (type: string, value: unknown, path: string[]): void => {
+    if (type in ENUM_VALUES) include(value as string, path);
+    for (const [field, content] of setFields(type, value)) {
+      const inner = [...path, field.name];
+      include(`${type}.${field.name}`, inner);
+      if (field.type) for (const item of itemsOf(field, content)) visit(field.type, item, inner);
+    }
+  };
+  visit(REQUEST_TYPES[rpcPath] ?? "", request, []);
+  return highest;
+}
+
+function setFields(type: string, message: unknown): [FieldShape, unknown][] {
+  return (MESSAGE_FIELDS[type] ?? [])
+    .map((field): [FieldShape, unknown] => [field, (message as Record<string, unknown>)[field.name]])
+    .filter(([field, content]) => isSet(field, content));
+}
+
+/** A default value or an empty message sets nothing, except in a field that is optional or in a oneof. */
+function isSet(field: FieldShape, content: unknown): boolean {
+  const { type = "", isMap, hasPresence } = field;
+  if (content === undefined) return false;
+  if (hasPresence) return true;
+  if (isMap || Array.isArray(content)) return itemsOf(field, content).length > 0;
+  if (type in MESSAGE_FIELDS) return setFields(type, content).length > 0;
+  return Boolean(content) && content !== ENUM_VALUES[type]?.[0];
+}
+
+function itemsOf({ isMap }: FieldShape, content: unknown): unknown[] {
+  return isMap || Array.isArray(content) ? Object.values(content as object) : [content];
+}

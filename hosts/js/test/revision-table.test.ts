@@ -1,0 +1,54 @@
+import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
+import { test } from "node:test";
+import * as v1 from "toolnexus-sidecar/v1";
+
+// The package does not export these modules, so they are found beside its entry point.
+const internal = (path: string) => import(new URL(path, import.meta.resolve("toolnexus-sidecar")).href);
+const { ENUM_VALUES, MESSAGE_FIELDS }: typeof import("../dist/gen/requests.js") = await internal("gen/requests.js");
+const { ADDED_IN }: typeof import("../dist/added-in.js") = await internal("added-in.js");
+const { requirementOf }: typeof import("../dist/revision.js") = await internal("revision.js");
+
+/** The SHA-256 of the sorted names of all that a request could hold in the first release. It never changes. */
+const RELEASED_NAMES_DIGEST = "37428ffe89fe9bb4a7740b55e19353e2bbbc92ca1b9807b71e69f0ea355d6f4d";
+
+test("every request field and enum value is released or has a revision", () => {
+  const fields = Object.entries(MESSAGE_FIELDS).flatMap(([type, all]) => all.map(({ name }) => `${type}.${name}`));
+  const names = [...fields, ...Object.values(ENUM_VALUES).flat()];
+  assert.deepEqual(
+    [...ADDED_IN].filter(([name, revision]) => !names.includes(name) || revision < 1),
+    [],
+  );
+  const unlisted = names.filter((name) => !ADDED_IN.has(name)).sort();
+  const digest = createHash("sha256").update(unlisted.join("\n")).digest("hex");
+  assert.equal(digest, RELEASED_NAMES_DIGEST, "a request field or enum value is new: add it to ADDED_IN");
+});
+
+test("one line covers an addition wherever it is nested", (t) => {
+  const additions = { "Tool.idempotent": 2, IF_BUSY_QUEUE: 3, HANDLE_STATE_CLOSED: 4, "RunRequest.answer": 5 };
+  for (const [name, revision] of Object.entries(additions)) {
+    ADDED_IN.set(name, revision);
+    t.after(() => ADDED_IN.delete(name));
+  }
+  const serving = (...tools: Partial<v1.Tool>[]) =>
+    requirementOf(v1.ToolServiceService.serveTools.path, v1.ServeToolsRequest.create({ tools }));
+  const running = (fields: Partial<v1.RunRequest>) =>
+    requirementOf(v1.RunServiceService.run.path, v1.RunRequest.create(fields));
+  const listing = v1.ListHandlesRequest.create({ filter: { states: [v1.HandleState.IDLE, v1.HandleState.CLOSED] } });
+
+  assert.equal(serving({ name: "a" }), undefined);
+  assert.deepEqual(serving({}, { idempotent: true }), { revision: 2, field: "tools.idempotent" });
+  assert.deepEqual(running({ model: "a", ifBusy: v1.IfBusy.REJECT }), { revision: 1, field: "model" });
+  assert.deepEqual(running({ model: "a", ifBusy: v1.IfBusy.QUEUE }), { revision: 3, field: "ifBusy" });
+  assert.deepEqual(requirementOf(v1.WatchServiceService.listHandles.path, listing), {
+    revision: 4,
+    field: "filter.states",
+  });
+  assert.deepEqual(running({ answer: v1.Answer.create() }), { revision: 5, field: "answer" });
+});
+
+test("a raw request that was written in full for the first release sets no later field", () => {
+  const { model: _model, settings: _settings, ...released } = v1.RunRequest.create({ prompt: "hi" });
+  const sent = v1.RunServiceService.run.requestSerialize(released);
+  assert.deepEqual(v1.RunRequest.decode(sent), v1.RunRequest.create({ prompt: "hi" }));
+});

@@ -1,0 +1,129 @@
+import assert from "node:assert/strict";
+import { after, type TestContext, test } from "node:test";
+import { ErrorCode, type RunOptions, type Sidecar } from "toolnexus-sidecar";
+import { Daemon, deferred, scripted, until } from "./daemon.js";
+import { relay } from "./relay.js";
+
+const hello = scripted({ say: "hello" });
+const daemon = new Daemon(hello).start();
+after(() => daemon.stop());
+await daemon.connect();
+
+const prompt = "hi";
+const withModel = { prompt, model: "default" };
+const SENDERS = Object.entries({
+  run: (sidecar: Sidecar, options: RunOptions) => sidecar.run(options),
+  streamRun: (sidecar: Sidecar, options: RunOptions) => sidecar.stream(options).result(),
+});
+
+function tooNew(field: string) {
+  const message = new RegExp(`^${field} needs contract revision 1, and the sidecar has revision 0`);
+  return { code: ErrorCode.INVALID_REQUEST, field, message };
+}
+
+/** A relay that records its calls. Its `hold`, once that is set, runs ahead of each. */
+async function front(t: TestContext, age: "old" | "current", address?: string) {
+  const state: { calls: string[]; hold?: (method: string) => unknown } = { calls: [] };
+  const before = (method: string) => {
+    state.calls.push(method);
+    return state.hold?.(method);
+  };
+  const opened = await relay(daemon, { old: age === "old", before }, address);
+  t.after(opened.close);
+  return Object.assign(state, opened);
+}
+
+async function through(t: TestContext, age: "old" | "current") {
+  const first = await front(t, age);
+  const sidecar = await daemon.connect({ address: first.address });
+  first.calls.length = 0;
+  return [sidecar, first] as const;
+}
+
+test("an old sidecar is sent no field that it would ignore", async (t) => {
+  const [sidecar, old] = await through(t, "old");
+  const settings = { temperature: 0 };
+  const refused = async (call: Promise<unknown>, field: string) => {
+    await assert.rejects(call, tooNew(field));
+    assert.deepEqual(old.calls.splice(0), ["getVocabulary"]);
+  };
+  for (const [, send] of SENDERS) {
+    await refused(send(sidecar, withModel), "model");
+    await refused(send(sidecar, { prompt, settings }), "settings");
+    await refused(send(sidecar, { prompt, agent: { settings } }), "definition.settings");
+  }
+  await refused(sidecar.putAgent({ name: "tuned", settings }), "agent.settings");
+});
+
+test("a request with no new field costs no other call", async (t) => {
+  const [sidecar, old] = await through(t, "old");
+  const agent = { name: "untuned", model: "default", settings: {} };
+  const options = { prompt, agent, model: "", settings: { temperature: undefined, reasoningEffort: "" } };
+  for (const [, send] of SENDERS) assert.equal((await send(sidecar, options)).text, "hello");
+  await sidecar.putAgent(agent);
+  assert.deepEqual(old.calls, ["run", "streamRun", "putAgent"]);
+});
+
+test("an upgrade and a rollback count at once", async (t) => {
+  const [sidecar, old] = await through(t, "old");
+  await assert.rejects(sidecar.run(withModel), tooNew("model"));
+  old.close();
+  const upgraded = await front(t, "current", old.address);
+  assert.equal((await sidecar.run(withModel)).text, "hello");
+  upgraded.close();
+  await front(t, "old", old.address);
+  await assert.rejects(sidecar.run(withModel), tooNew("model"));
+});
+
+for (const [name, send] of SENDERS) {
+  test(`a retry of ${name} after a rollback is refused`, async (t) => {
+    const [sidecar, current] = await through(t, "current");
+    current.hold = (method) => method === name && deferred().promise;
+    const refused = assert.rejects(send(sidecar, withModel), tooNew("model"));
+    await until(() => current.calls.includes(name));
+    current.close();
+    const old = await front(t, "old", current.address);
+    await refused;
+    assert.deepEqual(old.calls, ["getVocabulary"]);
+  });
+
+  test(`a rollback between the check and ${name} is noticed`, async (t) => {
+    const [sidecar, current] = await through(t, "current");
+    const answer = deferred();
+    current.hold = (method) => method === "getVocabulary" && answer.promise;
+    const refused = assert.rejects(send(sidecar, withModel), tooNew("model"));
+    await until(() => current.calls.length);
+    current.drain();
+    const old = await front(t, "old", current.address);
+    await until(() => sidecar.run({ prompt }).then(() => old.calls.splice(0).length));
+    answer.resolve();
+    await refused;
+    assert.deepEqual(old.calls, ["getVocabulary"]);
+  });
+
+  test(`the check for ${name} ends with the run's signal or timeout`, async (t) => {
+    const [sidecar, slow] = await through(t, "current");
+    const stop = new AbortController();
+    slow.hold = (method) => {
+      if (method !== "getVocabulary") return undefined;
+      stop.abort(new Error("no longer wanted"));
+      return deferred().promise;
+    };
+    await assert.rejects(send(sidecar, { ...withModel, signal: stop.signal }), { message: "no longer wanted" });
+    await assert.rejects(send(sidecar, { ...withModel, timeoutMs: 1 }), {
+      code: ErrorCode.RUN_TIMEOUT,
+      message: /passed its timeout/,
+    });
+    assert(!slow.calls.includes(name));
+  });
+}
+
+test("the check needs no scope beyond that of its call", async (t) => {
+  const tokens = ["control", "watch"].map((scope) => ({ token: `${scope}-token-0123456789`, scopes: [scope] }));
+  const guarded = new Daemon({ ...hello, auth: { tokens } }).start();
+  t.after(() => guarded.stop());
+  const host = await guarded.connect({ token: "control-token-0123456789" });
+  assert.equal((await host.run(withModel)).text, "hello");
+  const watcher = await guarded.connect({ token: "watch-token-0123456789" });
+  await assert.rejects(watcher.run(withModel), { code: ErrorCode.FORBIDDEN, message: /^Run needs a token/ });
+});
