@@ -11,6 +11,15 @@ alias ToolnexusSidecar.Runtime
 
 IO.puts("the customer is #{mood}")
 
+{:ok, %{usage: usage}} =
+  ToolnexusSidecar.run(Tour.Sidecar, "Is a refund due?",
+    agent: [soul: "You judge complaints.", settings: [temperature: 0.2]],
+    model: "default",
+    settings: [reasoning_effort: :high, max_output_tokens: 4000]
+  )
+
+IO.puts("#{usage.reasoning_tokens} tokens of reasoning")
+
 Tour.Sidecar
 |> ToolnexusSidecar.stream("Write an apology", session_id: session)
 |> Enum.each(fn

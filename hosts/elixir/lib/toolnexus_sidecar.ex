@@ -53,6 +53,10 @@ defmodule ToolnexusSidecar do
   Runs a prompt, or continues a pending run with an Answer and its `:session_id`.
 
     * `:agent` - the name of a registered agent, or the fields of an Agent.
+    * `:model` - a name under the sidecar's `models`, for this run alone.
+    * `:settings` - `:temperature`, `:max_output_tokens` and `:reasoning_effort`, for this run
+      alone and over the agent's own `:settings`. An Answer needs neither option, and one that
+      is not the pending run's is a `:conflict`.
     * `:wait_for` - called in this process with each Request. It returns `approve/2`,
       `decline/2`, or `:pending` to end the call with that status.
     * `:output` - a `ToolnexusSidecar.Schema` for the answer. An inline agent is held to it; the
@@ -162,7 +166,10 @@ defmodule ToolnexusSidecar do
     end
   end
 
-  @doc "The current channel, for the raw stubs. It does not outlive its connection: do not keep it."
+  @doc """
+  The current channel, for the raw stubs. It does not outlive its connection: do not keep it.
+  The stubs do not check that the sidecar knows a request's fields.
+  """
   @spec channel(client()) :: {:ok, GRPC.Channel.t()} | {:error, Error.t()}
   def channel(client),
     do:

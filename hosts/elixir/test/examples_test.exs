@@ -19,7 +19,7 @@ defmodule ExamplesTest do
 
   test "tour.exs runs, streams, drives a handle and watches" do
     output = output("tour.exs", config(), "")
-    assert output =~ "the customer is angry\nDone:"
+    assert output =~ "the customer is angry\n0 tokens of reasoning\nDone:"
     assert output =~ "root/clerk.2: done"
   end
 end

@@ -178,7 +178,9 @@ defmodule RunTest do
     for options <- [
           [waitfor: 1],
           [agent: [require_aproval: ["pay"]]],
-          [agent: [budget: [max_token: 1]]]
+          [agent: [budget: [max_token: 1]]],
+          [settings: [temprature: 1]],
+          [agent: [settings: [max_tokens: 1]]]
         ] do
       assert_raise ArgumentError, ~r/unknown or repeated/, fn -> run(client, "pay", options) end
     end

@@ -3,11 +3,14 @@ ExUnit.start(timeout: 120_000, assert_receive_timeout: 60_000)
 {:ok, _} = Application.ensure_all_started(:gun)
 
 for file <- ~w(
+      messages.exs
+      ../lib/toolnexus_sidecar/revision.ex
       ../lib/toolnexus_sidecar/vocabulary.ex
       ../test/support/daemon.exs
       ../../../examples/elixir-watcher/lib/wire.exs
       ../../../examples/elixir-watcher/lib/grpc.exs
       docs_test.exs
+      revision_test.exs
       vocabulary_test.exs
       watcher_test.exs
     ),

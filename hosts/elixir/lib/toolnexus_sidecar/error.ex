@@ -4,6 +4,7 @@ defmodule ToolnexusSidecar.Error do
 
   `code` is the contract's ErrorCode in lower case, such as `:not_found` or `:run_timeout`.
   A sidecar that cannot be reached is `:unavailable`, and an unknown code is `:internal`.
+  A request with a `field` that the sidecar is too old to know is an `:invalid_request`.
   The other fields are `nil` where they do not apply. Repeating a call with its
   `idempotency_key` never does its work twice.
   """
@@ -69,6 +70,16 @@ defmodule ToolnexusSidecar.Error do
   @doc false
   @spec unavailable(String.t()) :: t()
   def unavailable(message), do: %__MODULE__{code: :unavailable, message: message}
+
+  @doc false
+  @spec too_old(String.t(), pos_integer(), non_neg_integer()) :: t()
+  def too_old(field, needed, found) do
+    message =
+      "#{field} needs contract revision #{needed}, and the sidecar has revision #{found}: " <>
+        "upgrade the sidecar, or leave the field unset"
+
+    %__MODULE__{code: :invalid_request, message: message, field: field}
+  end
 
   defp info(details) do
     details

@@ -39,6 +39,14 @@ defmodule ToolnexusSidecar.Message do
   def json!(object) when is_map(object), do: Jason.encode!(object, maps: :strict)
 
   defp value!(key, fields) when is_map_key(@nested, key), do: new!(@nested[key], fields)
+
+  # Empty settings are left out, so that the request is the same as one without them.
+  defp value!(:settings, fields) do
+    settings = new!(V1.ModelSettings, fields)
+    if settings != %V1.ModelSettings{}, do: settings
+  end
+
+  defp value!(:reasoning_effort, effort) when is_atom(effort), do: Atom.to_string(effort)
   defp value!(:if_busy, choice), do: known!(@if_busy[choice], :if_busy, choice)
 
   defp value!(:states, states),

@@ -16,6 +16,8 @@ models:
           - {name: task, args: {agent: payer, prompt: pay a fortune}}
       - when: {prompt: Classify}
         say: '{"mood": "angry"}'
+      - when: {prompt: say nothing}
+        say: ""
       - when: {prompt: stall}
         say: too late
         delay_ms: 600000

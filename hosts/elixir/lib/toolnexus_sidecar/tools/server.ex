@@ -10,7 +10,7 @@ defmodule ToolnexusSidecar.Tools.Server do
 
   alias ToolnexusSidecar.{Error, Settings, Tool, V1}
   alias ToolnexusSidecar.Tools.{Delivery, Registration}
-  alias ToolnexusSidecar.Transport.{Attempt, Backoff}
+  alias ToolnexusSidecar.Transport.{Attempt, Backoff, Preflight}
 
   # A re-sent invocation can cross its own result on the wire.
   @remembered 1024
@@ -132,7 +132,7 @@ defmodule ToolnexusSidecar.Tools.Server do
 
     reader =
       spawn_link(fn ->
-        with {:ok, attempt} <- Attempt.open(client, request) do
+        with {:ok, attempt} <- Preflight.open(client, fn -> request end) do
           read(attempt, server)
         else
           {:error, error} -> exit({:shutdown, error})

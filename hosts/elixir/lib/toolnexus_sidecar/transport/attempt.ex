@@ -19,13 +19,16 @@ defmodule ToolnexusSidecar.Transport.Attempt do
   @spec unary?(struct()) :: boolean()
   def unary?(%module{}), do: match?({_, _, false}, @methods[module])
 
-  @doc "On an error, nothing was sent."
-  @spec open(atom(), struct()) :: {:ok, t()} | {:error, Error.t()}
-  def open(client, %module{} = request) do
+  @doc """
+  For `Preflight` alone, which checks the request first. Given a channel, it fails where that is
+  no longer the client's. On an error, nothing was sent.
+  """
+  @spec open(atom(), struct(), GRPC.Channel.t() | :any) :: {:ok, t()} | {:error, Error.t()}
+  def open(client, %module{} = request, channel \\ :any) do
     {path, output, streams?} = Map.fetch!(@methods, module)
     stream = %GRPC.Client.Stream{path: path, response_mod: output, server_stream: streams?}
 
-    with {:ok, ref, stream} <- Connection.open(client, stream, Protobuf.encode(request)),
+    with {:ok, ref, stream} <- Connection.open(client, stream, Protobuf.encode(request), channel),
          do: {:ok, %__MODULE__{client: client, ref: ref, stream: stream}}
   end
 

@@ -4,7 +4,7 @@ defmodule ToolnexusSidecar.Transport.Call do
   # as a request that is built anew each time.
 
   alias ToolnexusSidecar.{Error, Settings}
-  alias ToolnexusSidecar.Transport.{Attempt, Backoff}
+  alias ToolnexusSidecar.Transport.{Attempt, Backoff, Preflight}
 
   defstruct [:client, :backoff, :deadline, :repeatable, :attempt, :sent_at]
 
@@ -37,9 +37,10 @@ defmodule ToolnexusSidecar.Transport.Call do
 
   @spec next(t(), (-> struct())) :: {:ok, struct(), t()} | :done | {:error, Error.t()}
   def next(%__MODULE__{attempt: nil} = call, build) do
-    case Attempt.open(call.client, build.()) do
+    case Preflight.open(call.client, build, call.deadline) do
       {:ok, attempt} -> next(%{call | attempt: attempt, sent_at: now()}, build)
-      {:error, error} -> retry(call, error, build)
+      {:error, %Error{code: :unavailable} = error} -> retry(call, error, build)
+      {:error, error} -> {:error, error}
     end
   end
 

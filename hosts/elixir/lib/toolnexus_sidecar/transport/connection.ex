@@ -24,9 +24,9 @@ defmodule ToolnexusSidecar.Transport.Connection do
          do: {:ok, %{channel | headers: Settings.fetch!(client, :headers)}}
   end
 
-  @spec open(atom(), struct(), iodata()) ::
+  @spec open(atom(), struct(), iodata(), GRPC.Channel.t() | :any) ::
           {:ok, reference(), struct()} | {:error, Error.t()}
-  def open(client, stream, body), do: call(client, {:open, stream, body})
+  def open(client, stream, body, channel), do: call(client, {:open, stream, body, channel})
 
   @spec close(atom(), reference(), :finished | :cancel) :: :ok
   def close(client, ref, how), do: GenServer.cast(name(client), {how, ref})
@@ -55,7 +55,10 @@ defmodule ToolnexusSidecar.Transport.Connection do
 
   def handle_call(:channel, _from, state), do: {:reply, {:ok, state.channel}, state}
 
-  def handle_call({:open, stream, body}, {caller, _}, state) do
+  def handle_call({:open, _, _, channel}, _from, state) when channel not in [:any, state.channel],
+    do: {:reply, {:error, Error.unavailable("the connection was lost")}, state}
+
+  def handle_call({:open, stream, body, _channel}, {caller, _}, state) do
     metadata = Settings.fetch!(state.client, :headers)
     stream = Gun.send_request(%{stream | channel: state.channel}, body, metadata: metadata)
     ref = Process.monitor(caller)
