@@ -49,6 +49,6 @@ def vocabulary(connection: Connection, as_json: bool) -> None:
     if as_json:
         canonical.print_json(table)
         return
-    terms = ((field.name, term) for field, members in table.ListFields() for term in members)
+    terms = ((field.name, term) for field, members in table.ListFields() if field.is_repeated for term in members)
     rows = ([name, term.canonical, str(term.number), term.name] for name, term in terms)
     print_table(open_console(), ("SET", "CANONICAL", "NUMBER", "PROTO"), rows, cut=False)

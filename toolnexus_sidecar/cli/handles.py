@@ -71,6 +71,7 @@ def _facts(handle: handle_pb2.Handle) -> dict[str, Text | str]:
         "session": handle.session_id,
         "handle": handle.id,
         "agent": "" if is_root else handle.agent,
+        "model": handle.model,
         "labels": phrases.labels(handle.labels),
         "state": spaced(state, f"for {phrases.age(handle.state_time, now)}"),
         "waiting on": phrases.waiting(handle, now),

@@ -101,7 +101,7 @@ def last_ending(handle: handle_pb2.Handle) -> Text:
 def waiting(handle: handle_pb2.Handle, now: float) -> Text:
     waits = word(handle, "waiting_on")
     # Such a wait began with the handle's last change. A child's work changes its parent too, so that wait has no age.
-    if waits in ("model", "tool", "host", "slot"):
+    if waits in ("model", "model, retry", "tool", "host", "slot"):
         waits += f" {age(handle.update_time, now)}"
     # A call that no host has taken is the wait that an operator must fix.
     return shown(waits, "red" if handle_pb2.WAITING_ON_HOST in handle.waiting_on else "")

@@ -23,6 +23,8 @@ def _parts(entry: handle_pb2.Entry) -> Iterator[tuple[Text, Text]]:
             if entry.input.completion_feedback:
                 yield Text("feedback", "magenta"), prose(entry.input.completion_feedback)
         case "reply":
+            if entry.reply.reasoning:
+                yield Text("thinks", "dim"), prose(entry.reply.reasoning, "dim")
             note = shown(f"({phrases.model(entry.reply.model)}, {phrases.spending(entry.reply.usage)})", "dim")
             yield Text("reply", "blue"), spaced(prose(entry.reply.text), note)
             for call in entry.reply.tool_calls:
