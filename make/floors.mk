@@ -6,6 +6,7 @@ AT_FLOORS := DAEMON_PYTHON=$(FLOORS)/bin/python $(BIN)/pytest -q -n 2
 FLOOR_TESTS := \
   tests/floors.py \
   tests/server/test_runs.py::test_a_streamed_run_shows_its_own_and_its_delegated_work_and_no_other \
+  tests/models/daemon/test_odd_replies.py::test_a_guard_an_approver_and_the_tool_get_mended_arguments_and_the_model_sees_its_own \
   tests/stores/test_formats.py::test_a_released_store_opens_whole_and_its_work_goes_on \
   tests/telemetry/test_metrics.py::test_the_series_are_those_that_toolnexus_makes_of_the_same_work \
   tests/telemetry/test_traces.py::test_the_hosts_trace_goes_through_tasks_requests_and_calls_and_back_to_its_tool \

@@ -12,7 +12,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.daemon import Daemon  # noqa: E402
-from tests.support.model import KEY, MockModel  # noqa: E402
+from tests.support.model import KEY, STYLES, MockModel  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 
 
@@ -69,7 +69,7 @@ def daemons(tmp_path, model, store):
 
         def make(options=None, limits=None, **config):
             (folder := tmp_path / f"daemon{len(made)}").mkdir()
-            models = {"default": model.settings(), "openai": model.settings(), "anthropic": model.settings("anthropic")}
+            models = {"default": model.settings()} | {style: model.settings(style) for style in STYLES}
             limits = {"host_grace_ms": 2000, "lease_ms": 3000, **(limits or {})}
             base = {
                 "listen": f"unix:{Path(sockets, str(len(made)))}",
@@ -95,7 +95,7 @@ def daemon(daemons):
     return daemons().start()
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=STYLES)
 def style(request):
     """Also the name of a model in that style."""
     return request.param

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 from tests.support.daemon import COMMAND, Daemon, clean_environment, free_port
 from tests.support.model import KEY
 from toolnexus_sidecar.cli.daemon import check
+from toolnexus_sidecar.models.profiles import profile_of
 
 FILE = "listen: 127.0.0.1:1\nmodels:\n  default: &m {model: a, apiKey: '${UNSET}'}\n"
 SCRIPTED = "models: {default: {style: scripted, rules: [{say: hi}]}}"
@@ -16,7 +17,7 @@ BOTH = {"OPENAI_API_KEY": "o", "ANTHROPIC_API_KEY": "a"}
 
 def default(config):
     model = config.settings.models["default"]
-    return model.style, model.endpoint, model.api_key
+    return profile_of(model).style, model.endpoint, model.api_key
 
 
 def test_an_override_replaces_a_value_whose_variable_need_not_be_set(read):
@@ -47,6 +48,9 @@ def test_a_path_in_a_flag_starts_at_the_working_directory(read, tmp_path, monkey
     ("given", "expected"),
     [
         ({"model": "gpt", **BOTH}, ("openai", OPENAI, "o")),
+        ({"model": "gpt-6.2-sol", **BOTH}, ("responses", OPENAI, "o")),
+        ({"model": "gpt-6.2-sol", "style": "openai", **BOTH}, ("openai", OPENAI, "o")),
+        ({"model": "gpt", "style": "responses", "OPENAI_BASE_URL": LOCAL, **BOTH}, ("responses", LOCAL, "o")),
         ({"model": "claude-x", **BOTH}, ("anthropic", ANTHROPIC, "a")),
         ({"model": "claude-x", "api_key": "k"}, ("anthropic", ANTHROPIC, "k")),
         ({"model": "other", "style": "Anthropic", **BOTH}, ("anthropic", ANTHROPIC, "a")),

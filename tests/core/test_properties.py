@@ -19,7 +19,18 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, Progress
 from toolnexus_sidecar.core.tasks import Order
-from toolnexus_sidecar.core.values import Answer, Budget, Failure, Finish, InboxItem, Outcome, Request, State, Usage
+from toolnexus_sidecar.core.values import (
+    Answer,
+    Budget,
+    Failure,
+    Finish,
+    InboxItem,
+    ModelChoice,
+    Outcome,
+    Request,
+    State,
+    Usage,
+)
 from toolnexus_sidecar.core.views import handle_view, report
 
 NAMES = ("a", "b")
@@ -112,7 +123,8 @@ class SessionHistory(RuleBasedStateMachine):
         timeout=seldom(400, otherwise=0),
     )
     def run(self, name, if_busy, new, timeout):
-        self.world.do(commands.run, self.world.opening(), name, Order("go", {}, client_run=True), if_busy, new, timeout)
+        order = Order("go", {}, client_run=True, choice=ModelChoice("other" if new else ""))
+        self.world.do(commands.run, self.world.opening(), name, order, if_busy, new, timeout)
 
     @precondition(has_handles)
     @rule(pick=PICK, name=st.sampled_from(NAMES), verb=st.integers(0, 11), fields=AGENT_FIELDS)
@@ -132,22 +144,32 @@ class SessionHistory(RuleBasedStateMachine):
             self.define(name, fields)
 
     @precondition(thinking)
-    @rule(pick=PICK, calls=st.lists(CALLS, min_size=1, max_size=4), finish=seldom(*Finish, otherwise=Finish.COMPLETE))
-    def reply(self, pick, calls, finish):
+    @rule(
+        pick=PICK,
+        calls=st.lists(CALLS, min_size=1, max_size=4),
+        finish=seldom(*Finish, otherwise=Finish.COMPLETE),
+        text=seldom("", " \n", otherwise="text"),
+    )
+    def reply(self, pick, calls, finish, text):
         for made in calls:
             if self.thinking():
-                self.world.reply(one_of(self.thinking(), pick), "text", made, finish)
+                self.world.reply(one_of(self.thinking(), pick), text, made, finish)
 
     @precondition(thinking)
-    @rule(pick=PICK, delay=st.sampled_from([None, 0, 100, "lost", "pending"]))
+    @rule(pick=PICK, delay=st.sampled_from([None, 0, 100, "lost", "pending", "seals"]))
     def fail_request(self, pick, delay):
         task = one_of(self.thinking(), pick)
         if not (request := self.world.request(task)) or delay == "pending":
             return
         if delay == "lost":
-            self.world.do(lambda step: task.needs_reply and turns.begin_request(step, task))
+            self.world.do(lambda step: task.needs_reply and turns.begin_request(step, task, "other"))
+            return
+        failure, progress = Failure(Code.MODEL_UNAVAILABLE, ""), Progress("", Usage(1, 1))
+        if delay == "seals":
+            self.world.do(turns.seals_refused, request, failure, progress, ("default",))
         else:
-            self.world.do(turns.failed, request, Failure(Code.MODEL_UNAVAILABLE, ""), Progress("", Usage(1, 1)), delay)
+            retry = None if delay is None else turns.Retry(delay, ("other", "default"))
+            self.world.do(turns.failed, request, failure, progress, retry)
 
     @precondition(lambda self: self.world.open_invocations())
     @rule(pick=PICK, results=st.lists(RESULTS, min_size=1, max_size=4))

@@ -81,7 +81,8 @@ class Verbs:
 
     def fails(self, handle, retry_in=None):
         request = self.world.request(self._handle(handle).current)
-        self.do(turns.failed, request, Failure(Code.MODEL_UNAVAILABLE, "503"), Progress("", Usage(7, 1)), retry_in)
+        retry = None if retry_in is None else turns.Retry(retry_in, ("default",))
+        self.do(turns.failed, request, Failure(Code.MODEL_UNAVAILABLE, "503"), Progress("", Usage(7, 1)), retry)
 
     def takes(self, tool):
         self.world.dispatch(invocation := self._invocation(tool))
@@ -124,6 +125,8 @@ def describe(record):
             return f"task {record.task} {tags}, {result.usage.total_tokens} tokens: {ending.text}"
         case r.ModelRetried():
             return f"retries in {record.delay_ms} ms"
+        case r.AskedAgain():
+            return "is asked again"
         case r.CallFinished(record=call):
             return f"{call.name} -> {call.outcome.code or 'output'}: {call.outcome.text}"
         case r.RequestOpened(request=request):

@@ -36,7 +36,9 @@ class World:
 
     def do(self, rule, *arguments, **keywords):
         """Gives the rule's answer, or its Refusal."""
-        step = Step(self.session, self.now, Catalog(self.agents, self.tools, frozenset(["default"])), self.caps)
+        step = Step(
+            self.session, self.now, Catalog(self.agents, self.tools, frozenset(["default", "other"])), self.caps
+        )
         pass_time(step)
         try:
             answer = decide(step, lambda step: rule(step, *arguments, **keywords))
@@ -62,14 +64,14 @@ class World:
         """The id of the task's request in flight, which is sent now if need be. None where a budget forbids it."""
         if task.phase is Phase.ASKING:
             return turns.RequestId(task.handle.id, task.number, task.requests)
-        return self.do(lambda step: turns.begin_request(step, task) if task.needs_reply else None)
+        return self.do(lambda step: turns.begin_request(step, task, task.model_name) if task.needs_reply else None)
 
     def reply(self, task, text="", calls=(), finish=Finish.COMPLETE, problem=""):
         """`calls` are names with their arguments. Arguments that are not a dict stand for invalid ones."""
         made = tuple(ModelCall(name, json.dumps(given), isinstance(given, dict)) for name, given in calls)
         problems = {index: "not an object" for index, call in enumerate(made) if not call.well_formed}
         if request := self.request(task):
-            reply = Reply(text, made, REPLY_USAGE, finish=finish)
+            reply = Reply(text, made, REPLY_USAGE, finish=finish, replay=b"[]")
             self.do(turns.replied, request, reply, turns.Review(problems, text, problem))
 
     def dispatch(self, invocation):

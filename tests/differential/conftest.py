@@ -5,13 +5,21 @@ import pytest
 from tests.differential.runtimes import Library, Sidecar
 from tests.models.running import daemon_and_mock
 
+# Those that the library speaks too.
+STYLES = ("openai", "anthropic")
+
 
 def models(mock):
     return {
         f"{style}-{requests}": mock.settings(style, max_concurrent_requests=requests)
-        for style in ("openai", "anthropic")
+        for style in STYLES
         for requests in (1, 8)
     }
+
+
+@pytest.fixture(params=STYLES)
+def style(request):
+    return request.param
 
 
 @pytest.fixture(scope="package")
@@ -32,6 +40,7 @@ def both(shared, monkeypatch):
     def observe(scenario, runtime):
         mock.requests.clear()
         mock.release = threading.Event()
+        mock.refuses = isinstance(runtime, Sidecar)
         try:
             return list(scenario(runtime, mock))
         finally:

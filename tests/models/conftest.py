@@ -32,5 +32,10 @@ def openai(drivers):
 
 
 @pytest.fixture
+def responses(drivers):
+    return drivers("responses")
+
+
+@pytest.fixture
 def anthropic(drivers):
     return drivers("anthropic")

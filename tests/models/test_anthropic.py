@@ -70,9 +70,9 @@ def test_a_blank_reply_is_left_out(anthropic):
 def test_results_come_ahead_of_text_and_none_is_blank(anthropic):
     exchange = answered(anthropic.reply(THOUGHTFUL), Outcome(" "), Outcome("", Code.TOOL_FAILED))
     assert anthropic.sent("go", exchange, "more")["messages"][2]["content"] == [
-        {"type": "tool_result", "tool_use_id": "toolu_1"},
+        {"type": "tool_result", "tool_use_id": "toolu_1", "content": "(No output.)"},
         {"type": "tool_result", "tool_use_id": "toolu_2", "content": "The tool failed.", "is_error": True},
-        {"type": "text", "text": "more"},
+        {"type": "text", "text": "more", "cache_control": {"type": "ephemeral"}},
     ]
 
 
@@ -134,3 +134,19 @@ def test_an_event_without_a_type_has_that_of_its_name(anthropic):
     events = message_events(text_block("hi"))
     chunks = [f"event: {event.pop('type')}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
     assert anthropic.reply(Bytes(chunks)).text == "hi"
+
+
+def test_a_block_that_is_marked_incomplete_is_neither_run_nor_sent_back(anthropic):
+    events = message_events(thinking_block("hm"), tool_block('{"n":1}'), tool_block('{"n":2}', id="toolu_2"))
+    next(event for event in events if event == {"type": "content_block_stop", "index": 1})["incomplete"] = True
+    assert made(anthropic.reply(named(events))) == [("read", '{"n":2}')]
+    assert kinds(anthropic.replayed(named(events))[0]) == ["thinking", "tool_use"]
+
+
+def test_the_providers_own_compaction_is_kept_even_where_thinking_is_dropped(anthropic):
+    summary = {"content": "So far: nothing.", "encrypted_content": "sealed"}
+    compaction = block("compaction", {"type": "compaction_delta"} | summary, content=None)
+    reply = anthropic.reply(message(compaction, thinking_block("hm"), text_block("hi")))
+    said = anthropic.sent("go", answered(reply, intact=False), "more")["messages"][1]["content"]
+    assert said == [{"type": "compaction"} | summary, {"type": "text", "text": "hi"}]
+    assert anthropic.reply(message(compaction, stop="compaction")).finish is Finish.PAUSED

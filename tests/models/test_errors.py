@@ -7,7 +7,7 @@ import pytest
 from tests.models.wire import call, delta, plain, stream
 from tests.support.model import KEY, Bytes
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.models.errors import retry_delay_ms, transient
+from toolnexus_sidecar.models.errors import Remedy
 
 
 def error_body(message, **fields):
@@ -17,14 +17,14 @@ def error_body(message, **fields):
 @pytest.mark.parametrize("status", [408, 409, 429, 500, 502, 503, 504, 529])
 def test_transient_statuses_are_retried(openai, status):
     error = openai.error(plain({}, status))
-    assert (error.code, error.status) == (Code.MODEL_UNAVAILABLE, status)
-    assert retry_delay_ms(error, 1, 2, 10) is not None and retry_delay_ms(error, 2, 2, 10) is None
+    assert (error.code, error.status, error.remedy) == (Code.MODEL_UNAVAILABLE, status, Remedy.RETRY)
 
 
 @pytest.mark.parametrize("status", [400, 401, 402, 403, 404, 413, 422, 501, 505])
 def test_other_statuses_are_not(openai, status):
+    remedy = Remedy.FALLBACK if status in (401, 402, 403) else Remedy.NONE
     error = openai.error(plain({}, status))
-    assert (error.code, error.status, retry_delay_ms(error, 0, 2, 10)) == (Code.MODEL_REJECTED, status, None)
+    assert (error.code, error.status, error.remedy) == (Code.MODEL_REJECTED, status, remedy)
 
 
 def test_x_should_retry_overrides_the_status(openai):
@@ -38,35 +38,88 @@ def test_x_should_retry_overrides_the_status(openai):
         ({"retry_after_ms": "250", "retry_after": "9"}, 250),
         ({"retry_after_ms": "soon", "retry_after": "1.5"}, 1500),
         ({"retry_after": "120"}, 120_000),
-        ({"retry_after": "121"}, None),
-        ({"retry_after": "1e999"}, None),
+        ({"retry_after": "1e999"}, float("inf")),
         ({"retry_after": "Mon, 01 Jan 2001 00:00:00 GMT"}, 0),
     ],
 )
 def test_the_wait_is_the_one_that_the_provider_asks_for(openai, headers, delay):
-    assert retry_delay_ms(openai.error(plain({}, 429, **headers)), 0, 2, 10) == delay
+    assert openai.error(plain({}, 429, **headers)).wait_ms == delay
 
 
 def test_retry_after_may_be_a_date(openai):
     date = int(time.time()) + 100
     error = openai.error(plain({}, 429, retry_after=email.utils.formatdate(date, usegmt=True)))
-    assert (date - time.time()) * 1000 <= retry_delay_ms(error, 0, 2, 10) <= 100_000
+    assert (date - time.time()) * 1000 <= error.wait_ms <= 100_000
 
 
 @pytest.mark.parametrize("nonsense", ["-1", "nan", "soon", ""])
-def test_a_wait_that_makes_no_sense_gives_way_to_backoff(openai, nonsense):
-    assert 750 <= retry_delay_ms(openai.error(plain({}, 429, retry_after=nonsense)), 0, 2, 1000) <= 1000
+def test_a_wait_that_makes_no_sense_is_none(openai, nonsense):
+    assert openai.error(plain({}, 429, retry_after=nonsense)).wait_ms is None
 
 
-@pytest.mark.parametrize(("failures", "most"), [(0, 500), (1, 1000), (3, 4000), (900, 30_000)])
-def test_backoff_doubles_with_jitter_up_to_a_cap(failures, most):
-    delays = {retry_delay_ms(transient(""), failures, 1000, 500) for _ in range(50)}
-    assert len(delays) > 1 and 0.75 * most <= min(delays) <= max(delays) <= most
+def gemini_limit(*details):
+    return [error_body("You exceeded your current quota", code=429, status="RESOURCE_EXHAUSTED", details=details)]
 
 
-def test_spent_quota_is_told_by_its_code_and_not_by_the_word(openai):
-    assert openai.error(plain(error_body("Pay up", code="insufficient_quota"), 429)).code is Code.MODEL_REJECTED
-    assert openai.error(plain(error_body("Quota exceeded for input token count per minute"), 429)).transient
+@pytest.mark.parametrize(
+    ("body", "wait"),
+    [
+        (gemini_limit({"violations": [{"quotaId": "RequestsPerMinute"}]}, {"retryDelay": "14.5s"}), 14_500),
+        (gemini_limit({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}, {"retryDelay": "9s"}), 86_400_000),
+        (error_body("Limit 30000, Used 29000, Requested 2000. Please try again in 174ms."), 174),
+        (error_body("Please try again in 1m2.5s."), 62_500),
+        (error_body("Please retry after 20 seconds."), 20_000),
+        (error_body("Please try again in a while", details=[{"retryDelay": "soon"}]), None),
+    ],
+    ids=range(6),
+)
+def test_a_wait_in_the_body_counts_unless_a_header_has_one(openai, body, wait):
+    error = openai.error(plain(body, 429))
+    assert (error.transient, error.wait_ms) == (True, wait)
+    assert openai.error(plain(body, 429, retry_after="1")).wait_ms == 1000
+
+
+CANNOT_PASS = {
+    "quota": (429, error_body("Pay up", code="insufficient_quota")),
+    "credit": (429, error_body("Pay up", code="credit_balance_exhausted")),
+    "a project's limit": (429, error_body("Pay up", type="project_spend_limit_exceeded")),
+    "Anthropic's cap": (
+        429,
+        error_body("Cap", type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"}),
+    ),
+    "Anthropic's balance": (400, error_body("Your credit balance is too low to access the Anthropic API")),
+    "Moonshot's balance": (429, error_body("Suspended", type="exceeded_current_quota_error")),
+    "Z.ai's balance": (429, error_body("Please recharge", code="1113")),
+    "Gemini's key": (400, [error_body("API key not valid. Please pass a valid API key.")]),
+    "OpenAI's minute": (429, error_body("Request too large on tokens per min (TPM): Limit 30000, Requested 45000.")),
+    "Groq's minute": (413, error_body("Request too large for model `m` on tokens per minute (TPM), reduce it")),
+}
+
+
+@pytest.mark.parametrize("case", CANNOT_PASS)
+def test_what_no_wait_cures_is_not_retried_and_calls_for_another_model(openai, case):
+    status, body = CANNOT_PASS[case]
+    error = openai.error(plain(body, status))
+    assert (error.code, error.remedy) == (Code.MODEL_REJECTED, Remedy.FALLBACK)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Quota exceeded for input token count per minute",
+        "Too many tokens, please wait before trying again.",
+        "Rate limit reached on tokens per min (TPM): Limit 30000, Used 29000, Requested 2000.",
+    ],
+)
+def test_a_rate_limit_is_neither_spent_credit_nor_an_overflow(openai, words):
+    assert openai.error(plain(error_body(words), 429)).transient
+
+
+def test_the_refusal_that_asks_for_the_responses_style_names_the_setting(openai):
+    words = "Function tools are not supported for this model in /v1/chat/completions. Use /v1/responses. " * 20
+    failure = openai.failure(plain(error_body(words), 400))
+    assert failure.code is Code.MODEL_REJECTED and "`style: responses`" in failure.message
+    assert "style" not in openai.failure(plain(error_body("no such model"), 400)).message
 
 
 @pytest.mark.parametrize(
@@ -107,12 +160,22 @@ def test_the_status_decides_where_its_body_stalls(drivers):
         error_body("Your input exceeds the context window of this model"),
         error_body("the request exceeds the available context size"),
         [error_body("The input token count (9) exceeds the maximum")],
+        error_body("The decoder prompt (length 9000) is longer than the maximum model length of 8000."),
+        {"error": "This model's maximum prompt length is 131072 but the request contains 537812 tokens."},
+        error_body("<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 30720]"),
+        error_body("Please reduce the length of the messages or completion."),
+        {"error": "prompt too long; exceeded max context length by 12 tokens"},
+        {"error": "the input length exceeds the context length"},
+        {"message": "Input is too long for requested model."},
+        error_body("input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000"),
+        error_body("Request exceeds the maximum allowed number of bytes.", type="request_too_large"),
     ],
 )
-@pytest.mark.parametrize("status", [400, 500])
-def test_an_overflow_is_known_by_any_of_its_wordings(openai, body, status):
-    error = openai.error(plain(body, status))
-    assert (error.code, error.transient) == (Code.CONTEXT_OVERFLOW, False)
+def test_an_overflow_is_known_by_any_of_its_wordings_and_is_never_a_5xx(openai, body):
+    for status in (400, 413, 422):
+        error = openai.error(plain(body, status))
+        assert (error.code, error.remedy) == (Code.CONTEXT_OVERFLOW, Remedy.NONE)
+    assert openai.error(plain(body, 500)).code is Code.MODEL_UNAVAILABLE
 
 
 @pytest.mark.parametrize("status", [401, 403])

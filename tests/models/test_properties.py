@@ -7,8 +7,21 @@ import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.models.validator import check_request
-from tests.models.wire import answered, block, call, delta, made, message_events, prompt, text_block, tool_block
+from tests.models.wire import (
+    TOOLS,
+    answered,
+    block,
+    call,
+    delta,
+    made,
+    message_events,
+    prompt,
+    response_events,
+    text_block,
+    tool_block,
+)
+from tests.support.model import STYLES, call_item, message_item
+from tests.support.refusals import check_request
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.values import Finish, Outcome
@@ -16,10 +29,7 @@ from toolnexus_sidecar.models import make_model
 from toolnexus_sidecar.models.body import BodyReader
 from toolnexus_sidecar.models.errors import ModelError
 
-STYLES = ("openai", "anthropic")
-ADAPTERS = {
-    style: make_model(ModelConfig(style, base_url="http://127.0.0.1/v1", model="m", api_key="k")) for style in STYLES
-}
+ADAPTERS = {style: make_model(ModelConfig(style, "http://127.0.0.1/v1", "m", "k")) for style in STYLES}
 thorough = settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck), database=None)
 
 
@@ -89,6 +99,7 @@ indexes = st.sampled_from([0, 1, 2, None, "0"])
 openai_deltas = some(
     content=anything | few(some(type=st.just("text"), text=anything)),
     reasoning_content=anything,
+    reasoning=anything,
     reasoning_details=few(some(type=wild_texts, index=indexes, text=anything, data=anything, signature=anything)),
     tool_calls=few(
         st.fixed_dictionaries(
@@ -110,7 +121,16 @@ pieces = st.sampled_from(
 blocks = st.builds(
     lambda kind, deltas, fields: block(kind, *deltas, **fields),
     st.sampled_from(
-        ["text", "tool_use", "tool_use", "thinking", "redacted_thinking", "server_tool_use", "tool_result"]
+        [
+            "text",
+            "tool_use",
+            "tool_use",
+            "thinking",
+            "redacted_thinking",
+            "server_tool_use",
+            "tool_result",
+            "compaction",
+        ]
     ),
     few(pieces),
     some(id=anything, name=anything, input=anything, text=anything),
@@ -121,7 +141,23 @@ anthropic_events = st.builds(
     st.sampled_from(["end_turn", "end_turn", "tool_use", "pause_turn", "max_tokens"]),
     usages,
 )
-wild_streams = st.tuples(st.just("openai"), openai_events) | st.tuples(st.just("anthropic"), anthropic_events)
+parts = few(some(type=st.sampled_from(["output_text", "summary_text"]), text=anything))
+items = st.builds(
+    lambda kind, fields: {"type": kind} | fields,
+    st.sampled_from(["message", "message", "function_call", "function_call", "reasoning", "reasoning", "new", None]),
+    some(id=anything, call_id=anything, name=anything, arguments=anything, phase=anything, encrypted_content=anything),
+) | st.builds(lambda content: message_item("", content=content), parts)
+responses_events = st.builds(
+    lambda items, text, usage: [
+        {"type": "response.output_text.delta", "delta": text},
+        *response_events(*items, usage=usage),
+    ],
+    few(items),
+    anything,
+    usages,
+)
+EVENTS = {"openai": openai_events, "responses": responses_events, "anthropic": anthropic_events}
+wild_streams = st.sampled_from(STYLES).flatmap(lambda style: st.tuples(st.just(style), EVENTS[style]))
 outcomes = st.builds(Outcome, st.sampled_from(["", " ", "ok"]), st.sampled_from([None, Code.TOOL_FAILED]))
 
 
@@ -135,6 +171,9 @@ def test_any_split_of_a_sound_stream_gives_what_was_said(style, said, values, fr
             events.append(call("read", id=f"c{index}", index=index))
             events += [call(None, piece, index=index) for piece in split(text, fragments)]
         events.append(delta("stop"))
+    elif style == "responses":
+        content = [{"type": "output_text", "text": piece} for piece in said]
+        events = response_events(message_item("", content=content), *(call_item("read", text) for text in arguments))
     else:
         events = message_events(text_block(*said), *(tool_block(*split(text, fragments)) for text in arguments))
     data = framed(events, newline, ascii_only)
@@ -157,7 +196,7 @@ def test_any_split_of_any_stream_gives_the_same_outcome(stream, newline, ascii_o
 
 @thorough
 @given(st.lists(st.tuples(wild_streams, outcomes, st.booleans(), st.booleans()), min_size=1, max_size=3))
-def test_whatever_a_model_sends_the_next_request_is_valid_in_either_style(turns):
+def test_whatever_a_model_sends_the_next_request_is_valid_in_every_style(turns):
     messages = ["go"]
     for turn, ((style, events), outcome, intact, interrupted) in enumerate(turns):
         reply, _ = read(style, [framed(events)])
@@ -170,4 +209,5 @@ def test_whatever_a_model_sends_the_next_request_is_valid_in_either_style(turns)
         if interrupted:
             messages.append("more")
         for next_style, adapter in ADAPTERS.items():
-            check_request(next_style, json.loads(adapter.encode(prompt(*messages))))
+            for tools in (TOOLS, ()):
+                check_request(next_style, json.loads(adapter.encode(prompt(*messages, tools=tools))))

@@ -1,8 +1,6 @@
-import json
-
 import pytest
 
-from tests.models.wire import answered, call, prompt, stream
+from tests.models.wire import answered, call, stream
 from tests.support.model import KEY, Turn
 
 
@@ -22,7 +20,9 @@ def test_an_anthropic_request_has_only_what_is_needed(anthropic, model):
     assert anthropic.sent(tools=(), system="") == {
         "model": "mock",
         "max_tokens": 8192,
-        "messages": [{"role": "user", "content": [{"type": "text", "text": "go"}]}],
+        "messages": [
+            {"role": "user", "content": [{"type": "text", "text": "go", "cache_control": {"type": "ephemeral"}}]}
+        ],
         "stream": True,
     }
     [request] = model.requests
@@ -60,20 +60,6 @@ def test_tools_get_the_keys_that_providers_insist_on(openai, anthropic):
     assert [tool["input_schema"] for tool in anthropic.sent()["tools"]] == schemas
 
 
-@pytest.mark.parametrize(
-    ("style", "url", "key"),
-    [
-        ("openai", "", "max_completion_tokens"),
-        ("openai", "https://shop.openai.azure.com/openai/v1", "max_completion_tokens"),
-        ("openai", "https://models.example/v1", "max_tokens"),
-        ("anthropic", "", "max_tokens"),
-    ],
-)
-def test_the_output_cap_has_the_name_that_the_endpoint_knows(drivers, style, url, key):
-    body = json.loads(drivers(style, base_url=url, max_output_tokens=50).adapter.encode(prompt()))
-    assert {name: value for name, value in body.items() if name.startswith("max_")} == {key: 50}
-
-
 def test_params_add_and_remove_keys(drivers):
     body = drivers(params={"temperature": 0, "stream_options": None}).sent()
     assert body["temperature"] == 0 and body["stream"] and "stream_options" not in body
@@ -93,3 +79,9 @@ def test_a_user_message_never_follows_a_tool_result(openai):
 def test_an_empty_reply_is_replayed_with_content_and_no_list_of_calls(openai):
     said, _ = openai.replayed(Turn(""))
     assert said["content"] and "tool_calls" not in said
+
+
+@pytest.mark.parametrize("style", ["openai", "responses"])
+def test_roles_alternate_after_a_task_without_a_reply(drivers, style):
+    body = drivers(style).sent("hello", "anyone?", system="")
+    assert [message["role"] for message in body.get("messages") or body["input"]] == ["user", "assistant", "user"]

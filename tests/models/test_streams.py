@@ -9,15 +9,16 @@ import pytest
 from tests.models.wire import (
     answered,
     call,
+    calling,
     delta,
     made,
     message,
     message_events,
     named,
     plain,
+    saying,
     stream,
     text_block,
-    tool_block,
 )
 from tests.support.contract import eventually
 from tests.support.model import KEY, Bytes, Turn, frames
@@ -25,10 +26,6 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.models.errors import ModelError
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7}
-
-
-def saying(style, *pieces):
-    return stream(*(delta(content=piece) for piece in pieces)) if style == "openai" else message(text_block(*pieces))
 
 
 def test_a_stream_is_read_to_its_end_and_the_last_finish_reason_holds(openai):
@@ -148,8 +145,7 @@ def test_lone_surrogates_become_replacement_characters_and_split_pairs_are_joine
 
 @pytest.mark.parametrize("pieces", [['{"s":"\ud83d"}'], ['{"s":"\\ud83d"}'], ['{"s":"\\ud', '83d"}']])
 def test_lone_surrogates_in_arguments_become_replacement_characters(drivers, style, pieces):
-    calls = stream(call("read", id="a", index=0), *(call(None, piece, index=0) for piece in pieces))
-    reply = drivers(style).reply(calls if style == "openai" else message(tool_block(*pieces), stop="tool_use"))
+    reply = drivers(style).reply(calling(style, *pieces))
     assert json.loads(reply.calls[0].arguments_json) == {"s": "\ufffd"}
 
 
@@ -222,6 +218,7 @@ def test_arguments_that_come_as_an_object_keep_their_digits(drivers, style):
     bodies = {
         "openai": '{"choices":[{"message":{"tool_calls":[{"function":{"name":"read","arguments":%s}}]}}]}',
         "anthropic": '{"content":[{"type":"tool_use","name":"read","input":%s}],"stop_reason":"tool_use"}',
+        "responses": '{"output":[{"type":"function_call","name":"read","arguments":%s}],"status":"completed"}',
     }
     assert made(drivers(style).reply(Bytes([(bodies[style] % exact).encode()]))) == [("read", exact)]
 

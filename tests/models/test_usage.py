@@ -26,6 +26,11 @@ def test_of_usage_on_every_chunk_the_last_holds(openai):
     [
         ({"prompt_tokens_details": {"cached_tokens": 60}}, (100, 5, 60)),
         ({"prompt_cache_hit_tokens": 60, "prompt_tokens_details": None}, (100, 5, 60)),
+        ({"num_cached_tokens": 60}, (100, 5, 60)),
+        ({"cached_tokens": 60}, (100, 5, 60)),
+        ({"cache_read_input_tokens": 60, "total_tokens": 105}, (100, 5, 60)),
+        ({"cache_read_input_tokens": 60, "total_tokens": 165}, (160, 5, 60)),
+        ({"cache_read_input_tokens": 900, "cache_creation_input_tokens": 70}, (1070, 5, 900)),
         ({"total_tokens": 305}, (100, 205, 0)),
     ],
 )
@@ -88,4 +93,27 @@ def test_each_kind_of_token_has_its_price(drivers, prices, micros):
         "anthropic": message(text_block("hi"), first=CACHED, last={"output_tokens": 8}),
     }
     for style, response in responses.items():
-        assert drivers(style, prices=prices).reply(response).usage.cost_micros == micros
+        assert drivers(style, prices=prices, prompt_cache="false").reply(response).usage.cost_micros == micros
+
+
+@pytest.mark.parametrize(
+    ("config", "split", "micros"),
+    [
+        ({}, None, 1250),
+        ({"prompt_cache": "1h"}, None, 2000),
+        ({"prompt_cache": "1h"}, {"ephemeral_1h_input_tokens": 40, "ephemeral_5m_input_tokens": 60}, 800 + 750),
+        ({"prompt_cache": "1h", "prices": Prices(10, 0, cache_write=11)}, None, 1100),
+    ],
+)
+def test_a_write_to_the_cache_costs_more_than_input_by_its_lifetime(drivers, config, split, micros):
+    written = {"cache_creation_input_tokens": 100, "cache_creation": split}
+    usage = drivers("anthropic", **{"prices": Prices(10, 0)} | config).reply(message(first=written)).usage
+    assert (usage.cache_write_tokens, usage.cost_micros) == (100, micros)
+
+
+def test_iterations_that_the_totals_leave_out_are_counted(anthropic):
+    writing = {"input_tokens": 200, "output_tokens": 20}
+    compacting = {"type": "compaction", "input_tokens": 55_000, "cache_read_input_tokens": 90, "output_tokens": 106}
+    last = writing | {"iterations": [compacting, writing | {"type": "message"}]}
+    usage = anthropic.reply(message(last=last | {"output_tokens_details": {"thinking_tokens": 15}})).usage
+    assert (*counts(usage), usage.reasoning_tokens) == (55_290, 126, 90, 15)

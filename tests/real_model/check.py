@@ -1,4 +1,4 @@
-"""A real model calls a host tool through the daemon and answers from its result, in both wire styles.
+"""A real model calls a host tool through the daemon and answers from its result, in every wire style.
 
 `make test-model` runs it, with the paths of llama-server and of a GGUF file.
 """
@@ -18,8 +18,16 @@ from tests.support.contract import eventually, pb
 from tests.support.daemon import Daemon, free_port
 from tests.support.host import arguments
 
-CITIES = {"openai": "Lisbon", "anthropic": "Oslo"}
+CITIES = {"openai": "Lisbon", "responses": "Vienna", "anthropic": "Oslo"}
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+# llama.cpp refuses every request that has this schema as it stands.
+AWKWARD = {
+    "properties": {
+        "page[size]": True,
+        "at": {"items": [{"type": "number"}]},
+        "id": {"type": "string", "pattern": "[a-z]+"},
+    }
+}
 
 
 @contextlib.contextmanager
@@ -72,6 +80,14 @@ def ask(daemon, style, city):
     return [f"{style}: it is not so that {name}" for name, holds in checks.items() if not holds]
 
 
+def offer_awkward_tool(daemon, style):
+    """One token shows that the server took the request."""
+    host = daemon.host({"search": "nothing"}, input_schema_json=json.dumps(AWKWARD))
+    daemon.Run(definition={"tools": ["search"]}, prompt="Hello.", model=style, settings={"max_output_tokens": 1})
+    host.disconnect()
+    print(f"{style} style: a tool with an awkward schema was taken")
+
+
 def main(program, weights):
     with tempfile.TemporaryDirectory() as scratch, llama_server(program, weights, Path(scratch, "llama.log")) as url:
         model = {"base_url": url, "model": "local", "max_output_tokens": 80, "params": {"temperature": 0}}
@@ -80,11 +96,13 @@ def main(program, weights):
         try:
             daemon.start()
             problems = [problem for style, city in CITIES.items() for problem in ask(daemon, style, city)]
+            for style in CITIES:
+                offer_awkward_tool(daemon, style)
         finally:
             daemon.kill()
     if problems:
         sys.exit("\n".join(problems))
-    print("Both styles passed.")
+    print("Every style passed.")
 
 
 if __name__ == "__main__":

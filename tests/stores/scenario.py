@@ -6,7 +6,6 @@ The stores of every released format share this file. For a new format, add sessi
 
 import json
 
-from tests.models.validator import check_request
 from tests.models.wire import call, delta, message, plain, stream, text_block, thinking_block, tool_block
 from tests.stores.clock import start_at
 from tests.stores.shown import check_same, record
@@ -14,6 +13,7 @@ from tests.support.contract import eventually, fails, pb
 from tests.support.host import arguments
 from tests.support.invariants import check_store
 from tests.support.model import KEY, Turn, calls, hang
+from tests.support.refusals import check_request
 
 MINUTE, HOUR = 60, 3600
 # The store is opened a minute after the kill, when neither has passed, and again once the short one has.

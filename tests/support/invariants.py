@@ -6,7 +6,7 @@ approved   A call that needs a guard or an approval runs only after it, and with
 once       No tool that is not idempotent is dispatched twice, and none after its call has ended.
 budgeted   Nothing starts past a ceiling of its handle or an ancestor.
 counted    A handle's usage is the sum of what it and its descendants spent, with each model request once.
-honest     A task is done only after a whole reply with no calls.
+honest     A task is done only after a whole reply that has text and no calls. It is asked again twice at most.
 delivered  Every inbox item is waiting, or is with exactly one task.
 live       After every step, whatever is not finished waits for something that can come.
 """
@@ -48,6 +48,7 @@ class Checker:
         self.open_calls = defaultdict(dict)
         self.cleared, self.open_requests, self.invocations = defaultdict(set), {}, {}
         self.requests, self.counted = Counter(), set()
+        self.asked_again = Counter()
         self.time = 0
 
     def add(self, page):
@@ -146,8 +147,17 @@ class Checker:
         self.turns[task] += 1
         self.count_once(task, self.requests[task])
         self.last_reply[task] = record.reply
+        if record.reply.calls:
+            self.asked_again[task] = 0
         self.open_calls[task] = {call.id: call for call in record.reply.calls}
         self.spend(record.handle, record.reply.usage)
+
+    def on_AnswerRejected(self, record, task):
+        self.asked_again[task] = 0
+
+    def on_AskedAgain(self, record, task):
+        self.asked_again[task] += 1
+        assert self.asked_again[task] <= 2 and not self.last_reply[task].calls, "honest: asked again without cause"
 
     def on_Spent(self, record, task):
         if record.request:
@@ -216,6 +226,7 @@ class Checker:
         if ending.status is Status.DONE:
             reply = self.last_reply.get(task)
             assert reply and reply.finish is Finish.COMPLETE and not reply.calls, "honest: a stop was reported as done"
+            assert reply.text.strip(), "honest: no answer was reported as done"
 
     def check_state(self, handles):
         session = self.session

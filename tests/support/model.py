@@ -1,4 +1,4 @@
-"""A model endpoint on loopback, in both wire styles, streaming or not."""
+"""A model endpoint on loopback, in every wire style, streaming or not. It refuses what providers refuse."""
 
 import asyncio
 import contextlib
@@ -6,15 +6,18 @@ import inspect
 import itertools
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 
 from aiohttp import web
 
 from tests.support.contract import eventually
+from tests.support.refusals import check_request, text_in
 
 KEY = "sk-mock-7f3a9c51d2"
 PROMPT_TOKENS, COMPLETION_TOKENS = 70, 30
 TOKENS = PROMPT_TOKENS + COMPLETION_TOKENS
+STYLES = ("openai", "responses", "anthropic")
 _serial = itertools.count(1)
 
 
@@ -50,28 +53,33 @@ def frames(*events):
 
 
 class Seen:
-    """One request, read the same way in both styles."""
+    """One request, read the same way in every style."""
 
     def __init__(self, request, body):
-        self.body, self.headers, self.path = body, request.headers, request.path_qs
-        self.style = "anthropic" if request.path.endswith("/messages") else "openai"
-        self.tools = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
-        self.system = body.get("system", "")
+        self.body, self.headers, self.path, self.time = body, request.headers, request.path_qs, time.monotonic()
+        self.style = {"messages": "anthropic", "responses": "responses"}.get(request.path.split("/")[-1], "openai")
+        tools = [tool.get("function", tool) for tool in body.get("tools", ())]
+        self.tools = [tool["name"] for tool in tools]
+        self.schemas = [tool.get("parameters", tool.get("input_schema")) for tool in tools]
+        self.system = text_in(body.get("system") or body.get("instructions"))
         # What the user has said, and the tool results and replies since the last of it.
         self.said, self.results, self.turn = [], [], 1
         self.aborted = False
-        for message in body["messages"]:
-            role, content = message["role"], message["content"]
+        last_role = None
+        for message in body["input" if self.style == "responses" else "messages"]:
+            role = "tool" if "output" in message else message.get("role", "assistant")
+            content = message.get("content", message.get("output"))
             if role == "system":
-                self.system = content
+                self.system = text_in(content)
             elif role == "assistant":
-                self.turn += 1
+                # In the Responses style, one reply is several items.
+                self.turn += last_role != role
+            elif role == "tool":
+                self.results.append(text_in(content))
             else:
-                kind = "text" if role == "user" else "tool_result"
-                for block in (
-                    content if isinstance(content, list) else [{"type": kind, "text": content, "content": content}]
-                ):
+                for block in content if isinstance(content, list) else [{"type": "text", "text": content}]:
                     self._read(block)
+            last_role = role
 
     def _read(self, block):
         if block["type"] == "text":
@@ -93,6 +101,28 @@ def _openai(turn, stream):
         return [turn.hold, json.dumps(head | {"choices": [{"message": message} | reason]}).encode()]
     opening = frames({"choices": [{"delta": {"content": turn.text}}]})
     return [*opening, turn.hold, *frames(head | {"choices": [{"delta": {"tool_calls": made}} | reason]}, "[DONE]")]
+
+
+def message_item(text, **fields):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "id": f"msg_{next(_serial)}", "role": "assistant", "content": content} | fields
+
+
+def call_item(name="read", arguments="{}", **fields):
+    ids = {"id": f"fc_{next(_serial)}", "call_id": f"call_{next(_serial)}"}
+    return {"type": "function_call", "name": name, "arguments": arguments} | ids | fields
+
+
+def _responses(turn, stream):
+    items = [message_item(turn.text)] * bool(turn.text)
+    items += [call_item(name, json.dumps(given)) for name, given in turn.calls]
+    usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": COMPLETION_TOKENS}
+    response = {"model": "mock-1", "status": "completed", "output": items, "usage": usage}
+    if not stream:
+        return [turn.hold, json.dumps(response).encode()]
+    opening = frames({"type": "response.output_text.delta", "output_index": 0, "delta": turn.text})
+    done = [{"type": "response.output_item.done", "output_index": n, "item": item} for n, item in enumerate(items)]
+    return [*opening, turn.hold, *frames(*done, {"type": "response.completed", "response": response})]
 
 
 def _anthropic(turn, stream):
@@ -118,6 +148,8 @@ class MockModel:
 
     def __init__(self):
         self.requests, self.errors = [], []
+        # Off only for a client that is not this build.
+        self.refuses = True
         self.behaviour = lambda seen: "fine"
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._serve, daemon=True).start()
@@ -134,7 +166,8 @@ class MockModel:
         return self.requests[index]
 
     def settings(self, style="openai", **more):
-        return {"style": style, "base_url": self.url, "model": "mock", "api_key": KEY, "retry_base_ms": 5, **more}
+        entry = {"style": style, "base_url": self.url, "model": "mock", "api_key": KEY}
+        return entry | {"retries": 2, "retry_base_ms": 5} | more
 
     def close(self):
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
@@ -154,13 +187,15 @@ class MockModel:
         body = await request.content.read()
         try:
             self.requests.append(seen := Seen(request, json.loads(body)))
+            if self.refuses:
+                check_request(seen.style, seen.body)
             reply = self.behaviour(seen)
             reply = await reply if inspect.isawaitable(reply) else reply
         except Exception as error:
             self.errors.append(error)
             return web.Response(status=400, text=repr(error))
         if not isinstance(reply, Bytes):
-            render = _openai if seen.style == "openai" else _anthropic
+            render = {"openai": _openai, "responses": _responses, "anthropic": _anthropic}[seen.style]
             reply = Bytes(render(Turn(reply) if isinstance(reply, str) else reply, seen.body.get("stream")))
         response = web.StreamResponse(status=reply.status, headers=reply.headers)
         try:

@@ -28,7 +28,7 @@ _UNPORTABLE_CHARACTERS = re.compile(r"[^A-Za-z0-9_.-]+")
 # What every provider's regex engine has: no lookaround, flags, named groups, back references or Unicode classes.
 _PORTABLE_PATTERN = re.compile(
     r"""(?: \\[dDwWsStnr!-/:-@\[-`{-~]                          # a common escape
-          | \[\^?(?:\\[dDwWsStnr!-/:-@\[-`{-~]|[^\\\[\]])++\]   # a class that is neither empty nor nested
+          | \[\^?+(?:\\[dDwWsStnr!-/:-@\[-`{-~]|[^\\\[\]])++\]  # a class that is neither empty nor nested
           | \(\?: | \((?!\?)                                    # a plain group
           | [*+?}](?!\+)                                        # a quantifier that is not possessive
           | [^\\\[(*+?}]
@@ -88,7 +88,11 @@ def _portable_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _takes_pattern(pattern: Any, dialect: Dialect) -> bool:
-    return isinstance(pattern, str) and (dialect.any_pattern or bool(_PORTABLE_PATTERN.fullmatch(pattern)))
+    if not isinstance(pattern, str):
+        return False
+    # llama.cpp refuses a pattern that is not anchored at both ends.
+    is_anchored = pattern.startswith("^") and pattern.endswith("$")
+    return dialect.any_pattern or (is_anchored and bool(_PORTABLE_PATTERN.fullmatch(pattern)))
 
 
 def _is_refused(node: Node, dialect: Dialect) -> bool:

@@ -1,57 +1,12 @@
-"""What needs the engine as well as an adapter. The tests share one daemon."""
-
+import json
 import time
 
 import grpc
 import pytest
 
-from tests.models.running import daemon_and_mock
-from tests.models.validator import check_request
 from tests.models.wire import call, delta, message, plain, stream, text_block, thinking_block, tool_block
 from tests.support.contract import eventually, fails, pb
 from tests.support.model import KEY, TOKENS, Turn, calls, hang
-
-RULES = [
-    {"when": {"agent": "clerk", "turn": 1}, "calls": [{"name": "read", "args": {"n": 1}}, {"name": "read"}]},
-    {"when": {"result": "fresh"}, "say": "{prompt} gave {results}"},
-    {"when": {"prompt": "hello"}, "say": "one two three", "word_ms": 1},
-]
-
-
-def models(mock):
-    return {
-        "default": mock.settings(prices={"input": 2, "output": 10}),
-        "openai": mock.settings(),
-        "anthropic": mock.settings("anthropic"),
-        "scripted": {"style": "scripted", "rules": RULES},
-    }
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with daemon_and_mock(models, log_level="debug") as running:
-        yield running
-
-
-@pytest.fixture
-def daemon(shared):
-    return shared[0]
-
-
-@pytest.fixture
-def model(shared):
-    mock = shared[1]
-    mock.requests.clear()
-    yield mock
-    for request in mock.requests:
-        check_request(request.style, request.body)
-
-
-@pytest.fixture
-def host(daemon):
-    served = daemon.host({"read": "fresh"})
-    yield served
-    served.disconnect()
 
 
 def run(daemon, prompt="go", session_id="", **definition):
@@ -77,15 +32,6 @@ def test_a_retry_waits_as_long_as_the_provider_asks(daemon, model):
     times, replies = [], [plain({}, 429, retry_after_ms="300"), "fine"]
     model.behaviour = lambda seen: times.append(time.monotonic()) or replies.pop(0)
     assert run(daemon).text == "fine" and times[1] - times[0] > 0.29
-
-
-def test_a_wait_that_would_pass_the_deadline_fails_at_once(daemon, model):
-    model.plays(plain({}, 429, retry_after="100"))
-    with fails("MODEL_UNAVAILABLE"):
-        daemon.Run(prompt="go", timeout_ms=90_000, deadline=60)
-    with fails("MODEL_UNAVAILABLE"):
-        daemon.Run(prompt="go", definition={"budget": {"max_wall_ms": 90_000}}, deadline=60)
-    assert len(model.requests) == 2
 
 
 def test_an_interrupt_aborts_the_request_and_counts_what_had_come(daemon, model, style):
@@ -130,11 +76,13 @@ def test_signed_blocks_outlive_a_task_but_not_a_change_of_its_definition(daemon,
     assert openings == ["thinking", "thinking", "tool_use"]
 
 
-def test_a_conversation_can_change_style(daemon, model, host):
-    model.plays(calls("read"), "done", calls("read"), "done")
-    for style in ("openai", "anthropic", "openai"):
+def test_a_conversation_can_move_between_any_two_styles(daemon, model, host):
+    model.behaviour = lambda seen: "done" if seen.results else calls("read")
+    route = ["openai", "anthropic", "responses", "openai", "responses", "anthropic", "openai"]
+    for style in route:
         assert run(daemon, session_id="switch", model=style, tools=["read"]).text == "done"
-    assert [request.style for request in model.requests[1:]] == ["openai", "anthropic", "anthropic", "openai"]
+    assert [request.style for request in model.requests[1::2]] == route
+    assert json.dumps(model.requests[-1].body).count("fresh") == len(route)
 
 
 def test_an_echoed_key_reaches_no_error_event_log_or_file(daemon, model, style):
