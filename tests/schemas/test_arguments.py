@@ -108,3 +108,9 @@ def test_a_name_goes_back_only_where_the_schema_has_it_and_never_over_another():
 def test_large_arguments_are_mended_too():
     call, problem = reviewed(json.dumps({"note": "x" * 200_000, "cents": "5"}))
     assert (json.loads(call.arguments_json), problem) == ({"note": "x" * 200_000, "cents": 5}, None)
+
+
+def test_a_tuple_of_draft_7_binds_even_where_the_schema_names_no_draft():
+    schema = {"properties": {"at": {"items": [{"type": "integer"}, {"type": "string"}]}}}
+    assert reviewed('{"at": ["1", "2"]}', schema)[0].arguments_json == '{"at":[1,"2"]}'
+    assert "at/1" in reviewed('{"at": [1, 2]}', schema)[1]

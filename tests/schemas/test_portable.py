@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support.refusals import check_schema
 from toolnexus_sidecar.schemas.arguments import rewritten
 from toolnexus_sidecar.schemas.portable import Dialect, shown_schema
+from toolnexus_sidecar.schemas.structure import draft_of
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 DRAFT_4, DRAFT_7 = "http://json-schema.org/draft-04/schema#", "http://json-schema.org/draft-07/schema#"
@@ -146,7 +147,7 @@ def under_shown_names(value, names):
 def test_providers_take_the_schema_shown_and_it_accepts_all_that_the_original_does(root, definition, draft, values):
     schema = root | draft | {"type": "object", "$defs": {"one": definition}}
     try:
-        original = jsonschema_rs.validator_for(schema, offline=True)
+        original = jsonschema_rs.validator_for({"$schema": draft_of(schema)} | schema, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError):
         assume(False)
     text, original_names = shown_schema(json.dumps(schema), Dialect())

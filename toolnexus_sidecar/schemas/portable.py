@@ -16,6 +16,7 @@ from toolnexus_sidecar.schemas.structure import (
     BRANCHING,
     Node,
     descendants,
+    draft_of,
     names_of,
     required_of,
     target,
@@ -122,7 +123,7 @@ class _Fields(NamedTuple):
 class _Rebuilder:
     def __init__(self, root: Node, nodes: list[Node], dialect: Dialect, shown_names: dict[str, str]) -> None:
         self._root, self._dialect, self._shown_names = root, dialect, shown_names
-        self._draft = text_of(root.get("$schema"))
+        self._draft = draft_of(root)
         # Under a part with an id or a draft of its own, a pointer means something else.
         self._follows_references = not any(node.keys() & {"$id", "id", "$schema"} for node in nodes[1:])
         # The schemas that references point at, with their names under `$defs`, by their identity.
@@ -236,7 +237,7 @@ class _Rebuilder:
             return {"items": self._loosened(rest)} if "array" in types_of(node) or "items" in node else {}
         most = node.get("maxItems")
         has_no_rest = rest is False or (isinstance(most, int) and most <= len(first))
-        if "prefixItems" in node and "draft/2020" not in self._draft and self._draft:
+        if "prefixItems" in node and "draft/2020" not in self._draft and not isinstance(node.get("items"), list):
             # Earlier drafts do not have the keyword, so `items` is all that binds.
             return {"items": self._loosened(rest)}
         return {"items": _any_of([self._loosened(each) for each in (first if has_no_rest else [*first, rest])])}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from toolnexus_sidecar.schemas.json_text import list_of, object_of
+from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
 
 Node = dict[str, Any]
 
@@ -30,6 +30,14 @@ def descendants(root: Node) -> Iterator[Node]:
             elif keyword in _HOLD_ONE_OR_A_LIST:
                 children += value if isinstance(value, list) else [value]
         nodes += [child for child in children if isinstance(child, dict)]
+
+
+def draft_of(root: Node) -> str:
+    """Its `$schema`. One that names none is of the newest draft, unless it has a tuple in the earlier drafts' form."""
+    if "$schema" in root:
+        return text_of(root["$schema"])
+    has_old_tuple = any(isinstance(node.get("items"), list) for node in descendants(root))
+    return f"https://json-schema.org/draft/{'2019-09' if has_old_tuple else '2020-12'}/schema"
 
 
 def target(root: Node, node: Node) -> Node | None:

@@ -7,6 +7,7 @@ from functools import lru_cache
 import jsonschema_rs
 
 from toolnexus_sidecar.schemas.json_text import BadJson, parse, parse_object, valid_unicode_json
+from toolnexus_sidecar.schemas.structure import draft_of
 
 # The keywords whose cost can grow faster than the size of the schema times that of the value.
 _COSTLY = ('Ref"', '"$ref"', '"pattern', '"unevaluated', '"uniqueItems"', '"content')
@@ -41,7 +42,8 @@ def _branches(schema: str) -> bool:
 
 @lru_cache(maxsize=512)
 def _validator(schema: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(parse_object(valid_unicode_json(schema)), offline=True)
+    root = parse_object(valid_unicode_json(schema))
+    return jsonschema_rs.validator_for({"$schema": draft_of(root)} | root, offline=True)
 
 
 def schema_problem(schema: str) -> str:
