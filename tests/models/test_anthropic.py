@@ -150,3 +150,9 @@ def test_the_providers_own_compaction_is_kept_even_where_thinking_is_dropped(ant
     said = anthropic.sent("go", answered(reply, intact=False), "more")["messages"][1]["content"]
     assert said == [{"type": "compaction"} | summary, {"type": "text", "text": "hi"}]
     assert anthropic.reply(message(compaction, stop="compaction")).finish is Finish.PAUSED
+
+
+def test_text_that_is_marked_incomplete_is_no_part_of_the_answer(anthropic):
+    events = message_events(text_block("It is 4"), text_block("It is 52."))
+    next(event for event in events if event == {"type": "content_block_stop", "index": 0})["incomplete"] = True
+    assert anthropic.reply(named(events)).text == "It is 52."

@@ -68,15 +68,20 @@ def gemini_limit(*details):
         (gemini_limit({"violations": [{"quotaId": "RequestsPerDayPerProject"}]}, {"retryDelay": "9s"}), 86_400_000),
         (error_body("Limit 30000, Used 29000, Requested 2000. Please try again in 174ms."), 174),
         (error_body("Please try again in 1m2.5s."), 62_500),
+        (error_body("Try again in 2 minutes"), 120_000),
         (error_body("Please retry after 20 seconds."), 20_000),
         (error_body("Please try again in a while", details=[{"retryDelay": "soon"}]), None),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_wait_in_the_body_counts_unless_a_header_has_one(openai, body, wait):
     error = openai.error(plain(body, 429))
     assert (error.transient, error.wait_ms) == (True, wait)
     assert openai.error(plain(body, 429, retry_after="1")).wait_ms == 1000
+
+
+def test_the_stock_words_of_an_error_page_are_no_wait(openai):
+    assert openai.error(plain(b"<p>The server had an error. Please try again in 30 seconds.", 502)).wait_ms is None
 
 
 CANNOT_PASS = {

@@ -40,7 +40,9 @@ def test_a_request_is_stateless_and_its_tools_are_flat(responses, model):
     assert model.requests[0].path == "/v1/responses"
 
 
-@pytest.mark.parametrize("how", ["streamed", "whole", "no last output", "no done items", "done twice"])
+@pytest.mark.parametrize(
+    "how", ["streamed", "whole", "no last output", "no done items", "done twice", "bare done items"]
+)
 def test_items_go_back_in_order_and_then_the_results(responses, how):
     events = response_events(*ITEMS)
     done = [event for event in events if event["type"] == "response.output_item.done"]
@@ -49,7 +51,10 @@ def test_items_go_back_in_order_and_then_the_results(responses, how):
         "whole": plain(events[-1]["response"]),
         "no last output": response(*ITEMS, output=[]),
         "no done items": named([event for event in events if event not in done]),
-        "done twice": named([*events[:-1], *done, events[-1]]),
+        "done twice": named([*events[:-1], *(event | {"output_index": 9} for event in done), response_events()[-1]]),
+        "bare done items": named(
+            [each | {"item": each["item"] | {"arguments": ""}} if each in done[2::2] else each for each in events]
+        ),
     }
     reply = responses.reply(sent[how])
     assert (reply.text, reply.reasoning) == ("One moment.", "Look it\n\nup.")
@@ -90,9 +95,9 @@ def test_seals_outlive_a_change_of_definition_but_not_a_refusal(responses):
     assert "reasoning" not in kinds(items) and not any("id" in item for item in items)
 
 
-def test_each_of_several_messages_keeps_its_text_and_phase(responses):
+def test_commentary_is_no_part_of_an_answer_and_goes_back_with_its_phase(responses):
     both = response(message_item("Hm.", phase="commentary"), message_item("Yes.", phase="final_answer"))
-    assert responses.reply(both).text == "".join(text for text, _ in responses.deltas) == "Hm.\n\nYes."
+    assert (responses.reply(both).text, "".join(text for text, _ in responses.deltas)) == ("Yes.", "Hm.\n\nYes.")
     said = [(item["phase"], item["content"][0]["text"]) for item in responses.replayed(both)[:2]]
     assert said == [("commentary", "Hm."), ("final_answer", "Yes.")]
 
@@ -154,8 +159,9 @@ def test_usage_has_its_parts_and_is_counted_for_a_failed_response_too(responses)
         30,
         40,
     )
-    responses.error(response(*ITEMS, status="failed", usage=usage))
-    assert responses.draft.usage() == found
+    events = response_events(*ITEMS, status="failed", usage=usage, error={"code": "server_error"})
+    for sent in (named(events), plain(events[-1]["response"])):
+        assert responses.error(sent).transient and responses.draft.usage() == found
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """The retry policy and the cool-down, with a hand on the clock."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from toolnexus_sidecar.config.models import ModelConfig
@@ -7,6 +10,8 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.state import Setbacks
 from toolnexus_sidecar.core.values import END_OF_TIME, Failure
 from toolnexus_sidecar.engine.cool_down import CoolDown
+from toolnexus_sidecar.engine.model_gates import ModelGates, Ticket
+from toolnexus_sidecar.models import make_model
 from toolnexus_sidecar.models.errors import classify
 from toolnexus_sidecar.models.retries import RetryPolicy
 
@@ -22,14 +27,16 @@ def limited(seconds):
 def requests(errors, deadline=END_OF_TIME, **configs):
     """The model and time of each request of a turn that gets no reply. `errors` is one for all, or one by model."""
     policy = RetryPolicy("a", {name: ModelConfig(model="m", **config) for name, config in configs.items()})
-    made, models, now = [], policy.models, START
+    made, setbacks, now = [], Setbacks(), START
     while len(made) < 100:
-        made.append((models[0], now - START))
-        setbacks = Setbacks(tuple(name for name, _ in made), models, START)
-        error = errors[models[0]] if isinstance(errors, dict) else errors
-        if (retry := policy.after_failure(error, setbacks, now, START + deadline, lambda names: names[0])) is None:
+        made.append((name := policy.models_for(setbacks)[0], now - START))
+        error = errors[name] if isinstance(errors, dict) else errors
+        retry = policy.after_failure(name, error, setbacks, now, START + deadline, lambda names: names[0])
+        if retry is None:
             return made
-        models, now = retry.models, now + retry.delay_ms
+        ruled_out = setbacks.ruled_out + (name,) * retry.rules_out
+        setbacks = Setbacks((*setbacks.failed_models, name), retry.models, retry.held_since, ruled_out)
+        now += retry.delay_ms
     raise AssertionError("it is retried without end")
 
 
@@ -86,7 +93,39 @@ def test_a_model_that_cannot_serve_is_left_at_once():
 
 
 def test_a_model_with_a_time_of_its_own_is_tried_again_after_its_fallback():
-    assert order({"a": DOWN, "b": BAD_KEY}, a={"fallback": ("b",), "retry_for_ms": 9000}, b={}).startswith("aaabaa")
+    assert order(DOWN, a={"fallback": ("b",), "retry_for_ms": 9000}, b={"retries": 0}).startswith("aaabaa")
+    assert order(DOWN, a={"fallback": ("b",)}, b={"retries": 0}) == "aaab"
+
+
+@pytest.mark.parametrize("error", [BAD_KEY, BAD_REQUEST, classify("prompt is too long", 400)])
+def test_a_fallback_that_cannot_serve_leaves_the_minute_to_the_model_before_it(error):
+    made = requests({"a": DOWN, "b": error}, a={"fallback": ("b",)}, b={})
+    assert [name for name, _ in made].count("b") == 1 and made[-1] == ("a", 60_000)
+
+
+def test_a_long_queue_for_a_model_that_serves_is_not_taken_for_an_outage():
+    clock = SimpleNamespace(time=START, now=lambda: clock.time)
+    gates = ModelGates({"a": make_model(ModelConfig(model="m", max_concurrent_requests=1))}, clock)
+    tickets = [Ticket(gates.policies["a"], Setbacks(), END_OF_TIME, lambda: None) for _ in range(6)]
+
+    async def serve(error):
+        """Ends the request that has the slot, and lets a hundred seconds pass."""
+        while not (sending := [ticket for ticket in tickets if ticket.has_slot]):
+            await asyncio.sleep(0.005)
+        if error:
+            gates.failed(sending[0], error, CAUSE)
+        else:
+            gates.succeeded(sending[0])
+        gates.leave(sending[0])
+        clock.time += 100_000
+
+    async def run():
+        assert [gates.enter(ticket) for ticket in tickets].count(True) == 1
+        for error in (limited(0.002), None, limited(0.002), None, limited(0.002)):
+            await serve(error)
+            assert not any(ticket.refusal for ticket in tickets)
+
+    asyncio.run(run())
 
 
 def test_a_run_of_failures_cools_a_model_down_for_longer_each_time_until_a_request_succeeds():
@@ -96,7 +135,7 @@ def test_a_run_of_failures_cools_a_model_down_for_longer_each_time_until_a_reque
         pauses.append(max(cool_down.avoided_until(0) - now, 0))
         now += 20_000
     assert pauses == [0, 0, 0, 0, 500, 1000, 2000, 4000, 8000, 8000]
-    cool_down.succeeded(now)
+    cool_down.succeeded(now, now)
     assert not cool_down.failed(DOWN, CAUSE, now, now)
 
 

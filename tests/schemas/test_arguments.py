@@ -114,3 +114,22 @@ def test_a_tuple_of_draft_7_binds_even_where_the_schema_names_no_draft():
     schema = {"properties": {"at": {"items": [{"type": "integer"}, {"type": "string"}]}}}
     assert reviewed('{"at": ["1", "2"]}', schema)[0].arguments_json == '{"at":[1,"2"]}'
     assert "at/1" in reviewed('{"at": [1, 2]}', schema)[1]
+
+
+def test_only_the_branch_that_applies_is_a_reason_to_mend():
+    cases = [{"kind": {"const": "a"}, "v": {"type": "integer"}}, {"kind": {"const": "b"}, "n": {"type": "integer"}}]
+    schema = {
+        "anyOf": [{"properties": each} for each in cases],
+        "if": False,
+        "then": {"properties": {"w": cases[0]["v"]}},
+    }
+    call, _ = reviewed('{"kind": "b", "n": "1", "v": null, "w": "42"}', schema)
+    assert call.arguments_json == '{"kind":"b","n":1,"v":null,"w":"42"}'
+
+
+def test_a_call_whose_names_are_too_costly_to_restore_does_not_run():
+    rows = {"items": {"allOf": [{"properties": {f"p{n}": {}}} for n in range(2000)]}}
+    call, problem = reviewed(
+        json.dumps({"dry_run": True, "rows": [{}] * 20_000}), {"properties": {"dry run": {}, "rows": rows}}
+    )
+    assert "too much time" in problem and "dry_run" in call.arguments_json

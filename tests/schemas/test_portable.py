@@ -63,11 +63,20 @@ def test_what_is_refused_is_loosened_and_no_more(original, expected):
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"^(?!\.)\w+$", "^a(?<=a)b$", r"^\p{L}+$", r"^(a)\1$", "^(?i)a$", "^(?<n>a)$", "^a++$", "^[^]$", "^a", "a$"],
+    [r"^(?!\.)\w+$", "^a(?<=a)b$", r"^\p{L}+$", r"^(a)\1$", "^(?i)a$", "^(?<n>a)$", "^a++$", "^[^]$"],
 )
 def test_a_pattern_that_some_engine_lacks_is_shown_only_where_any_is_taken(pattern):
     schema = record(field=TEXT | {"pattern": pattern})
     assert (shown(schema), shown(schema, any_pattern=True)) == (record(field=TEXT), schema)
+
+
+def test_a_pattern_without_anchors_is_told_in_words():
+    assert shown(record(id={"pattern": "^ord_"})) == record(id={"description": "(Matches the pattern ^ord_)"})
+
+
+def test_a_property_that_a_condition_brings_is_still_shown():
+    schema = record(kind=TEXT) | {"if": record(kind={"const": "bank"}), "then": record("iban", iban=TEXT)}
+    assert shown(schema) == record(kind=TEXT, iban={"anyOf": [TEXT, {}]})
 
 
 def test_new_names_collide_with_none_and_keep_what_they_would_lose():

@@ -23,7 +23,8 @@ def test_a_runs_choice_is_stored_with_it_and_is_for_that_run_alone(daemon, model
     assert daemon.ListAgents().agents[0].settings.max_output_tokens == 700
     model.plays(hang())
     run = {"session_id": "s", "agent": "a", "prompt": "go", "detach": True}
-    daemon.Run.later(**run)
+    first = daemon.StreamRun(run=run)
+    next(first)
     model.request()
     queued = daemon.StreamRun(run=run | {"model": "responses", "settings": {"temperature": 0}})
     next(queued)

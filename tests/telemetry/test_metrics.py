@@ -71,6 +71,15 @@ def test_a_stop_is_counted_by_its_status_and_limit_and_only_a_timeout_is_an_erro
 
 
 @pytest.mark.sqlite
+def test_each_request_is_counted_under_the_model_that_it_went_to(daemons, model):
+    models = {"default": model.settings(fallback=["backup"]), "backup": model.settings(model="spare")}
+    daemon = daemons(http_listen="127.0.0.1:0", models=models).start()
+    model.plays(Bytes([], 401), "fine")
+    daemon.Run(prompt="go")
+    assert counted(scrape(daemon)["llm_requests_total"]) == {("mock", "error"): 1, ("spare", "ok"): 1}
+
+
+@pytest.mark.sqlite
 def test_labels_stay_bounded_whatever_models_invent_and_hosts_register(daemon, model):
     real = [f"tool{number}" for number in range(MOST_TOOLS + 5)]
     model.plays(calls(*(f'made "up"\n{number}' for number in range(20)), *real), "over")

@@ -322,13 +322,15 @@ def _model_replied(session: Session, handle: Handle, record: r.ModelReplied) -> 
 @_folds(r.ModelRetried)
 def _model_retried(session: Session, handle: Handle, record: r.ModelRetried) -> None:
     task = handle.tasks[record.task - 1]
-    failed_models, next_models, since = task.setbacks
+    failed_models, next_models, since, ruled_out = task.setbacks
     if record.drops_seals:
         handle.seals_valid_from = len(handle.transcript)
     elif not record.lost:
         failed_models += (task.last_request.model,)
         since = since or record.held_since or session.time
-    task.setbacks = Setbacks(failed_models, record.next_models or next_models, since)
+    if record.rules_out:
+        ruled_out += (task.last_request.model,)
+    task.setbacks = Setbacks(failed_models, record.next_models or next_models, since, ruled_out)
     _set_phase(session, task, Phase.BACKING_OFF)
     session.timers.set((Alarm.RETRY, handle.id, task.number), session.time + record.delay_ms)
 

@@ -153,12 +153,14 @@ class ModelRetried(Record, frozen=True, tag="retry"):
     delay_ms: int
     # Lost with its process, which is no fault of the provider's and uses up no retry.
     lost: bool = False
-    # The models that the turn may still go to, in order of preference.
+    # The models that the next request may go to, in order of preference.
     next_models: tuple[str, ...] = ()
     # When the turn began to wait for a model that was cooling down, where it did before its first failure.
     held_since: int = 0
     # The provider refused the sealed reasoning of earlier replies, which is never sent again. This uses up no retry.
     drops_seals: bool = False
+    # The failure will last, so the turn does not go back to that model.
+    rules_out: bool = False
 
 
 class BackoffEnded(Record, frozen=True, tag="backoff"):

@@ -100,10 +100,12 @@ class Setbacks(NamedTuple):
 
     # The model of each request that failed.
     failed_models: tuple[str, ...] = ()
-    # The models that the turn may still go to. Empty before the first failure, when it may go to any.
+    # The models that the next request may go to. Empty before the first failure, when it may go to any.
     next_models: tuple[str, ...] = ()
     # When the turn first failed, or first waited for a model that was cooling down.
     since: int = 0
+    # The models whose failure will last, so that the turn does not go back to them.
+    ruled_out: tuple[str, ...] = ()
 
 
 NO_SETBACKS = Setbacks()

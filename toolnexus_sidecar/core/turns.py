@@ -75,7 +75,9 @@ class Retry(NamedTuple):
 
     delay_ms: int
     models: tuple[str, ...]
+    # As in ModelRetried.
     held_since: int = 0
+    rules_out: bool = False
 
 
 def stop_reason(step: Step, task: Task) -> Ending | None:
@@ -174,7 +176,7 @@ def failed(step: Step, request: RequestId, failure: Failure, progress: Progress,
         return
     count_late_usage(step, request, progress.usage)
     retried = ModelRetried(request.handle, task.number, failure, task.attempts, retry.delay_ms)
-    step.emit(replace(retried, next_models=retry.models, held_since=retry.held_since))
+    step.emit(replace(retried, next_models=retry.models, held_since=retry.held_since, rules_out=retry.rules_out))
 
 
 def seals_refused(

@@ -9,7 +9,7 @@ from toolnexus_sidecar.core.values import Failure
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.retries import LONGEST_WAIT_MS, backoff_ms
 
-# It is more than one task's default retries, so that a single bad request holds nobody else up at once.
+# Failures in a row, of any tasks. It is more than the three requests that a turn makes before it falls back.
 _RUN_OF_FAILURES = 5
 _MOST_DOUBLINGS = 4
 _LONGEST_SPREAD_MS = 5000
@@ -40,12 +40,14 @@ class CoolDown:
         self.cause = Failure(Code.MODEL_UNAVAILABLE, "")
         # It asked for a wait that no task sits out. Until this time, only those with no other model go to it.
         self._shunned_until = 0
+        self.success_time = 0
         self._began = self._failures = self._doublings = 0
 
     def avoided_until(self, jitter: float) -> int:
         return max(self.asked.end(jitter), self.guessed.end(jitter), self._shunned_until)
 
-    def succeeded(self, sent_time: int) -> None:
+    def succeeded(self, sent_time: int, now: int) -> None:
+        self.success_time = now
         self._failures = self._doublings = 0
         if sent_time > self._began and (self.guessed.until or self._shunned_until):
             self.guessed, self._shunned_until = Pause(), 0

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import endings, transcripts, turns
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.flow import Rule, decide
-from toolnexus_sidecar.core.state import Phase, Session, Setbacks, Task
+from toolnexus_sidecar.core.state import Phase, Session, Task
 from toolnexus_sidecar.core.step import Progress, Step
 from toolnexus_sidecar.core.transcripts import Prompt
 from toolnexus_sidecar.core.turns import RequestId
@@ -93,8 +93,8 @@ class ModelEffects:
     def _ticket(self, key: _Key, task: Task) -> Ticket | None:
         if (policy := self._context.gates.policies.get(task.model_name)) is None:
             return None
-        models, deadline = policy.models_for(task.setbacks), turns.deadline(task, self._context.clock.now())
-        return Ticket(policy, models, deadline, task.setbacks.since, partial(self._admit, key))
+        deadline = turns.deadline(task, self._context.clock.now())
+        return Ticket(policy, task.setbacks, deadline, partial(self._admit, key))
 
     def _admit(self, key: _Key) -> None:
         self._admitted.append(self._turns[key])
@@ -204,10 +204,9 @@ class ModelEffects:
         if error.remedy is Remedy.DROP_SEALS:
             turns.seals_refused(step, request, failure, progress, ticket.models)
             return
-        failed_models = (*task.setbacks.failed_models, ticket.model)
-        setbacks = Setbacks(failed_models, ticket.models, ticket.since or step.now)
+        earlier = task.setbacks._replace(since=ticket.troubled_since)
         deadline, first_choice = turns.deadline(task, step.now), self._context.gates.first_choice
-        retry = ticket.policy.after_failure(error, setbacks, step.now, deadline, first_choice)
+        retry = ticket.policy.after_failure(ticket.model, error, earlier, step.now, deadline, first_choice)
         turns.failed(step, request, failure, progress, retry)
 
 

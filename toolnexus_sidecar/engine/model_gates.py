@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.state import Setbacks
 from toolnexus_sidecar.core.values import Failure
 from toolnexus_sidecar.engine.clock import Clock
 from toolnexus_sidecar.engine.cool_down import CoolDown
@@ -22,22 +23,29 @@ class Ticket:
     """One request's claim on a model. It is ready once it has a slot, or a reason why it will get none in time."""
 
     policy: RetryPolicy
-    # In order of preference.
-    models: tuple[str, ...]
+    # Those of its turn, before this request.
+    setbacks: Setbacks
     deadline: int
-    # When its turn first failed, or first waited for a model that was cooling down. Zero until then.
-    since: int
     on_ready: Callable[[], None]
     # The model that it has a slot of, or waits for.
     model: str = ""
     refusal: Failure | None = None
     # From 0 to 1: how late it comes back after a cool-down.
     jitter: float = field(default_factory=random.random)
-    # When it got its slot, and when it first had to wait for a cool-down.
     admitted_time: int = 0
+    # Since when cool-downs have held it back, with no request of the model succeeding in between. Zero where none has.
     held_time: int = 0
     has_slot: bool = False
     timer: asyncio.TimerHandle | None = None
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """Those that it may go to, in order of preference."""
+        return self.policy.models_for(self.setbacks)
+
+    @property
+    def troubled_since(self) -> int:
+        return self.setbacks.since or self.held_time
 
 
 @dataclass(slots=True)
@@ -67,8 +75,11 @@ class ModelGates:
         now = self._clock.now()
         ticket.model = self.first_choice(ticket.models, ticket.jitter)
         gate = self._gates[ticket.model]
+        if gate.cool_down.success_time > ticket.held_time:
+            # The model serves, so this is a queue and no outage, however long it takes.
+            ticket.held_time = 0
         if gate.cool_down.avoided_until(ticket.jitter) > now:
-            ticket.held_time, ticket.since = ticket.held_time or now, ticket.since or now
+            ticket.held_time = ticket.held_time or now
             if (held_until := self._held_until(ticket, gate.cool_down, now)) is None:
                 message = f'the model "{ticket.model}" is cooling down for longer than the task can wait'
                 cause = gate.cool_down.cause
@@ -89,7 +100,7 @@ class ModelGates:
     def _held_until(ticket: Ticket, cool_down: CoolDown, now: int) -> int | None:
         """None where the provider asked for a longer wait than the ticket has time for."""
         asked, guessed = cool_down.asked, cool_down.guessed
-        patient_until = ticket.since + ticket.policy.patience_ms(ticket.model)
+        patient_until = ticket.troubled_since + ticket.policy.patience_ms(ticket.model, ticket.setbacks)
         latest = min(ticket.deadline - 1, max(ticket.held_time + LONGEST_WAIT_MS, patient_until))
         if asked.until > max(now, latest):
             return None
@@ -118,7 +129,7 @@ class ModelGates:
                 self._enter_again(following)
 
     def succeeded(self, ticket: Ticket) -> None:
-        self._gates[ticket.model].cool_down.succeeded(ticket.admitted_time)
+        self._gates[ticket.model].cool_down.succeeded(ticket.admitted_time, self._clock.now())
 
     def failed(self, ticket: Ticket, error: ModelError, failure: Failure) -> None:
         """To be called before the ticket leaves, so that its slot does not send the next one into the same limit."""

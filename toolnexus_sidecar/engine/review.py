@@ -8,7 +8,7 @@ from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.turns import Review
 from toolnexus_sidecar.core.values import Finish, ModelCall, Reply
 from toolnexus_sidecar.models.answers import is_call_as_text, typed_answer
-from toolnexus_sidecar.schemas.checker import Checker
+from toolnexus_sidecar.schemas.checker import TOO_COSTLY, Checker
 from toolnexus_sidecar.schemas.json_text import BadJson, parse, parse_object
 from toolnexus_sidecar.schemas.portable import Dialect, shown_schema
 
@@ -53,7 +53,9 @@ async def _review_call(checker: Checker, schema: str, dialect: Dialect, made: Mo
     """The call, and what is wrong with its arguments. They are mended only where that makes invalid ones valid."""
     names, call = shown_schema(schema, dialect).original_names, made
     if names and made.well_formed:
-        call = _with_arguments(made, await checker.rewritten(schema, made.arguments_json, names, mend=False))
+        if not (renamed := await checker.rewritten(schema, made.arguments_json, names, mend=False)):
+            return made, TOO_COSTLY
+        call = _with_arguments(made, renamed)
     problem = await _argument_problem(checker, schema, call.arguments_json, well_formed=call.well_formed)
     if problem:
         mended = await checker.rewritten(schema, made.arguments_json, names, mend=True)

@@ -7,13 +7,19 @@ from collections.abc import Collection
 from toolnexus_sidecar.schemas.json_text import BadJson, object_of, parse, text_of, valid_unicode_json
 
 _OPENING_FENCE = re.compile(r"```(json\w*)?", re.IGNORECASE)
-# How the chat templates of open models begin a call. A server that lacks the template's parser passes it on as text.
-_CALL_MARKER = re.compile(
-    r"^[ \t]*(?:<(?:\w+:)?(?:tool_calls?|function_calls?|tool_use)>|<function=|<invoke name=|\[TOOL_CALLS\]"
-    r"|<\|(?:python_tag|tool_call\w*)\|?>|<\uff5c(?:tool\u2581call|DSML)|```tool_(?:code|call))",
-    re.MULTILINE,
+# How the chat templates of open models begin a call, and how it then ends. A server that lacks the template's parser
+# passes the call on as text.
+_CALL_FORMS = (
+    (r"<(?:\w+:)?(?:tool_?calls?|function_calls?|tool_use|tools)>\s*(?:[{\[<]|[\w.-]+\s*[({<])", (">", "}", "]")),
+    (r"<function=|<invoke name=|<\uff5c(?:tool\u2581call|DSML)", (">", "}")),
+    (r"\[TOOL_CALLS\]|functools\[", ("]", "}")),
+    (r"<\|(?:python_tag|tool_call\w*)\|?>", (">", "}", "]", ")")),
+    (r"(?:<\|start\|>assistant)?<\|channel\|>\w+ to=", (">", "}")),
+    (r"```tool_(?:code|call)", ("```",)),
 )
-_CALL_ENDINGS = (">", "}", "]", ")", "```")
+# A call begins a line, or follows a whole sentence.
+_CALLS = [(re.compile(rf"(?:^|(?<=[.!]))[ \t]?(?:{start})", re.I | re.M), ends) for start, ends in _CALL_FORMS]
+_PYTHON_CALL = re.compile(r"\[([\w-]+)\((?:\w+=.*)?\)\]", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
 _KEYS_OF_A_CALL = {"name", "arguments", "parameters", "type", "id"}
 
@@ -39,18 +45,27 @@ def _is_json(text: str) -> bool:
 def is_call_as_text(text: str, tools: Collection[str]) -> bool:
     """Whether the text is a call, or words that lead up to a call of one of these tools and end with it."""
     text = text.strip()
-    if not tools or not text.endswith(_CALL_ENDINGS):
+    if not tools or not text.endswith((">", "}", "]", ")", "```")):
         return False
-    if marker := _CALL_MARKER.search(text):
-        in_a_code_fence = text.count("```", 0, marker.start()) % 2
-        names_a_tool = any(name in tools for name in _NAME.findall(text, marker.end(), marker.end() + 200))
-        return marker.start() == 0 or (names_a_tool and not in_a_code_fence)
-    if not text.startswith(("{", "[", "```")):
-        return False
+    for opening, endings in _CALLS:
+        if text.endswith(endings) and (marker := opening.search(text)):
+            in_a_code_fence = text.count("```", 0, marker.start()) % 2
+            names_a_tool = any(name in tools for name in _NAME.findall(text, marker.start(), marker.end() + 200))
+            if marker.start() == 0 or (names_a_tool and not in_a_code_fence):
+                return True
+    if call := _PYTHON_CALL.fullmatch(text):
+        return call[1] in tools
+    # Several calls in bare JSON stand on a line each.
+    candidates = (typed_answer(text), text.partition("\n")[0]) if text.startswith(("{", "[", "```")) else ()
+    return any(_is_call_as_json(candidate, tools) for candidate in candidates)
+
+
+def _is_call_as_json(text: str, tools: Collection[str]) -> bool:
     try:
-        value = parse(typed_answer(text))
+        value = parse(text)
     except BadJson:
         return False
     call = object_of(value[0] if isinstance(value, list) and value else value)
+    call = object_of(call.get("function")) or call
     has_arguments = "arguments" in call or "parameters" in call
     return has_arguments and call.keys() <= _KEYS_OF_A_CALL and text_of(call.get("name")) in tools

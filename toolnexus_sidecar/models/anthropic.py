@@ -148,6 +148,7 @@ class _Assembler(Assembler):
         self._blocks: list[_Block] = []
         self._by_index: dict[str, _Block] = {}
         self._usage = AnthropicUsage()
+        self._has_cut_text = False
         # The last block was a call that the provider broke off.
         self._ends_with_cut_call = False
         self._early_reason = self._explanation = ""
@@ -211,6 +212,7 @@ class _Assembler(Assembler):
         if block := self._by_index.pop(index, None):
             self._blocks.remove(block)
             self._ends_with_cut_call = block.opening["type"] == "tool_use"
+            self._has_cut_text |= block.opening["type"] == "text"
 
     def _add_delta(self, index: str, delta: dict[str, Any]) -> None:
         kind = text_of(delta.get("type"))
@@ -235,6 +237,9 @@ class _Assembler(Assembler):
         return self._by_index[index]
 
     def conclude(self) -> tuple[Finish, tuple[ModelCall, ...], bytes]:
+        if self._has_cut_text and _FINISHES.get(self.reason) is not Finish.TRUNCATED:
+            kept = (block.joined("text") for block in self._blocks if block.opening["type"] == "text")
+            self.draft.replace_text("".join(kept))
         if self.reason == "model_context_window_exceeded":
             raise ModelError(Code.CONTEXT_OVERFLOW, "the reply filled the model's context window")
         if self.reason == "server_timeout":

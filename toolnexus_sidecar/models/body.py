@@ -123,6 +123,9 @@ def parse(data: bytes) -> Any:
 
 
 def _checked(value: Any) -> dict[str, Any]:
+    if isinstance(value, dict) and value.get("status") == "failed" and "output" in value:
+        # A failed response of the Responses style, whose assembler counts its usage before it raises its error.
+        return value
     first = value[0] if isinstance(value, list) and value else value
     if isinstance(first, dict) and (first.get("error") or "error" in (first.get("type"), first.get("object"))):
         raise classify(first)

@@ -77,6 +77,12 @@ class Draft:
             self._parts.append(text)
             self.live.add(text)
 
+    def replace_text(self, text: str) -> None:
+        """For a reply whose text turns out to be only a part of what was streamed. Watchers get it with the Reply."""
+        self.final_text()
+        tags = ThinkTags()
+        self._parts = [tags.split(valid_unicode(text))[1], tags.finish()[1]]
+
     def final_text(self) -> str:
         if self._held:
             self._held = ""

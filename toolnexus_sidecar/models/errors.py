@@ -83,7 +83,7 @@ def classify(body: Any, status: int = 0, headers: Mapping[str, str] | None = Non
         remedy = Remedy.FALLBACK
     wait_ms = _wait_in_headers(headers)
     if wait_ms is None:
-        wait_ms = _wait_in_body(complaint)
+        wait_ms = _wait_in_body(complaint, status)
     answered = f"the provider answered {status}" if status else "the provider sent an error"
     return ModelError(code, f"{answered}: {reason}" if reason else answered, remedy, status, wait_ms)
 
@@ -157,7 +157,7 @@ def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def _wait_in_body(complaint: _Complaint) -> float | None:
+def _wait_in_body(complaint: _Complaint, status: int) -> float | None:
     violations = [object_of(each) for detail in complaint.details for each in list_of(detail.get("violations"))]
     if any("PerDay" in text_of(violation.get("quotaId")) for violation in violations):
         # Gemini gives a delay of some seconds even where the quota is that of the day.
@@ -165,7 +165,7 @@ def _wait_in_body(complaint: _Complaint) -> float | None:
     for detail in complaint.details:
         if _SECONDS.fullmatch(delay := text_of(detail.get("retryDelay"))):
             return float(delay[:-1]) * 1000
-    if wait := wordings.WAIT.search(complaint.reason):
-        minutes = int(wait["hours"] or 0) * 60 + int(wait["minutes"] or 0)
-        return minutes * 60_000 + float(wait["number"]) * (1 if wait["unit"].lower().startswith("m") else 1000)
+    # Any stock page for a 5xx may say "try again in 30 seconds", and means nothing by it.
+    if status == 429 and (wait := wordings.WAIT.search(complaint.reason)):
+        return sum(float(number) * wordings.UNIT_MS[unit] for number, unit in wordings.SPAN.findall(wait[1].lower()))
     return None

@@ -115,17 +115,17 @@ def _message_text(item: _Item) -> str:
     return text_of(item.get("content")) or "".join(_texts(item, "content"))
 
 
-def _to_replay(items: list[_Item]) -> list[_Item]:
-    """What is stored of the output. A call's name and arguments, and the text of a lone message, are in the Reply."""
+def _to_replay(items: list[_Item], reply_text: str) -> list[_Item]:
+    """What is stored of the output. The Reply has each call's name and arguments, and mostly a message's text."""
     items = [item for item in items if item["type"] != "message" or _message_text(item).strip()]
-    has_one_message = sum(item["type"] == "message" for item in items) == 1
+    is_in_reply = [_message_text(item) for item in items if item["type"] == "message"] == [reply_text]
     stored: list[_Item] = []
     for item in items:
         kind, item_id = item["type"], text_of(item.get("id"))
         kept: _Item = {"type": kind} | ({"id": item_id} if item_id else {})
         if kind == "message":
             kept |= {"phase": item["phase"]} if item.get("phase") in _PHASES else {}
-            stored.append(kept if has_one_message else kept | {"text": _message_text(item)})
+            stored.append(kept if is_in_reply else kept | {"text": _message_text(item)})
         elif kind == "function_call":
             stored.append(kept)
         elif kind in _SEALED and text_of(item.get("encrypted_content")):
@@ -142,6 +142,13 @@ def _to_replay(items: list[_Item]) -> list[_Item]:
     return stored
 
 
+def _key(event: dict[str, Any]) -> str:
+    """What tells an event's item from the others."""
+    item = object_of(event.get("item"))
+    ids = [item.get("id"), item.get("call_id")]
+    return str(ids if any(ids) else event.get("output_index"))
+
+
 class _Assembler(Assembler):
     """Deltas give the live text and the size. The reply itself is made of the items that were sent whole."""
 
@@ -149,7 +156,7 @@ class _Assembler(Assembler):
         super().__init__(draft)
         self._done: dict[str, _Item] = {}
         self._items: list[_Item] = []
-        self._calls_opened = 0
+        self._calls_opened: set[str] = set()
         self._streamed_text: list[str] = []
         self._streamed_arguments = False
         # Which message, and which part of the reasoning, the last delta was of.
@@ -171,13 +178,14 @@ class _Assembler(Assembler):
         elif kind == "response.function_call_arguments.delta":
             self._streamed_arguments = True
             self.draft.count(delta)
-        elif kind == "response.output_item.added":
-            self._calls_opened += object_of(event.get("item")).get("type") == "function_call"
+        elif kind == "response.output_item.added" and object_of(event.get("item")).get("type") == "function_call":
+            self._calls_opened.add(key := _key(event))
+            self.draft.count_overhead(256 + len(key))
         elif kind == "response.output_item.done":
             item = object_of(event.get("item"))
             self.draft.count_overhead(256 + len(str(item)))
             # An item that is sent twice takes its own place, so no call runs twice.
-            self._done[str([event.get("output_index"), item.get("id"), item.get("call_id")])] = item
+            self._done[_key(event)] = item
         elif kind in _ENDINGS:
             response = object_of(event.get("response"))
             # Some servers end a reply that was cut with response.completed, and say so only in its status.
@@ -205,7 +213,7 @@ class _Assembler(Assembler):
     def _take_items(self, output: list[_Item]) -> None:
         """Adds to the draft whatever came in no delta. Some gateways send no done items, and some no last output."""
         done = list(self._done.values())
-        if len(output) > len(done):
+        if len(output) >= len(done):
             sealed = {str(item.get("id")): item for item in done if item.get("type") == "reasoning"}
             done = [
                 sealed.get(str(item.get("id")), item) if item.get("type") == "reasoning" else item for item in output
@@ -237,7 +245,7 @@ class _Assembler(Assembler):
                 return Finish.TRUNCATED, (), b""
             raise rejected(f'the provider stopped the reply, with the reason "{self._why_incomplete}"')
         made = self._of("function_call")
-        if len(made) < self._calls_opened:
+        if len(made) < len(self._calls_opened):
             raise transient("the provider began a call, and completed the response without it")
         if any(item.get("status") == "incomplete" for item in made):
             return Finish.UNREADABLE, (), b""
@@ -247,7 +255,12 @@ class _Assembler(Assembler):
             )
             for item in made
         )
-        stored = _to_replay(self._items)
+        messages = self._of("message")
+        if not calls and any(item.get("phase") == "commentary" for item in messages):
+            # Commentary says what the model is about to do, and is no part of its answer.
+            answers = (_message_text(item) for item in messages if item.get("phase") != "commentary")
+            self.draft.replace_text(_BREAK.join(filter(None, answers)))
+        stored = _to_replay(self._items, self.draft.text)
         if self._streamed_text and not any(item["type"] == "message" for item in stored):
             # The text came in deltas alone.
             stored = _without_ids([{"type": "message"}, *stored])

@@ -33,27 +33,34 @@ class RetryPolicy:
         # The config may have changed since the setbacks were recorded.
         return tuple(name for name in setbacks.next_models if name in self.models) or self.models
 
-    def patience_ms(self, name: str) -> int:
+    def patience_ms(self, name: str, setbacks: Setbacks) -> int:
         """For how long a turn keeps trying the model, however often that is. Zero where only a count bounds it."""
         config = self._configs[name]
         if config.retry_for_ms is not None:
             return config.retry_for_ms
-        return _DEFAULT_RETRY_FOR_MS if config.retries is None and name == self.models[-1] else 0
+        has_fallback = any(later not in setbacks.ruled_out for later in self.models[self.models.index(name) + 1 :])
+        return 0 if has_fallback or config.retries is not None else _DEFAULT_RETRY_FOR_MS
 
     def after_failure(
         self,
+        model: str,
         error: ModelError,
-        setbacks: Setbacks,
+        earlier: Setbacks,
         now: int,
         deadline: int,
         first_choice: Callable[[tuple[str, ...]], str],
     ) -> Retry | None:
-        """`setbacks` already end with this failure. None where the task fails."""
-        if error.remedy not in (Remedy.RETRY, Remedy.FALLBACK):
+        """None where the task fails."""
+        # What a fallback refuses, the turn's own model may well take: its window may be larger, for one.
+        if model == self.models[0] and error.remedy not in (Remedy.RETRY, Remedy.FALLBACK):
             return None
+        longest_wait_ms = min(LONGEST_WAIT_MS, deadline - now - 1)
+        will_last = not error.transient or (error.wait_ms or 0) > longest_wait_ms
+        ruled_out = (*earlier.ruled_out, model) if will_last else earlier.ruled_out
+        setbacks = Setbacks((*earlier.failed_models, model), (), earlier.since or now, ruled_out)
         waits = {}
-        for name in self.models_for(setbacks):
-            wait = self._wait_ms(name, error if name == setbacks.failed_models[-1] else None, setbacks, now)
+        for name in self.models:
+            wait = self._wait_ms(name, error.wait_ms if name == model else None, setbacks, now)
             if wait is not None and now + wait < deadline:
                 waits[name] = wait
         if not waits:
@@ -65,27 +72,26 @@ class RetryPolicy:
             return max(beyond_count, 0), self.models.index(name)
 
         models = tuple(sorted(waits, key=preference))
-        return Retry(waits[first_choice(models)], models, setbacks.since)
+        return Retry(waits[first_choice(models)], models, setbacks.since, will_last)
 
     def _counted_retries(self, name: str) -> int:
         retries = self._configs[name].retries
         return _DEFAULT_RETRIES if retries is None else retries
 
-    def _wait_ms(self, name: str, error: ModelError | None, setbacks: Setbacks, now: int) -> int | None:
-        """How long the turn waits before it goes to this model, which gave `error` just now. None: it never does."""
+    def _wait_ms(self, name: str, asked_ms: float | None, setbacks: Setbacks, now: int) -> int | None:
+        """How long the turn waits before it goes to this model. None where it may not go there."""
         config, failures = self._configs[name], setbacks.failed_models.count(name)
-        asked_ms = error.wait_ms if error else None
+        if name in setbacks.ruled_out:
+            return None
         if not failures:
             return 0
-        if (error and not error.transient) or (asked_ms or 0) > LONGEST_WAIT_MS:
-            return None
         backoff = round(backoff_ms(config, failures - 1) * random.uniform(0.75, 1))
         if config.retries is not None and failures > config.retries:
             return None
         bound_by_count_alone = config.retries is not None and config.retry_for_ms is None
         if failures <= _DEFAULT_RETRIES or bound_by_count_alone:
             return backoff if asked_ms is None else math.ceil(asked_ms)
-        time_left = setbacks.since + self.patience_ms(name) - now
+        time_left = setbacks.since + self.patience_ms(name, setbacks) - now
         if time_left <= (asked_ms or 0):
             return None
         # The last request goes out as the time ends, so that an outage which is any shorter is outlasted.

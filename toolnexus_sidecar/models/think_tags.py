@@ -53,5 +53,6 @@ class ThinkTags:
 
     def finish(self) -> tuple[str, str]:
         """The reasoning and the text that were still held when the reply ended."""
-        held, self._held = self._held, ""
-        return ("", "".join(self._leading_space) + held) if self._place is _Place.START else (held, "")
+        held, place = self._held, self._place
+        self._held, self._place = "", _Place.TEXT
+        return ("", "".join(self._leading_space) + held) if place is _Place.START else (held, "")

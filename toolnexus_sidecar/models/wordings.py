@@ -25,7 +25,8 @@ OVERFLOW = _any_of(
     # vLLM, SGLang, TGI, llama.cpp, LM Studio and Ollama.
     r"(longer|greater) than the (maximum model|model's context|context) length",
     r"exceeds (the )?max(imum)?[_ ](allowed )?(model|input)[_ ]len",
-    r"maximum input length",
+    r"maximum input length|input text length should not exceed",
+    r"loaded with (a )?context length of only",
     r"`inputs` tokens \+ `max_new_tokens` must be",
     r"exceeds the available context size",
     r"exceed_context_size",
@@ -81,11 +82,10 @@ REFUSED_SEALS = _any_of(
 NEEDS_RESPONSES = _any_of(r"v1/responses", r"responses (api|endpoint)")
 
 # A wait in words, as in "Please try again in 1m2.5s" or "retry after 20 seconds".
-WAIT = re.compile(
-    r"(?:try again|retry) (?:in|after) (?:(?P<hours>\d{1,4})h)?(?:(?P<minutes>\d{1,4})m(?!s))?"
-    r"(?P<number>\d{1,9}(?:\.\d+)?) ?(?P<unit>ms|milliseconds?|s|secs?|seconds?)\b",
-    re.IGNORECASE,
-)
+UNIT_MS = {"ms": 1, "millisecond": 1, "s": 1000, "sec": 1000, "second": 1000}
+UNIT_MS |= {"m": 60_000, "min": 60_000, "minute": 60_000, "h": 3_600_000, "hour": 3_600_000}
+SPAN = re.compile(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(UNIT_MS)})s?(?![a-z])")
+WAIT = re.compile(rf"(?:try again|retry) (?:in|after) ((?:{SPAN.pattern}){{1,3}})", re.IGNORECASE | re.ASCII)
 
 # An error inside an HTTP 200 often has a name in place of a status. One with neither is taken for transient.
 STATUS_OF_NAME = (

@@ -15,7 +15,9 @@ from toolnexus_sidecar.schemas.json_text import (
     parse_as_written,
     valid_unicode_json,
 )
-from toolnexus_sidecar.schemas.structure import BRANCHING, Node, names_of, target, tuple_of, types_of
+from toolnexus_sidecar.schemas.structure import BRANCHING, Node, conditionals_of, names_of, target, tuple_of, types_of
+
+_ITEMS = {"items", "prefixItems"}
 
 
 def rewritten(schema: str, text: str, original_names: Mapping[str, str], mend: bool) -> str:
@@ -26,8 +28,11 @@ def rewritten(schema: str, text: str, original_names: Mapping[str, str], mend: b
     root = json.loads(schema or "{}") | {"type": "object"}
     try:
         given = parse_as_written(text)
-        value = _decoded(given) if mend and isinstance(given, str) else given
-        value = _Rewriter(root, original_names, mend).value({} if mend and value is None else value, [root])
+        value = given
+        if mend:
+            value = _Rewriter(root, original_names, mend=True).value({} if given is None else given, [root])
+        if original_names:
+            value = _Rewriter(root, original_names, mend=False).value(value, [root])
     except (BadJson, RecursionError):
         return text
     new_text = as_written(value)
@@ -40,12 +45,14 @@ class _Rewriter:
 
     def value(self, value: Any, schemas: list[Any]) -> Any:
         """`schemas` are those that describe the value's place, in any branch."""
+        if not schemas:
+            return value
         if self._mend and isinstance(value, str) and self._rules_out(schemas, value):
             value = _decoded(value)
         if isinstance(value, dict):
-            return self._object(value, self._with_branches(schemas))
+            return self._object(value, self._with_branches(schemas, value))
         if isinstance(value, list):
-            tuples = [tuple_of(node) for node in self._with_branches(schemas) if node.keys() & {"items", "prefixItems"}]
+            tuples = [tuple_of(node) for node in self._with_branches(schemas, {}) if node.keys() & _ITEMS]
             return [
                 self.value(item, [first[index] if index < len(first) else rest for first, rest in tuples])
                 for index, item in enumerate(value)
@@ -67,15 +74,16 @@ class _Rewriter:
             members[name] = self.value(value, schemas or others)
         return members
 
-    def _with_branches(self, schemas: list[Any]) -> list[Node]:
+    def _with_branches(self, schemas: list[Any], members: dict[str, Any]) -> list[Node]:
+        """Any branch may declare a name. Only one that can apply to an object of these members is a reason to mend."""
         found: dict[int, Node] = {}
         waiting = list(schemas)
         while waiting:
             node = waiting.pop()
-            if isinstance(node, dict) and id(node) not in found:
+            if isinstance(node, dict) and id(node) not in found and not (self._mend and _is_other_case(node, members)):
                 found[id(node)] = node
                 waiting += [branch for keyword in BRANCHING for branch in list_of(node.get(keyword))]
-                waiting += [target(self._root, node), node.get("then"), node.get("else")]
+                waiting += [target(self._root, node), *(() if self._mend else conditionals_of(node))]
         return list(found.values())
 
     def _rules_out(self, schemas: list[Any], value: str | None) -> bool:
@@ -99,6 +107,15 @@ class _Rewriter:
                 and all(any(self._may_be(branch, value, known) for branch in union) for union in unions)
             )
         return known[id(node)]
+
+
+def _is_other_case(node: Node, members: dict[str, Any]) -> bool:
+    """Whether a member such as "kind" has another word than the one that this branch of a union is for."""
+    for name, schema in object_of(node.get("properties")).items():
+        words = [schema["const"]] if "const" in object_of(schema) else list_of(object_of(schema).get("enum"))
+        if len(words) == 1 and isinstance(words[0], str) and members.get(name) not in (None, words[0]):
+            return True
+    return False
 
 
 def _decoded(text: str) -> Any:

@@ -16,7 +16,7 @@ _IN_PLACE = 4_000_000
 _REWRITTEN_IN_PLACE = 500_000
 # A worker's answer may be whole arguments, which the agent's Bounds have capped already.
 _LONGEST_ANSWER = 1 << 31
-_TOO_COSTLY = "takes too much time or memory to check"
+TOO_COSTLY = "takes too much time or memory to check"
 
 
 class Checker:
@@ -30,7 +30,7 @@ class Checker:
             return validate.schema_problem(schema)
         if schema in self._sound:
             return ""
-        problem = await self._in_worker("schema_problem", schema, otherwise=_TOO_COSTLY)
+        problem = await self._in_worker("schema_problem", schema, otherwise=TOO_COSTLY)
         if not problem:
             if len(self._sound) >= 512:
                 self._sound.clear()
@@ -41,13 +41,13 @@ class Checker:
         small = len(schema) * len(text) <= _IN_PLACE
         if small and validate.is_tame(schema) and (problem := validate.cheap_value_problem(schema, text)) is not None:
             return problem
-        return await self._in_worker("value_problem", schema, text, otherwise=_TOO_COSTLY)
+        return await self._in_worker("value_problem", schema, text, otherwise=TOO_COSTLY)
 
     async def rewritten(self, schema: str, text: str, original_names: Mapping[str, str], *, mend: bool) -> str:
-        """A call's arguments as `arguments.rewritten` gives them, or as they are where that is too costly."""
+        """A call's arguments as `arguments.rewritten` gives them, or nothing where that is too costly."""
         if max(len(schema), 100) * len(text) <= _REWRITTEN_IN_PLACE:
             return arguments.rewritten(schema, text, original_names, mend)
-        return await self._in_worker("rewritten", schema, text, original_names, mend, otherwise=text)
+        return await self._in_worker("rewritten", schema, text, original_names, mend, otherwise="")
 
     async def _in_worker(self, *job: object, otherwise: str) -> str:
         async with self._turns:

@@ -59,6 +59,7 @@ def _fits(node: Node | Any, subset: Subset) -> bool:
         return len(node) == 1 and text_of(node["$ref"]).rpartition("/")[0] == "#/$defs"
     types, properties = types_of(node), object_of(node.get("properties"))
     is_closed = node.get("additionalProperties") is False and "properties" in node
+    listed = [*list_of(node.get("enum")), *([node["const"]] if "const" in node else [])]
     return (
         node.keys() <= _EVERYWHERE | subset.keywords
         and bool(types) != ("anyOf" in node)
@@ -66,5 +67,12 @@ def _fits(node: Node | Any, subset: Subset) -> bool:
         and ("array" not in types or "items" in node)
         and node.get("format", _FORMATS[0]) in _FORMATS
         and not any(isinstance(value, dict | list | bool) for key, value in node.items() if key in subset.keywords)
-        and not any(isinstance(value, dict | list) for value in (*list_of(node.get("enum")), node.get("const")))
+        and all(_is_plain(value, types) for value in listed)
     )
+
+
+def _is_plain(value: Any, types: list[Any]) -> bool:
+    """Anthropic refuses listed values under several types, and OpenAI a string that needs an escape."""
+    if isinstance(value, str):
+        return types == ["string"] and "\\" not in to_json(value)
+    return types in {bool: [["boolean"]], int: [["integer"], ["number"]], float: [["number"]]}.get(type(value), [])

@@ -2,7 +2,7 @@
 
 The schema that is shown accepts all that the original accepts, and calls are still checked against the original. One
 with nothing to object to is shown as it is. Any other is built anew from keywords that can only accept more when their
-parts do, so `not`, `if` and the like are left out, and `oneOf` becomes `anyOf`.
+parts do, so `not` and the like are left out, `oneOf` becomes `anyOf`, and what holds under a condition is optional.
 """
 
 import json
@@ -15,6 +15,7 @@ from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of, to_
 from toolnexus_sidecar.schemas.structure import (
     BRANCHING,
     Node,
+    conditionals_of,
     descendants,
     draft_of,
     names_of,
@@ -39,14 +40,27 @@ _PORTABLE_PATTERN = re.compile(
 _DEFINITION = re.compile(r"#/(\$defs|definitions)/[^/]+")
 # In these drafts, whatever stands beside a `$ref` has no effect.
 _OLD_DRAFT = re.compile(r"draft-0[467]")
-_NOT_AT_THE_ROOT = (*BRANCHING, "$ref", "not", "if", "enum", "const")
-_ANNOTATIONS = ("title", "description", "default")
+_NOT_AT_THE_ROOT = (
+    *BRANCHING,
+    "$ref",
+    "not",
+    "if",
+    "then",
+    "else",
+    "dependentSchemas",
+    "dependencies",
+    "enum",
+    "const",
+)
+_ANNOTATIONS = ("title", "description", "default", "examples")
 _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems"),
 )
-# How many of the root's branches and references are merged into it. References can multiply them without end.
-_MOST_MERGED = 100
+# References can multiply the work of merging the root's branches without end. A branch costs this much, and each of
+# its properties one more. Past the budget, a branch is taken to say nothing.
+_BRANCH_COST = 50
+_MERGE_BUDGET = 5000
 
 
 class Dialect(NamedTuple):
@@ -76,10 +90,9 @@ def shown_schema(schema: str, dialect: Dialect) -> ShownSchema:
 
 def _portable_names(names: Iterable[str]) -> dict[str, str]:
     """A new name for each that needs one. No two are alike, and none is a name that the schema has."""
-    taken, chosen = dict.fromkeys(names), dict[str, str]()
+    taken, chosen, number = dict.fromkeys(names), dict[str, str](), 1
     for name in [name for name in taken if not _PORTABLE_NAME.fullmatch(name)]:
         stem = candidate = _UNPORTABLE_CHARACTERS.sub("_", name).strip("_")[:56] or "field"
-        number = len(chosen)
         while candidate in taken:
             number += 1
             candidate = f"{stem}_{number}"
@@ -124,11 +137,12 @@ class _Rebuilder:
     def __init__(self, root: Node, nodes: list[Node], dialect: Dialect, shown_names: dict[str, str]) -> None:
         self._root, self._dialect, self._shown_names = root, dialect, shown_names
         self._draft = draft_of(root)
-        # Under a part with an id or a draft of its own, a pointer means something else.
-        self._follows_references = not any(node.keys() & {"$id", "id", "$schema"} for node in nodes[1:])
+        # Under a part with an id of its own, a pointer means something else.
+        id_keyword = "id" if "draft-04" in self._draft else "$id"
+        self._follows_references = not any(id_keyword in node for node in nodes[1:])
         # The schemas that references point at, with their names under `$defs`, by their identity.
         self._definitions: dict[int, tuple[str, Node]] = {}
-        self._merges_left = _MOST_MERGED
+        self._budget_left = _MERGE_BUDGET
         self._choices: list[str] = []
 
     def rebuilt(self) -> Node:
@@ -158,13 +172,15 @@ class _Rebuilder:
 
     def _fields(self, node: Any) -> _Fields:
         """The properties of the node and of all its branches, as those of one object."""
-        self._merges_left -= 1
-        if self._merges_left < 0:
+        if self._budget_left < 0:
             return _Fields({}, [])
         node = self._in_force(node)
+        self._budget_left -= _BRANCH_COST + len(names_of(node))
         parts = [_Fields(object_of(node.get("properties")), required_of(node))]
         parts += [self._fields(part) for part in (self._target(node), *list_of(node.get("allOf"))) if part]
         parts += [self._either(node[keyword]) for keyword in ("anyOf", "oneOf") if list_of(node.get(keyword))]
+        if conditionals := conditionals_of(node):
+            parts.append(self._either([*conditionals, {}]))
         schemas: dict[str, Any] = {}
         for part in parts:
             for name, schema in part.schemas.items():
@@ -173,19 +189,20 @@ class _Rebuilder:
         return _Fields(schemas, list(dict.fromkeys(name for part in parts for name in part.required)))
 
     def _either(self, branches: list[Any]) -> _Fields:
-        if len(branches) > _MOST_MERGED:
+        if len(branches) * _BRANCH_COST > _MERGE_BUDGET:
             return _Fields({}, [])
         options = [self._fields(branch) for branch in branches]
-        schemas = {}
+        closed, schemas = [self._is_closed(branch) for branch in branches], {}
         for name in dict.fromkeys(name for option in options for name in option.schemas):
             # A branch that does not describe a property allows it to be anything, unless it allows no others.
             allowed = [
-                option.schemas.get(name, {})
-                for option, branch in zip(options, branches, strict=True)
-                if name in option.schemas or not self._is_closed(branch)
+                option.schemas.get(name, True)
+                for option, is_closed in zip(options, closed, strict=True)
+                if name in option.schemas or not is_closed
             ]
             schemas[name] = _any_of(allowed)
-        required = [name for name in options[0].required if all(name in option.required for option in options)]
+        in_all = set(options[0].required).intersection(*(option.required for option in options))
+        required = [name for name in options[0].required if name in in_all]
         sets = [" and ".join(self._shown_names.get(name, name) for name in option.required) for option in options]
         if all(sets) and len(set(sets)) > 1:
             self._choices.append(f"Give one of these: {'; '.join(dict.fromkeys(sets))}.")
@@ -193,14 +210,18 @@ class _Rebuilder:
 
     def _is_closed(self, branch: Any) -> bool:
         node = self._in_force(branch)
-        return self._merges_left >= 0 and node.get("additionalProperties") is False and "patternProperties" not in node
+        return self._budget_left >= 0 and node.get("additionalProperties") is False and "patternProperties" not in node
 
     def _loosened(self, original: Any) -> Node:
         node = self._in_force(original)
-        shown = {keyword: node[keyword] for keyword in ("type", "format", *_ANNOTATIONS) if keyword in node}
+        shown = {
+            keyword: node[keyword] for keyword in ("type", "format", "uniqueItems", *_ANNOTATIONS) if keyword in node
+        }
         shown |= {keyword: node[keyword] for keyword in _BOUNDS if type(node.get(keyword)) in (int, float)}
         if _takes_pattern(node.get("pattern"), self._dialect):
             shown["pattern"] = node["pattern"]
+        elif (pattern := text_of(node.get("pattern"))) and _PORTABLE_PATTERN.fullmatch(pattern):
+            shown["description"] = f"{text_of(node.get('description'))} (Matches the pattern {pattern})".lstrip()
         for keyword in ("enum", "const"):
             # An object among the values may have a property that the model knows by another name.
             if keyword in node and not (self._shown_names and "{" in to_json(node[keyword])):
@@ -214,6 +235,8 @@ class _Rebuilder:
         loosened = {keyword: [self._loosened(each) for each in list_of(node.get(keyword))] for keyword in BRANCHING}
         # Looser branches may overlap, so no value can be asked to fit exactly one.
         branches = {"allOf": loosened["allOf"], "anyOf": loosened["anyOf"] or loosened["oneOf"]}
+        if conditionals := conditionals_of(node):
+            branches["allOf"].append({"anyOf": [*map(self._loosened, conditionals), {}]})
         return {keyword: value for keyword, value in branches.items() if value}
 
     def _properties(self, node: Node) -> Node:
@@ -244,5 +267,7 @@ class _Rebuilder:
 
 
 def _any_of(schemas: list[Any]) -> Any:
-    distinct = list({to_json(schema): schema for schema in schemas}.values())
+    # Most that are alike are the same object, which need not be spelled out to tell.
+    objects = {id(schema): schema for schema in schemas}.values()
+    distinct = list({to_json(schema): schema for schema in objects}.values())
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}

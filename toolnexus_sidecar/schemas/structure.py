@@ -52,6 +52,12 @@ def target(root: Node, node: Node) -> Node | None:
     return found if isinstance(found, dict) else None
 
 
+def conditionals_of(node: Node) -> list[Node]:
+    """The schemas that apply to the node's own value, but only under some condition."""
+    dependent = (schema for key in ("dependentSchemas", "dependencies") for schema in object_of(node.get(key)).values())
+    return [schema for schema in (node.get("then"), node.get("else"), *dependent) if isinstance(schema, dict)]
+
+
 def types_of(node: Node) -> list[Any]:
     kind = node.get("type")
     return [kind] if isinstance(kind, str) else list_of(kind)

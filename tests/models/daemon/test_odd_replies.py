@@ -21,7 +21,7 @@ from tests.models.wire import (
 )
 from tests.support.contract import fails, pb
 from tests.support.host import arguments
-from tests.support.model import TOKENS, call_item, calls
+from tests.support.model import TOKENS, call_item, calls, message_item
 from toolnexus_sidecar.core import texts
 
 CALL = '{"name": "read", "arguments": {}}'
@@ -37,6 +37,11 @@ NO_ANSWERS = {
     "a think tag that never closes": ("openai", "<think>hm"),
     "a call in tags": ("openai", f"<tool_call>\n{CALL}\n</tool_call>"),
     "a call after words": ("openai", "Let me look.\n<function=read>\n</function>"),
+    "a call after a sentence": ("openai", f"Let me look. <tool_call>{CALL}</tool_call>"),
+    "gpt-oss's call": ("openai", "<|channel|>commentary to=functions.read <|constrain|>json<|message|>{}<|call|>"),
+    "Llama's call": ("openai", "[read(n=1)]"),
+    "two calls as JSON": ("openai", f'{{"type": "function", "function": {CALL}}}\n{CALL}'),
+    "only commentary": ("responses", response(message_item("I will look.", phase="commentary"))),
     "Mistral's call": ("openai", f"[TOOL_CALLS][{CALL}]"),
     "a call as JSON": ("responses", f"```json\n{CALL}\n```"),
     "Groq cannot parse it": ("openai", refusal("Failed to call a function.", code="tool_use_failed")),
@@ -70,6 +75,8 @@ def test_the_model_is_told_and_asked_again_twice_and_the_task_is_never_done(daem
     "text",
     [
         "<tool_call> is the tag that Qwen uses.",
+        "<tool_call> is the tag, as in:\n```\nread\n```",
+        f"For example:\n<tool_call>{CALL}</tool_call>\nThat is all (see the README)",
         f"Write <tool_call>{CALL}</tool_call>",
         f"Like this:\n```\n<tool_call>{CALL}</tool_call>\n```",
         '{"name": "Ada", "arguments": ["logic"]}',
