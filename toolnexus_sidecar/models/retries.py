@@ -85,9 +85,9 @@ class RetryPolicy:
             return None
         if not failures:
             return 0
-        backoff = round(backoff_ms(config, failures - 1) * random.uniform(0.75, 1))
         if config.retries is not None and failures > config.retries:
             return None
+        backoff = round(backoff_ms(config, failures - 1) * random.uniform(0.75, 1))
         bound_by_count_alone = config.retries is not None and config.retry_for_ms is None
         if failures <= _DEFAULT_RETRIES or bound_by_count_alone:
             return backoff if asked_ms is None else math.ceil(asked_ms)

@@ -40,18 +40,8 @@ _PORTABLE_PATTERN = re.compile(
 _DEFINITION = re.compile(r"#/(\$defs|definitions)/[^/]+")
 # In these drafts, whatever stands beside a `$ref` has no effect.
 _OLD_DRAFT = re.compile(r"draft-0[467]")
-_NOT_AT_THE_ROOT = (
-    *BRANCHING,
-    "$ref",
-    "not",
-    "if",
-    "then",
-    "else",
-    "dependentSchemas",
-    "dependencies",
-    "enum",
-    "const",
-)
+_CONDITIONAL = ("if", "then", "else", "dependentSchemas", "dependencies")
+_NOT_AT_THE_ROOT = (*BRANCHING, *_CONDITIONAL, "$ref", "not", "enum", "const")
 _ANNOTATIONS = ("title", "description", "default", "examples")
 _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
