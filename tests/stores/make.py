@@ -22,6 +22,8 @@ FOLDER = Path(__file__).parent
 def write(command, store):
     """Gives what the daemon showed of the store."""
     with contextlib.closing(MockModel()) as model, tempfile.TemporaryDirectory() as folder:
+        # A release may send what providers have since been found to refuse.
+        model.refuses = False
         models, environment = setup(model)
         config = {"listen": f"unix:{folder}/s", "store": store, "models": models}
         daemon = Daemon(Path(folder), config, environment, command=command)

@@ -13,7 +13,6 @@ from tests.support.contract import eventually, fails, pb
 from tests.support.host import arguments
 from tests.support.invariants import check_store
 from tests.support.model import KEY, Turn, calls, hang
-from tests.support.refusals import check_request
 
 MINUTE, HOUR = 60, 3600
 # The store is opened a minute after the kill, when neither has passed, and again once the short one has.
@@ -270,8 +269,7 @@ def check_upgrade(daemon, model, shown):
     daemon.kill()
     daemon.config["limits"] = {"host_grace_ms": 50}
     _finish_overdue_work(start_at(daemon, shown["time"] + 2 * HOUR))
-    for seen in model.requests:
-        check_request(seen.style, seen.body)
+    assert not model.errors
     for session_id, session in check_store(daemon.config["store"]).items():
         assert not session.unsettled_tasks, session_id
         assert len(daemon.events(session_id)) == session.sequence
