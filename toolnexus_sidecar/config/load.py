@@ -93,10 +93,13 @@ def _agents(reader: Reader, settings: Settings) -> dict[str, Agent]:
         except Refusal as refusal:
             place = refusal.metadata["field"]
             raise reader.error(place, refusal.message.removeprefix(f"{place} ")) from None
-        if agent.model_name not in settings.models:
-            problem = f'the model "{agent.model_name}" is not under models ({", ".join(settings.models)})'
-            raise reader.error(f"agents.{name}.model", problem)
+        _check_model_exists(reader, settings, f"agents.{name}.model", agent.model_name)
     return agents
+
+
+def _check_model_exists(reader: Reader, settings: Settings, place: str, name: str) -> None:
+    if name not in settings.models:
+        raise reader.error(place, f'the model "{name}" is not under models ({", ".join(settings.models)})')
 
 
 def _check_transports(reader: Reader, settings: Settings) -> None:
@@ -112,8 +115,7 @@ def _check_fallbacks(reader: Reader, settings: Settings) -> None:
     for name, model in settings.models.items():
         for index, other in enumerate(model.fallback):
             place = f"models.{name}.fallback"
-            if other not in settings.models:
-                raise reader.error(place, f'the model "{other}" is not under models ({", ".join(settings.models)})')
+            _check_model_exists(reader, settings, place, other)
             if other in (name, *model.fallback[:index]):
                 raise reader.error(place, f'the model "{other}" would be tried twice')
 

@@ -160,10 +160,9 @@ def _check_choice_is_kept(step: Step, answer: Answer, choice: ModelChoice) -> No
     if (asked := step.session.requests.get(answer.id)) is None:
         return
     *_, task = asked.call.task.lineage()
-    settings = task.choice.settings.over(task.agent.settings)
     if choice.model and task.agent.on_model(choice.model).model_name != task.model_name:
         raise Refusal(Code.CONFLICT, f"model is not the pending run's, {quoted(task.model_name)}", field="model")
-    if choice.settings.over(settings) != settings:
+    if choice.settings.over(task.settings) != task.settings:
         raise Refusal(Code.CONFLICT, "settings are not those of the pending run", field="settings")
 
 

@@ -27,6 +27,7 @@ from toolnexus_sidecar.core.values import (
     InboxItem,
     ModelCall,
     ModelChoice,
+    ModelSettings,
     Reply,
     Request,
     State,
@@ -237,6 +238,11 @@ class Task:
     def model_name(self) -> str:
         """The model that each of its turns goes to first."""
         return self.agent.on_model(self.choice.model).model_name
+
+    @property
+    def settings(self) -> ModelSettings:
+        """Those that its run chose, over its agent's."""
+        return self.choice.settings.over(self.agent.settings)
 
     @property
     def blocked(self) -> bool:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import budgets, handles, texts
-from toolnexus_sidecar.core.definitions import Agent
+from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.endings import end_task, fail_task
 from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.records import TaskAccepted, TaskQueued, TaskStarted
@@ -45,8 +45,8 @@ def accept(step: Step, handle: Handle, order: Order) -> Task:
 def start(step: Step, task: Task, prompt: str) -> None:
     """Starts the task under the definitions of this moment, or settles it where it cannot run."""
     handle = task.handle
-    if agent := _prepare(step, task):
-        toolset = step.catalog.toolset(agent.on_model(task.choice.model))
+    if prepared := _prepare(step, task):
+        agent, toolset = prepared
         handles.set_state(step, handle, State.RUNNING, task.number)
         step.emit(
             TaskStarted(handle.id, task.number, prompt, handle.inbox.lines(), step.keep(agent), step.keep(toolset))
@@ -54,11 +54,11 @@ def start(step: Step, task: Task, prompt: str) -> None:
         step.revisit(handle)
 
 
-def _prepare(step: Step, task: Task) -> Agent | None:
+def _prepare(step: Step, task: Task) -> tuple[Agent, Toolset] | None:
     handle = task.handle
     try:
         agent = task.inline or step.catalog.agent(handle.agent, or_plain=True)
-        step.catalog.toolset(agent.on_model(task.choice.model))
+        toolset = step.catalog.toolset(agent.on_model(task.choice.model))
     except Refusal as refusal:
         fail_task(step, task, Failure(refusal.code, refusal.message))
         return None
@@ -66,4 +66,4 @@ def _prepare(step: Step, task: Task) -> Agent | None:
     if limit := budgets.spent(handle, step.now):
         end_task(step, task, texts.exhausted(limit))
         return None
-    return agent
+    return agent, toolset

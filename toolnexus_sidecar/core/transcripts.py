@@ -50,8 +50,8 @@ def prompt(task: Task) -> Prompt:
                 messages.append(text)
             elif owner is task or owner.turns:
                 messages.append(_NO_INPUT)
-    system, settings = texts.system_prompt(task.agent, task.toolset), task.choice.settings.over(task.agent.settings)
-    return Prompt(system, task.toolset.tools, messages, settings, task.agent.completion.output_schema_json)
+    system = texts.system_prompt(task.agent, task.toolset)
+    return Prompt(system, task.toolset.tools, messages, task.settings, task.agent.completion.output_schema_json)
 
 
 class Place(NamedTuple):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -115,6 +115,10 @@ def _message_text(item: _Item) -> str:
     return text_of(item.get("content")) or "".join(_texts(item, "content"))
 
 
+def _joined_text(messages: Iterable[_Item]) -> str:
+    return _BREAK.join(filter(None, map(_message_text, messages)))
+
+
 def _to_replay(items: list[_Item], reply_text: str) -> list[_Item]:
     """What is stored of the output. The Reply has each call's name and arguments, and mostly a message's text."""
     items = [item for item in items if item["type"] != "message" or _message_text(item).strip()]
@@ -220,10 +224,7 @@ class _Assembler(Assembler):
             ]
             self.draft.count_overhead(256 * len(output))
         self._items = [item for item in done if isinstance(item.get("type"), str)]
-        text, streamed = (
-            _BREAK.join(filter(None, map(_message_text, self._of("message")))),
-            "".join(self._streamed_text),
-        )
+        text, streamed = _joined_text(self._of("message")), "".join(self._streamed_text)
         if text.startswith(streamed):
             self._add_text(text[len(streamed) :])
         if self._reasoning_place is None:
@@ -258,8 +259,7 @@ class _Assembler(Assembler):
         messages = self._of("message")
         if not calls and any(item.get("phase") == "commentary" for item in messages):
             # Commentary says what the model is about to do, and is no part of its answer.
-            answers = (_message_text(item) for item in messages if item.get("phase") != "commentary")
-            self.draft.replace_text(_BREAK.join(filter(None, answers)))
+            self.draft.replace_text(_joined_text(item for item in messages if item.get("phase") != "commentary"))
         stored = _to_replay(self._items, self.draft.text)
         if self._streamed_text and not any(item["type"] == "message" for item in stored):
             # The text came in deltas alone.

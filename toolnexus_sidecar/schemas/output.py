@@ -33,7 +33,7 @@ def enforceable(schema: str, subset: Subset) -> bytes | None:
     root = {keyword: value for keyword, value in object_of(json.loads(schema)).items() if keyword != "$schema"}
     if root.get("type") != "object" or "anyOf" in root or len(text := to_json(root).encode()) > _MOST_BYTES:
         return None
-    # References are followed, so a schema that refers to itself passes the limits.
+    # References are followed, so a schema that refers to itself exceeds the limits.
     body = {keyword: value for keyword, value in root.items() if keyword != "$defs"}
     nodes: list[tuple[Any, int]] = [(each, 1) for each in (body, *object_of(root.get("$defs")).values())]
     optional = unions = values = 0
