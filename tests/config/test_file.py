@@ -29,6 +29,7 @@ def test_the_sample_is_read(read, tmp_path):
 
 SAME = {
     **{name: SAMPLE.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "two byte-order marks": f"\ufeff{AS_JSON}".encode("utf-8-sig"),
     "CRLF": SAMPLE.replace("\n", "\r\n"),
     "CR": SAMPLE.replace("\n", "\r"),
     "document marks": f"---\n{SAMPLE}...\n---\n",
@@ -111,6 +112,7 @@ WRONG = {
         "line 2: agents.a.settings.max_output_tokens: must",
     ),
     "Latin-1": (SAMPLE.encode("latin-1"), "line 19: .*UTF-8"),
+    "Latin-1 after a byte-order mark": (b"\xef\xbb\xbfa: b\n\xe9: c", "line 2: .*UTF-8"),
     "control character": (MODEL + "\0", "line 2: a control character"),
     "two documents": (f"{MODEL}---\n{MODEL}", "line 3: a second YAML document"),
     "a list": ("- a", ".*must be a mapping"),

@@ -1,6 +1,6 @@
 """A config file as people save it, read into YAML nodes, which know their lines."""
 
-import codecs
+import io
 import json
 import re
 from collections.abc import Mapping
@@ -18,12 +18,6 @@ _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 # Text copied from a web page has no-break spaces where YAML needs plain ones: in an indent, or after a key.
 _HIDDEN_SPACE = re.compile(r"^[ -]*(\w+:)?\xa0", re.MULTILINE)
 NO_BREAK = "this line has a no-break space; use plain spaces"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class ConfigError(Exception):
@@ -31,22 +25,20 @@ class ConfigError(Exception):
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, with any line endings."""
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Every line ending becomes a line feed."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except ValueError:
         raise ConfigError("a path may not hold a control character") from None
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        text = data.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # The codec removes one byte-order mark. A file that went through two tools can begin with a second.
+    return text.lstrip("\ufeff")
 
 
 def expand(text: str, environment: Mapping[str, str]) -> str:
