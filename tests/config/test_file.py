@@ -36,6 +36,7 @@ SAME = {
     "JSON with tabs": AS_JSON,
     "JSON with comments": "// a\n"
     + AS_JSON.replace('"retries": 3', '/* b\n */ "retries": 3').replace("16", "16, // c"),
+    "JSON with tabs and a # comment": AS_JSON.replace("16", '16 # a "quote'),
     "JSON from PowerShell": AS_JSON.replace("\n", "\r\n").encode("utf-16"),
     "letter case in a style": edited("openai", "OpenAI"),
     "letter case in a scope": edited("control", "CONTROL"),
@@ -66,6 +67,7 @@ WRONG = {
     "duplicate key": (edited("retries: 3", "model: again"), "line 10: models.default.model: duplicate key"),
     "duplicate spelling": (edited("20000", "1, max_tokens: 2"), "line 26: agents.support.budget.max_tokens: duplicate"),
     "duplicate in JSON": ('{"store": "a",\n"store": "b"}', "line 2: store: duplicate key"),
+    "JSON after a block comment": ('/**\n * a *\n */ {"store": "a",\n"stor": "b"}', "line 4: stor: unknown key"),
     "Markdown": (f"```yaml\n{SAMPLE}```", "line 1: .*Markdown"),
     "tab": (edited("    retries", "\tretries"), "line 10: a tab"),
     "no-break space": (edited("retries: ", "retries:\xa0"), "line 10: .*no-break space"),
@@ -148,6 +150,11 @@ def test_json_strings_keep_every_character(read, ascii_only):
     soul = "a \u2028 b\x85c\x7f\t🙂 # \\/"
     document = {"models": {"default": {"model": "m"}}, "agents": {"a": {"soul": soul}}}
     assert read(json.dumps(document, ensure_ascii=ascii_only)).agents["a"].soul == soul
+
+
+def test_yaml_keeps_what_would_be_a_comment_in_json(read):
+    soul = "read src/* at //host#top"
+    assert read(MODEL + f"agents:\n  a:\n    soul: {soul}").agents["a"].soul == soul
 
 
 def test_inline_mcp_arguments_keep_their_spelling(read):

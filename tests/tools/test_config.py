@@ -46,7 +46,9 @@ def config(tmp_path):
         '{"$schema": "x", "mcp": {"s": SERVER}}',
         '{"mcp": {"servers": {"s": SERVER}}}',
         '```json\n{"mcpServers": {"s": SERVER}}\n```\n',
+        '{"mcpServers": {\n```json\n"s": SERVER,\n```\n}}',
         '{"s": SERVER, "builtins": false}',
+        '# a "quote\n{\xa0"s": SERVER, /** one **/\u200b} // last\x1a',
         '\ufeff// mine\r\n{"mcpServers": {/* one */ "//": "note", "s": SERVER, // last\r\n},}',
         '{"mcp": {"s": {"command": ["npx", "-y", "http://a//b,]"], "environment": {"A": "{env:KEY}"}}}}',
         '{"servers": {"s": {"command": "npx -y http://a//b,]", "env": {"A": "${env:KEY}"}, "autoApprove": []}}}',
@@ -77,6 +79,12 @@ def test_paths_that_cannot_exist_are_left_to_fail_at_the_servers_start(read, tmp
     assert (server.command, server.cwd) == (("é" * 200, "a"), tmp_path / "~no-such-user/a")
 
 
+def test_a_string_of_several_lines_keeps_what_looks_like_a_comment(read):
+    script = "ls *\n# a // b /* c */ [d,]"
+    [server] = read('{"s": {"command": "sh", "args": ["-c", "SCRIPT",]}}'.replace("SCRIPT", script))
+    assert server.command == ("sh", "-c", script)
+
+
 def test_values_that_are_not_text_keep_their_spelling(read):
     [server] = read('{"s": {"command": "x", "args": [8080, 1.10], "env": {"A": true, "B": null, "C": ""}}}')
     assert (server.command, server.env) == (("x", "8080", "1.10"), {"A": "true", "C": ""})
@@ -94,6 +102,8 @@ def test_a_timeout_is_in_milliseconds_unless_it_can_only_be_seconds(read, keys, 
     ("content", "message"),
     [
         ('{\n/* a\nb */ "mcpServers": {"s" 1}}', "line 3, column 25"),
+        ('{\n/**\n * é */ "mcpServers": {"s" 1}}', "line 3, column 28"),
+        ('\n/* {"s": {"command": "a"}}\n', "line 2, column 1: .*Unterminated comment"),
         ('{"s": {"command": "a"}, "s": {"command": "b"}}', '"s" is given twice'),
         ('{"mcpservers": {"s": {"command": "a"}}}', "put them under mcpServers"),
         ("[]", "must be an object"),

@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import jsonstrip
 import yaml
 
 # An escape, a variable whose default may hold another, or (the last group) what was meant as a variable and is not one.
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-((?:\$\{[^{}]*\}|[^}])*+))?\}|(\$\{\s*[A-Za-z_])")
-_JSON_STRING = r'("(?:[^"\\\n]|\\.)*+")'
-_JSON_COMMENT = re.compile(_JSON_STRING + r"|//.*|/\*(?s:.*?)\*/")
+# The next two patterns match strings first, as their group, so that nothing inside a string is blanked out.
+_JSON_STRING = r'("(?:[^"\\]|\\.)*+")'
+# Invisible characters from a web page, the end-of-file mark of DOS, and the fences of a Markdown code block.
+_PASTED_EXTRA = re.compile(_JSON_STRING + r"|[\xa0\u200b\x1a]|^```\w*$", re.MULTILINE)
 _TRAILING_COMMA = re.compile(_JSON_STRING + r"|,(?=\s*[]}])")
 # JSON takes these as they are, where YAML refuses them or reads them as line breaks.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
@@ -67,21 +70,36 @@ def has_required_variable(text: str) -> bool:
     return any(match[1] and match[2] is None for match in _VARIABLE.finditer(text))
 
 
+def plain_json(text: str) -> str:
+    """Blanks out the comments, trailing commas and pasted extras of JSON that `read_text` returned.
+
+    Everything else keeps its line and column, so a parser's errors point into the user's file. Raises JSONDecodeError
+    for a comment that is never closed.
+    """
+    # jsonstrip loses the character after a * in a block comment, so a CR goes before each LF to be lost in its place.
+    # It also drops an unclosed comment without an error, which shows in that the final space is gone.
+    stripped = jsonstrip.strip(f"{text}\n ".replace("\n", "\r\n")).replace("\r", "")
+    if not stripped.endswith("\n "):
+        raise json.JSONDecodeError("Unterminated comment", text, text.rfind("/*"))
+    plain = stripped.removesuffix("\n ")
+    for pattern in (_PASTED_EXTRA, _TRAILING_COMMA):
+        plain = pattern.sub(lambda match: match[1] or " " * len(match[0]), plain)
+    return plain
+
+
 def _json_as_yaml(text: str) -> str:
-    """Text that is not JSON, with or without comments and trailing commas, stays as it is. No line moves."""
-    bare = text
-    for extra in (_JSON_COMMENT, _TRAILING_COMMA):
-        bare = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), bare)
+    """Rewrites JSON so that the YAML parser reads it alike, on the same lines. Any other text is returned unchanged."""
     try:
-        json.loads(bare)
+        plain = plain_json(text)
+        json.loads(plain)
     except (ValueError, RecursionError):
         return text
-    # No tab can be inside a string.
-    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", bare.replace("\t", " "))
+    # YAML refuses tabs as indentation. Valid JSON has none inside a string, so all of them can be replaced.
+    return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", plain.replace("\t", " "))
 
 
 def compose(path: Path, text: str) -> yaml.Node | None:
-    """None for a file with nothing in it."""
+    """Parses YAML or JSON into nodes. Returns None for a file with nothing in it."""
     text = _json_as_yaml(text)
     try:
         documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.value != ""]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolnexus_sidecar.config.document import ConfigError, expand, read_text
+from toolnexus_sidecar.config.document import ConfigError, expand, plain_json, read_text
 from toolnexus_sidecar.config.models import check_url, checked_headers
 from toolnexus_sidecar.config.reader import Problem
 from toolnexus_sidecar.schemas.json_text import valid_unicode
@@ -17,9 +17,6 @@ from toolnexus_sidecar.schemas.json_text import valid_unicode
 _WRAPPERS = ("mcpServers", "servers", "mcp")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TYPES = {"stdio": False, "local": False, "http": True, "remote": True, "streamablehttp": True, "sse": True}
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*[\s\S]*?\*/|[\xa0\u200b\x1a]|(?m:^```\w*$)")
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 _EDITOR_VARIABLE = re.compile(r"(?<!\$)\$?\{env:(\w+)\}")
 _SEPARATOR = re.compile(r"(?<!\$)\$\{(?:/|pathSeparator)\}")
 _PROMPTED_VARIABLE = re.compile(r"(?<!\$)(\$\{(?:input|command|config)|\{file(?=:[^\s{}]+\})):")
@@ -85,11 +82,8 @@ def _parse(path: Path) -> Any:
                 raise ConfigError(f"{path}: the key {json.dumps(key[:100])} is given twice, with different values")
         return members
 
-    text = read_text(path)
-    # Blanks take the place of what JSON lacks, so that an error still has its line and column.
-    for extra in (_COMMENT, _TRAILING_COMMA):
-        text = extra.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
     try:
+        text = plain_json(read_text(path))
         return json.loads(
             text if text.strip() else "{}", object_pairs_hook=unique, parse_float=str, parse_constant=str, strict=False
         )
