@@ -36,6 +36,14 @@ def respond(request):
             return 200, gzip.compress(b"x" * (20 << 20), 1), {"content-encoding": "gzip"}
         case "latin":
             return 200, "café".encode("latin-1"), {"content-type": "text/plain; charset=iso-8859-1"}
+        case "marked":
+            return 200, "café".encode("utf-8-sig"), {"content-type": "text/plain; charset=utf-8"}
+        case "wide":
+            return 200, "café".encode("utf-16-le"), {"content-type": "text/plain; charset=utf-16"}
+        case "unknown-charset":
+            return 200, "café".encode(), {"content-type": "text/plain; charset=utf8mb4"}
+        case "not-a-charset":
+            return 200, b"Y2Fm", {"content-type": "text/plain; charset=base64"}
         case "broken":
             return 200, b"caf\xe9"
         case "image":
@@ -81,7 +89,16 @@ def test_arguments_that_break_the_schema_or_climb_the_path_send_nothing(sidecar)
 
 @pytest.mark.parametrize(
     ("what", "text"),
-    [("latin", "café"), ("broken", "caf\ufffd"), ("image", "[binary: image/png, 4 bytes]"), ("empty", "HTTP 204")],
+    [
+        ("latin", "café"),
+        ("marked", "café"),
+        ("wide", "café"),
+        ("unknown-charset", "café"),
+        ("not-a-charset", "[binary: text/plain, 4 bytes]"),
+        ("broken", "caf\ufffd"),
+        ("image", "[binary: image/png, 4 bytes]"),
+        ("empty", "HTTP 204"),
+    ],
 )
 def test_a_body_becomes_valid_text(sidecar, what, text):
     assert sidecar.output("get", what=what) == text

@@ -50,7 +50,7 @@ class HttpTools(Source):
             self._transports[job.name] = sending_once(request.url)
         try:
             response = await self._transports[job.name].handle_async_request(request)
-            text = _text(response, await read_body(response, MOST_BYTES))
+            text = _body_text(response, await read_body(response, MOST_BYTES))
         except Oversized:
             return TOO_LARGE
         except FAILURES as error:
@@ -63,11 +63,15 @@ class HttpTools(Source):
         return self._redactors[job.name].outcome(f"{status}: {text}" if text else status, failed=True)
 
 
-def _text(response: httpx.Response, body: bytes) -> str:
-    kind, charset = response.headers.get("content-type", "").partition(";")[0].lower(), response.charset_encoding
-    if _BINARY.match(kind) or (not charset and b"\0" in body[:1024]):
-        return placeholder("binary", kind, f"{len(body)} bytes")
+def _body_text(response: httpx.Response, body: bytes) -> str:
+    """The body as the model sees it: its text or, where it is not text, a placeholder."""
+    media_type = response.headers.get("content-type", "").partition(";")[0].lower()
+    not_text = placeholder("binary", media_type, f"{len(body)} bytes")
+    if _BINARY.match(media_type) or (not response.charset_encoding and b"\0" in body[:1024]):
+        return not_text
     try:
-        return body.decode(charset or "utf-8", "replace").removeprefix("\ufeff")
+        # httpx chooses the encoding. Its `Response.text` would raise for UTF-16 that has no byte-order mark.
+        return body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
     except (LookupError, ValueError):
-        return body.decode(errors="replace")
+        # The declared charset names a Python codec that is not for text, such as base64.
+        return not_text
