@@ -13,7 +13,7 @@ from toolnexus_sidecar.core.values import Outcome
 from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.tools.http_request import BadArgument, request_for
 from toolnexus_sidecar.tools.outcomes import MOST_BYTES, TOO_LARGE, Oversized, placeholder
-from toolnexus_sidecar.tools.outgoing import FAILURES, read_body, sending_once, why_unreached
+from toolnexus_sidecar.tools.outgoing import FAILURES, read_body, transport_without_retries, why_unreached
 from toolnexus_sidecar.tools.redaction import Redactor
 from toolnexus_sidecar.tools.source import OutcomeUnknown, Source, SourceReport
 
@@ -47,7 +47,7 @@ class HttpTools(Source):
         except BadArgument as error:
             return Outcome(f"invalid arguments: {error}", Code.TOOL_ARGUMENTS_INVALID)
         if job.name not in self._transports:
-            self._transports[job.name] = sending_once(request.url)
+            self._transports[job.name] = transport_without_retries(request.url)
         try:
             response = await self._transports[job.name].handle_async_request(request)
             text = _body_text(response, await read_body(response, MOST_BYTES))

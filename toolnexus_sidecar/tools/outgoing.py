@@ -14,12 +14,27 @@ TIMEOUT = httpx.Timeout(None, connect=10)
 FAILURES = (httpx.HTTPError, aiohttp.ClientError, OSError)
 
 
-def sending_once(url: httpx.URL) -> httpx.AsyncBaseTransport:
-    """aiohttp sends a GET, PUT or DELETE again where the connection drops. Only the engine may decide that."""
+def transport_without_retries(url: httpx.URL) -> httpx.AsyncBaseTransport:
+    """A transport that sends each request at most once. Only the engine may decide to repeat a tool's call."""
     transport = transport_for(url)
-    transport.client = session = transport.get_client()
-    session._retry_connection = False
+    # httpx-aiohttp has no option for middlewares, so this builds the session that it would build, with one added.
+    transport.client = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=transport.limits.keepalive_expiry),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        middlewares=[_prevent_retry],
+    )
     return transport
+
+
+async def _prevent_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp resends a GET, PUT or DELETE whose connection drops. This raises an error that it does not retry."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        # No connection was made. aiohttp does not retry this, and `why_unreached` needs its type.
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError("the connection dropped") from error
 
 
 def why_unreached(error: BaseException) -> str:
