@@ -6,7 +6,7 @@ from typing import Any
 
 import toolnexus
 
-from toolnexus_sidecar.tools.library.opener import open_only
+from toolnexus_sidecar.tools.library.opener import install_http_opener
 from toolnexus_sidecar.tools.library.remote_tasks import RemoteTask
 from toolnexus_sidecar.tools.library.skill_files import read_skills
 
@@ -25,7 +25,7 @@ async def carry_out(order: dict[str, Any]) -> dict[str, Any]:
         if "tool" not in order:
             return {"tools": [_described(await remote.tool())]}
         return await remote.run(json.loads(order["arguments"]))
-    open_only(urllib.request.HTTPRedirectHandler())
+    install_http_opener(urllib.request.HTTPRedirectHandler())
     tools = toolnexus.create_builtin_tools(
         {"base_dir": order["base_dir"], "confine_to_base_dir": True, "shell": _SHELL}
     )

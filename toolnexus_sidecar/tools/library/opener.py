@@ -1,12 +1,24 @@
-"""What urllib, which `toolnexus` calls, may do in this process."""
+"""Restricts what urllib may open in the worker process.
+
+`toolnexus` calls `urllib.request.urlopen` and takes no opener or client, so the process-wide opener is the only place
+to do this. The default one also reads file: and ftp: URLs, and sends a request's headers on to wherever a redirect
+points. `build_opener` always adds the handlers that do so, which is why the opener is put together here.
+"""
 
 import urllib.request
 
 
-def open_only(*more: urllib.request.BaseHandler) -> None:
-    """urllib's own opener also reads file: URLs, and takes a request's headers along a redirect."""
-    opener, lib = urllib.request.OpenerDirector(), urllib.request
-    basics = (lib.ProxyHandler, lib.HTTPHandler, lib.HTTPSHandler, lib.HTTPErrorProcessor, lib.HTTPDefaultErrorHandler)
-    for handler in (*(make() for make in (*basics, lib.UnknownHandler)), *more):
+def install_http_opener(*extra_handlers: urllib.request.BaseHandler) -> None:
+    """From now on `urlopen` takes only http: and https: URLs and follows no redirect, unless an extra handler does."""
+    opener = urllib.request.OpenerDirector()
+    for handler in (
+        urllib.request.ProxyHandler(),
+        urllib.request.HTTPHandler(),
+        urllib.request.HTTPSHandler(),
+        urllib.request.HTTPErrorProcessor(),
+        urllib.request.HTTPDefaultErrorHandler(),
+        urllib.request.UnknownHandler(),
+        *extra_handlers,
+    ):
         opener.add_handler(handler)
-    lib.install_opener(opener)
+    urllib.request.install_opener(opener)

@@ -18,7 +18,7 @@ from urllib.response import addinfourl
 
 import toolnexus
 
-from toolnexus_sidecar.tools.library.opener import open_only
+from toolnexus_sidecar.tools.library.opener import install_http_opener
 
 _SETTLED = ("completed", "failed", "canceled")
 _IN_0_3 = {"SendMessage": "message/send", "GetTask": "tasks/get", "CancelTask": "tasks/cancel"}
@@ -77,7 +77,7 @@ class RemoteTask:
     def __init__(self, card: dict[str, Any], headers: dict[str, str], timeout_ms: int) -> None:
         """The daemon has fetched the card, and chosen the endpoint in it."""
         self._card, self._headers, self._timeout_ms, self._wire = card, headers, timeout_ms, _Wire()
-        open_only(urllib.request.DataHandler(), self._wire)
+        install_http_opener(urllib.request.DataHandler(), self._wire)
 
     async def tool(self) -> Any:
         card = "data:application/json;base64," + base64.b64encode(json.dumps(self._card).encode()).decode()
