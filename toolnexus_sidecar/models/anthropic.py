@@ -18,6 +18,7 @@ from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, rejected, transient
 from toolnexus_sidecar.models.history import ShownCall, ShownReply
+from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.models.usage import AnthropicUsage
 from toolnexus_sidecar.schemas.json_text import as_written, list_of, object_of, text_of, to_json
 
@@ -99,7 +100,7 @@ def _said(reply: ShownReply) -> list[dict[str, Any]]:
         {"type": "tool_use", "id": call.id, "name": call.name, "input": msgspec.Raw(call.arguments.encode())}
         for call in reply.calls
     )
-    blocks = json.loads(reply.replay) if reply.replay else [_text(reply.text), *uses]
+    blocks = replay.decode(reply.replay) if reply.replay else [_text(reply.text), *uses]
     blocks = [block or next(uses) for block in blocks]
     blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
     if not reply.intact:
@@ -137,7 +138,7 @@ class _Block:
             return _text(self.joined("text"))
         block = self.opening | {key: self.joined(key) for key in self.pieces if key != "partial_json"}
         if "partial_json" in self.pieces:
-            call = replay.model_call("", self.arguments(), "")
+            call = model_call("", self.arguments(), "")
             block["input"] = json.loads(call.arguments_json) if call.well_formed else {}
         return block
 
@@ -251,7 +252,7 @@ class _Assembler(Assembler):
             stopped = f'the provider stopped the reply, with the stop reason "{self.reason}"'
             raise rejected(f"{stopped}: {self._explanation}" if self._explanation else stopped)
         calls = tuple(
-            replay.model_call(text_of(block.opening.get("name")), block.arguments(), text_of(block.opening.get("id")))
+            model_call(text_of(block.opening.get("name")), block.arguments(), text_of(block.opening.get("id")))
             for block in self._blocks
             if block.opening["type"] == "tool_use"
         )
@@ -260,5 +261,5 @@ class _Assembler(Assembler):
         if self.reason == "tool_use" and not calls:
             raise transient('the provider gave the stop reason "tool_use", and no call')
         plain = all(block.opening["type"] in ("text", "tool_use") for block in self._blocks)
-        echo = b"" if plain else replay.echo([block.echo() for block in self._blocks])
+        echo = b"" if plain else replay.encode([block.echo() for block in self._blocks])
         return _FINISHES[self.reason], calls, echo

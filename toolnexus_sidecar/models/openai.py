@@ -1,6 +1,5 @@
 """The OpenAI style: chat completions."""
 
-import json
 import re
 from typing import Any, Literal
 
@@ -84,14 +83,14 @@ class OpenAIModel(Endpoint):
         text = reply.text if reply.text.strip() else None if reply.calls else texts.NO_TEXT
         said: _Message = {"role": "assistant", "content": text}
         if reply.replay:
-            said |= json.loads(reply.replay)
+            said |= replay.decode(reply.replay)
             if not reply.intact:
                 # They may carry signatures over a prompt that has since changed.
                 said.pop("reasoning_details", None)
         messages = [said]
         for call in reply.calls:
             made = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            said.setdefault("tool_calls", []).append(made | json.loads(call.replay) if call.replay else made)
+            said.setdefault("tool_calls", []).append(made | replay.decode(call.replay) if call.replay else made)
             messages.append({"role": "tool", "tool_call_id": call.id, "content": call.result})
         if reply.calls and not reply.from_this_endpoint and (signature := self.profile.stand_in_signature):
             said["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": signature}}
@@ -249,4 +248,4 @@ class _Assembler(Assembler):
             thoughts.pop("reasoning", None)
         others = {"reasoning_details": self._details, "extra_content": self._extra_content}
         kept = thoughts | {key: value for key, value in others.items() if value}
-        return replay.echo(kept) if kept else b""
+        return replay.encode(kept) if kept else b""

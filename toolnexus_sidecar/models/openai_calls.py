@@ -7,6 +7,7 @@ from typing import Any
 from toolnexus_sidecar.core.values import ModelCall
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.draft import Draft
+from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.schemas.json_text import object_of, text_of
 
 
@@ -53,14 +54,14 @@ class CallAssembler:
     def made(self) -> tuple[ModelCall, ...]:
         calls = []
         for call in self._calls:
-            echo = replay.echo({"extra_content": call.extra_content}) if call.extra_content else b""
-            calls.append(replay.model_call(call.name, "".join(call.arguments), call.id, echo))
+            echo = replay.encode({"extra_content": call.extra_content}) if call.extra_content else b""
+            calls.append(model_call(call.name, "".join(call.arguments), call.id, echo))
         return tuple(calls)
 
     def add(self, entry: dict[str, Any], *, whole: bool) -> None:
         function = object_of(entry.get("function"))
         call_id, name = text_of(entry.get("id")), text_of(function.get("name"))
-        arguments = replay.arguments_text(function.get("arguments"))
+        arguments = arguments_text(function.get("arguments"))
         if not (call_id or name or arguments or entry.get("extra_content")):
             return
         index = entry["index"] if isinstance(entry.get("index"), int) else None

@@ -1,21 +1,13 @@
-"""What a provider sent, in the form in which it is stored to be sent again."""
+"""The stored form of a replay: what a provider wants sent back with a reply or a call, such as signed reasoning."""
 
+import json
 from typing import Any
 
-from toolnexus_sidecar.core.values import ModelCall
-from toolnexus_sidecar.schemas.json_text import (
-    BadJson,
-    as_written,
-    parse,
-    parse_object,
-    to_json,
-    valid_unicode,
-    valid_unicode_json,
-)
+from toolnexus_sidecar.schemas.json_text import BadJson, parse, to_json
 
 
-def echo(value: Any) -> bytes:
-    """What a provider wants back, as it is stored. Empty where it could not be sent again."""
+def encode(value: Any) -> bytes:
+    """Returns no bytes for a value that is not strict JSON, since it could not be sent back."""
     text = to_json(value)
     try:
         parse(text)
@@ -24,18 +16,6 @@ def echo(value: Any) -> bytes:
     return text.encode()
 
 
-def arguments_text(given: Any) -> str:
-    """Arguments, or a piece of them, whether they came as JSON text or as a value."""
-    if isinstance(given, str):
-        return given
-    return "" if given is None else as_written(given)
-
-
-def model_call(name: str, arguments: str, provider_id: str, replay: bytes = b"") -> ModelCall:
-    arguments = valid_unicode_json(arguments) if arguments.strip() else "{}"
-    try:
-        parse_object(arguments)
-        well_formed = True
-    except BadJson:
-        well_formed = False
-    return ModelCall(valid_unicode(name[:256]), arguments, well_formed, valid_unicode(provider_id[:256]), replay)
+def decode(stored: bytes) -> Any:
+    """The value that `encode` stored. `stored` must not be empty."""
+    return json.loads(stored)

@@ -1,6 +1,5 @@
 """The Responses style. It is stateless: the provider stores nothing, and each request has the whole history."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,6 +16,7 @@ from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import classify, rejected, transient
 from toolnexus_sidecar.models.history import ShownReply, alternating
+from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
 
@@ -72,7 +72,7 @@ def _message(role: str, text: str) -> _Item:
 
 def _items(reply: ShownReply) -> Iterator[_Item]:
     """The reply's output items in their order, and then the results of its calls."""
-    stored: list[_Item] = json.loads(reply.replay) if reply.replay else []
+    stored: list[_Item] = replay.decode(reply.replay) if reply.replay else []
     if not stored:
         stored = [{"type": "message"}] + [{"type": "function_call"}] * len(reply.calls)
     elif reply.seals_refused:
@@ -232,7 +232,7 @@ class _Assembler(Assembler):
             self.draft.add_reasoning(_BREAK.join(thoughts))
         if not self._streamed_arguments:
             for item in self._of("function_call"):
-                self.draft.count(replay.arguments_text(item.get("arguments")))
+                self.draft.count(arguments_text(item.get("arguments")))
 
     def _of(self, kind: str) -> list[_Item]:
         return [item for item in self._items if item["type"] == kind]
@@ -251,9 +251,7 @@ class _Assembler(Assembler):
         if any(item.get("status") == "incomplete" for item in made):
             return Finish.UNREADABLE, (), b""
         calls = tuple(
-            replay.model_call(
-                text_of(item.get("name")), replay.arguments_text(item.get("arguments")), text_of(item.get("call_id"))
-            )
+            model_call(text_of(item.get("name")), arguments_text(item.get("arguments")), text_of(item.get("call_id")))
             for item in made
         )
         messages = self._of("message")
@@ -264,4 +262,4 @@ class _Assembler(Assembler):
         if self._streamed_text and not any(item["type"] == "message" for item in stored):
             # The text came in deltas alone.
             stored = _without_ids([{"type": "message"}, *stored])
-        return Finish.COMPLETE, calls, replay.echo(stored) if stored else b""
+        return Finish.COMPLETE, calls, replay.encode(stored) if stored else b""

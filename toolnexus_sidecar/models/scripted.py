@@ -7,10 +7,10 @@ from toolnexus_sidecar.config.models import When
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.transcripts import Exchange, Prompt
 from toolnexus_sidecar.core.values import Reply
-from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import rejected
+from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.schemas.json_text import to_json
 
 _PLACEHOLDER = re.compile(r"\{(prompt|results)\}")
@@ -38,7 +38,7 @@ class ScriptedModel(Model):
             draft.add_text(word)
             if rule.word_ms:
                 await asyncio.sleep(rule.word_ms / 1000)
-        calls = tuple(replay.model_call(call.name, to_json(call.args), "") for call in rule.calls)
+        calls = tuple(model_call(call.name, to_json(call.args), "") for call in rule.calls)
         for call in calls:
             draft.count(call.arguments_json)
         return Reply(draft.final_text(), calls, draft.usage(whole=True), self.label, reasoning=draft.reasoning)
