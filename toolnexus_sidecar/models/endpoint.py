@@ -21,7 +21,7 @@ from toolnexus_sidecar.models.body import Assembler, BodyReader, parse
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError, Remedy, classify, transient
 from toolnexus_sidecar.models.history import Shown, shown_history
-from toolnexus_sidecar.models.poster import Poster
+from toolnexus_sidecar.models.http_client import ModelHttpClient
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 from toolnexus_sidecar.schemas.output import enforceable
 from toolnexus_sidecar.schemas.portable import shown_schema
@@ -55,7 +55,7 @@ class Endpoint(Model):
         stem, mark, query = base.raw_path.partition(b"?")
         self.url = base.copy_with(raw_path=stem.rstrip(b"/").removesuffix(path) + path + mark + query, fragment=None)
         common = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "toolnexus-sidecar"}
-        self._poster = Poster(self.url, httpx.Headers(common | headers | config.headers))
+        self._http_client = ModelHttpClient(self.url, httpx.Headers(common | headers | config.headers))
         identity = f"{self.style} {base.copy_with(query=None)} {config.model}"
         self.origin = hashlib.blake2b(identity.encode(), digest_size=6).hexdigest()
 
@@ -118,7 +118,7 @@ class Endpoint(Model):
         idle = self.config.idle_timeout_ms / 1000
         try:
             async with asyncio.timeout(idle * (1 + _SLACK)) as timeout:
-                response = await self._poster.post(body)
+                response = await self._http_client.post(body)
                 stream = cast(httpx.AsyncByteStream, response.stream)
                 try:
                     assembler.request_id = _request_id(response.headers)
@@ -160,7 +160,7 @@ class Endpoint(Model):
         )
 
     async def close(self) -> None:
-        await self._poster.close()
+        await self._http_client.close()
 
 
 def _request_id(headers: httpx.Headers) -> str:

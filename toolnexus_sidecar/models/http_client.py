@@ -1,7 +1,7 @@
-"""POSTs to one URL with one set of headers.
+"""The HTTP client of one model endpoint. It POSTs to one URL with one set of headers.
 
-httpx-aiohttp converts the URL, headers and timeouts of every request, which is a twentieth of the CPU of a run. Here
-that is done once. Only a request through a proxy takes the library's way.
+httpx-aiohttp converts the URL, headers and timeouts of every request, which is a twentieth of the CPU of a run. This
+client converts them once and calls aiohttp directly. Only a request through a proxy goes through httpx-aiohttp.
 """
 
 import asyncio
@@ -15,19 +15,20 @@ from toolnexus_sidecar.transport import transport_for
 
 _CONNECT_SECONDS = 30.0
 _TIMEOUT = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_connect=_CONNECT_SECONDS)
-# It also bounds what one piece of a compressed body can grow to.
-_PIECE = 16 << 10
+# The most that is read at a time. This also bounds what one chunk of a compressed body can grow to.
+_CHUNK_BYTES = 16 << 10
 
 
-class _Body(httpx.AsyncByteStream):
+class _ResponseStream(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
-        # aiohttp tells only the connection of a broken chunk, and would leave the body's reader waiting.
+        # aiohttp reports a malformed chunk to the connection only, which would leave the body's reader waiting. So the
+        # error is passed on to the reader when the connection closes.
         self._protocol = protocol = response.connection.protocol if response.connection else None
         self._closed = None if protocol is None else protocol.closed
         if self._closed:
-            self._closed.remove_done_callback(_disregard)
-            self._closed.add_done_callback(_disregard)
+            self._closed.remove_done_callback(_ignore_error)
+            self._closed.add_done_callback(_ignore_error)
             self._closed.add_done_callback(self._pass_on_failure)
         else:
             self._pass_on_failure(None)
@@ -42,8 +43,8 @@ class _Body(httpx.AsyncByteStream):
 
     async def __anext__(self) -> bytes:
         content = self._response.content
-        if not content.at_eof() and (piece := await content.read(_PIECE)):
-            return piece
+        if not content.at_eof() and (chunk := await content.read(_CHUNK_BYTES)):
+            return chunk
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
@@ -53,19 +54,21 @@ class _Body(httpx.AsyncByteStream):
         self._response.release()
 
 
-def _disregard(closed: asyncio.Future[None]) -> None:
-    """A pooled connection that breaks is no reason to log."""
+def _ignore_error(closed: asyncio.Future[None]) -> None:
+    """Retrieves the error of a pooled connection that broke, so that asyncio does not log it as unhandled."""
     if not closed.cancelled():
         closed.exception()
 
 
-class Poster:
+class ModelHttpClient:
     def __init__(self, url: httpx.URL, headers: httpx.Headers) -> None:
-        self._transport, self._url, self._headers = transport_for(url), url, headers
-        self._target = yarl.URL(str(url), encoded=True)
+        self._transport = transport_for(url)
+        self._url = url
+        self._headers = headers
+        self._aiohttp_url = yarl.URL(str(url), encoded=True)
 
     async def post(self, body: bytes) -> httpx.Response:
-        """It and the response's stream may raise the errors of either library. The caller closes the stream."""
+        """This and the response's stream may raise errors of httpx or of aiohttp. The caller closes the stream."""
         transport = self._transport
         if transport.proxy:
             extensions = {"timeout": {"connect": _CONNECT_SECONDS}}
@@ -75,14 +78,14 @@ class Poster:
             transport.client = session = transport.get_client()
             session.headers.update(self._headers.items())
         response = await session.post(
-            self._target,
+            self._aiohttp_url,
             data=body,
             allow_redirects=False,
             auto_decompress=False,
             timeout=_TIMEOUT,
             ssl=transport.ssl_context,
         )
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_ResponseStream(response))
 
     async def close(self) -> None:
         await self._transport.aclose()
