@@ -13,7 +13,7 @@ from tests.support.daemon import free_port
 from tests.tools.bench import SECRET, bench, code, web_server
 from toolnexus_sidecar.config.http_tools import HttpToolSettings
 from toolnexus_sidecar.core.views import Job
-from toolnexus_sidecar.tools.http_request import BadArgument, request_for
+from toolnexus_sidecar.tools.http import BadArgument, request_for
 
 pytestmark = pytest.mark.sqlite
 hung_up = threading.Event()
