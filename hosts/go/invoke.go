@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,7 +43,11 @@ func (h *Host) execute(ctx context.Context, invocation *Invocation) *ToolResult 
 		defer cancel()
 	}
 	if ctx.Err() != nil {
-		return nil // It arrived too late, as after a pause of this process, and the model is told that it timed out.
+		// It was cancelled, or it arrived too late. Either way the sidecar ends the call.
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			h.logLate(invocation)
+		}
+		return nil
 	}
 	// A goroutine of its own, since runtime.Goexit cannot be recovered from.
 	results := make(chan *ToolResult, 1)
@@ -68,6 +73,14 @@ func (h *Host) execute(ctx context.Context, invocation *Invocation) *ToolResult 
 		returned = true
 	}()
 	return <-results
+}
+
+// logLate tells the one party that can see the cause: to the sidecar, the call just times out.
+func (h *Host) logLate(invocation *Invocation) {
+	h.client.log.Error("sidecar: a tool was not run, since its call arrived past its deadline; "+
+		"the clocks of this host and the sidecar may differ",
+		"tool", invocation.GetCall().GetName(), "invocation_id", invocation.Id,
+		"late_by", time.Since(invocation.Deadline.AsTime()))
 }
 
 // deliver outlasts a restart of the sidecar. A result that can never be delivered is replaced by an error.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -163,6 +164,30 @@ func TestAnInvocationThatArrivesPastItsDeadlineDoesNotRun(t *testing.T) {
 
 	ok(t, host.Drain(ctx))
 	same(t, books.paid())
+}
+
+func TestAnInvocationThatIsLateByThisHostsClockIsLogged(t *testing.T) {
+	var logged strings.Builder
+	anHourBehind := interceptStream("ServeTools", func(message any) error {
+		if invocation := message.(*sidecarv1.ServeToolsResponse).GetInvoke(); invocation != nil {
+			invocation.Deadline.Seconds -= 3600
+		}
+		return nil
+	})
+	ctx, client := shared().connect(t, anHourBehind, sidecar.WithLogger(slog.New(slog.NewTextHandler(&logged, nil))))
+	books := openLedger()
+	tool := books.tool()
+	tool.Timeout = time.Second
+	host := serve(t, client, tool)
+
+	ended := run(t, client, ask(support, "refund"))
+
+	ok(t, ended.err)
+	equal(t, ended.result.ToolCalls[0].ErrorCode, sidecarv1.ErrorCode_ERROR_CODE_TOOL_TIMEOUT)
+	ok(t, host.Drain(ctx))
+	same(t, books.paid())
+	mentions(t, logged.String(), "the clocks of this host and the sidecar may differ")
+	mentions(t, logged.String(), "tool="+ended.result.ToolCalls[0].Call.Name)
 }
 
 func TestToolConcurrencyHoldsCallsBack(t *testing.T) {
