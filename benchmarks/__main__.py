@@ -7,18 +7,17 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 # gRPC reads these as it is imported.
 os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="NONE")
 
-from benchmarks import report, results, sizes
+from benchmarks import against, report, results, sizes
 from benchmarks.daemon import Profilers
-from benchmarks.figures import FIGURES
+from benchmarks.figures import FIGURES, compared
 from benchmarks.processes import CACHE, ROOT, Failed, Worker
 from benchmarks.rig import PEER_PYTHON, PEERS, PROGRAMS, SIDECARS, Rig
-
-_COMPARED = ("cpu", "throughput")
 
 
 def _arguments() -> argparse.Namespace:
@@ -33,6 +32,8 @@ def _arguments() -> argparse.Namespace:
     add("--quick", dest="sizes", action="store_const", const=sizes.QUICK, help="fewer samples, and 2,000 sessions")
     add("--smoke", dest="sizes", action="store_const", const=sizes.SMOKE, help="tiny sizes, to check the harness")
     add("--postgres", metavar="URL", help="measure cpu with the sidecar on this database, which keeps the sessions")
+    add("--against", metavar="CHECKOUT", type=Path, help="compare with that checkout's daemon, and save nothing")
+    add("--against-postgres", metavar="URL", help="with --postgres and --against: the other daemon's own database")
     add("--cprofile", metavar="FILE", type=Path, help="profile the daemon's main thread, after the warm-up")
     add("--attach", metavar="COMMAND", help="run this after the warm-up, as in 'py-spy record -o cpu.svg -p {pid}'")
     add("--results", metavar="FILE", type=Path, help="in place of benchmarks/results.json")
@@ -41,6 +42,13 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"{', '.join(sorted(unknown))}: give any of {', '.join(FIGURES)}, or report alone")
     if arguments.postgres and (arguments.figures != ["cpu"] or arguments.only not in (None, ["sidecar"])):
         parser.error("--postgres goes with the figure cpu and the subject sidecar alone")
+    if bool(arguments.against_postgres) != bool(arguments.against and arguments.postgres):
+        parser.error("--against-postgres is needed exactly where both --against and --postgres are given")
+    if arguments.against:
+        if not (arguments.against / "toolnexus_sidecar").is_dir():
+            parser.error(f"--against: {arguments.against} is not a checkout of toolnexus-sidecar")
+        if set(arguments.only or ()) & set(PEERS) or arguments.results or arguments.cprofile or arguments.attach:
+            parser.error("--against goes with no peer, profiler or --results")
     return arguments
 
 
@@ -48,9 +56,10 @@ def _measure(arguments: argparse.Namespace) -> None:
     names = arguments.figures or list(FIGURES)
     profilers = Profilers(arguments.cprofile and arguments.cprofile.absolute(), arguments.attach)
     profiling = profilers != Profilers()
-    subjects = tuple(arguments.only or (["sidecar"] if arguments.postgres or profiling else SIDECARS + PEERS))
+    usual_subjects = SIDECARS if arguments.against else SIDECARS + PEERS
+    subjects = tuple(arguments.only or (["sidecar"] if arguments.postgres or profiling else usual_subjects))
     path = arguments.results or (None if arguments.only or arguments.sizes or profiling else results.RESULTS)
-    with_peers = {name for name in names if name in _COMPARED and set(subjects) & set(PEERS)}
+    with_peers = {name for name in names if name in compared.NAMES and set(subjects) & set(PEERS)}
     if with_peers and not PEER_PYTHON.exists():
         raise Failed("the peers are not installed: run `make bench-peers`, or pass --only sidecar")
     subprocess.run(["go", "build", "-o", f"{PROGRAMS}/", "./..."], cwd=ROOT / "benchmarks/go", check=True)
@@ -61,12 +70,16 @@ def _measure(arguments: argparse.Namespace) -> None:
         for name in names:
             print(name, flush=True)
             began = time.monotonic()
-            figure = results.measured(FIGURES[name](rig), chosen, with_peers=name in with_peers)
-            for series in figure.samples:
-                print(f"  {series:30}{figure.spread(series)}")
+            if arguments.against:
+                other = replace(rig, checkout=arguments.against.resolve(), postgres=arguments.against_postgres)
+                against.compare(name, rig, other)
+            else:
+                figure = results.measured(FIGURES[name](rig), chosen, with_peers=name in with_peers)
+                for series in figure.samples:
+                    print(f"  {series:32}{figure.spread(series)}")
+                if path:
+                    results.save(path, "cpu-postgres" if arguments.postgres else name, figure)
             print(f"  took {time.monotonic() - began:.0f} s", flush=True)
-            if path:
-                results.save(path, "cpu-postgres" if arguments.postgres else name, figure)
 
 
 def main() -> None:

@@ -36,21 +36,29 @@ class Profilers:
 
 
 class Daemon:
-    def __init__(self, folder: Path, model_url: str, store: str | None, profilers: Profilers) -> None:
+    def __init__(self, folder: Path, model_url: str, store: str | None, profilers: Profilers, checkout: Path) -> None:
+        """Runs the daemon of `checkout`, in that checkout's environment where it has one."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         self.address = f"127.0.0.1:{self._port}"
         self._profilers, self._log = profilers, folder / "sidecar.log"
         self._attached: subprocess.Popen[bytes] | None = None
+        self._ending = signal.SIGTERM
         config = folder / "sidecar.json"
         models = {"default": {"style": "openai", "base_url": model_url, "model": "mock"}}
         settings = {"listen": self.address, "models": models, "agents": _AGENTS}
         config.write_text(json.dumps(settings | ({"store": store} if store else {})))
         module = ["benchmarks.profiled", str(profilers.cprofile)] if profilers.cprofile else ["toolnexus_sidecar"]
-        command = [sys.executable, "-m", *module, "serve", "--config", str(config)]
+        python, variables = sys.executable, environment()
+        if checkout != ROOT:
+            # Without it, the daemon's own subprocesses would import the build that is installed here.
+            variables["PYTHONPATH"] = str(checkout)
+            if (own := checkout / ".venv/bin/python").exists():
+                python = str(own)
+        command = [python, "-m", *module, "serve", "--config", str(config)]
         self._began = time.perf_counter()
         with self._log.open("w") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, env=environment())
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=checkout, env=variables)
         self.pid = self._process.pid
 
     def await_health(self) -> float:
@@ -76,10 +84,15 @@ class Daemon:
         if command := self._profilers.attach:
             self._attached = subprocess.Popen(shlex.split(command.replace("{pid}", str(self.pid))))
 
+    def kill_at_close(self) -> None:
+        """It then gets no chance to store anything that would make the next start cheaper."""
+        self._ending = signal.SIGKILL
+
     def close(self) -> None:
         if self._attached:
             _end(self._attached, signal.SIGINT)
-        if code := _end(self._process, signal.SIGTERM):
+        code = _end(self._process, self._ending)
+        if code != (-signal.SIGKILL if self._ending == signal.SIGKILL else 0):
             raise Failed(f"the sidecar exited with the code {code}. Its log ends:\n{self._log.read_text()[-3000:]}")
 
 

@@ -9,13 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.daemon import Daemon, Profilers
-from benchmarks.processes import CACHE, Worker, cpu_seconds
+from benchmarks.processes import CACHE, ROOT, Worker, cpu_seconds
 from benchmarks.sizes import Sizes
 
 PROGRAMS = CACHE / "bench"
 PEER_PYTHON = CACHE / "bench-peers/bin/python"
 SIDECARS = ("sidecar", "sidecar-stream", "sidecar-unbatched")
 PEERS = ("langgraph", "agents-sdk", "pydantic-ai", "toolnexus", "toolnexus-pool")
+# What the names of another checkout's subjects and series start with.
+OTHER = "other:"
 
 # A figure's measurements: the samples of each series, by its name.
 Samples = dict[str, list[float]]
@@ -54,6 +56,10 @@ class Rig:
     scratch: Path
     profilers: Profilers
     postgres: str | None
+    # The checkout whose daemon is measured.
+    checkout: Path = ROOT
+    # The rig of another checkout. In `compared`, its daemons take turns with the subjects.
+    against: "Rig | None" = None
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -75,7 +81,7 @@ class Rig:
         return stored_bytes(folder)
 
     def daemon(self, folder: Path, delay_ms: int = 0) -> closing[Daemon]:
-        return closing(Daemon(folder, self.model_url(delay_ms), self.postgres, self.profilers))
+        return closing(Daemon(folder, self.model_url(delay_ms), self.postgres, self.profilers, self.checkout))
 
     @contextmanager
     def sidecar(self, delay_ms: int = 0, folder: Path | None = None, *, name: str = "sidecar") -> Iterator[Subject]:
@@ -93,6 +99,8 @@ class Rig:
             for name in self.subjects:
                 if name in SIDECARS:
                     subjects[name] = running.enter_context(self.sidecar(delay_ms, name=name))
+                    if self.against:
+                        subjects[OTHER + name] = running.enter_context(self.against.sidecar(delay_ms, name=name))
                 else:
                     command = [PEER_PYTHON, "-m", "benchmarks.peers", name, self.model_url(delay_ms), self.folder()]
                     peer = running.enter_context(closing(Worker(name, [str(word) for word in command])))

@@ -26,11 +26,22 @@ class Sizes:
     turns: int = 500
     children: int = 1000
     sessions: int = 100_000
+    # In one session. It is also measured at a tenth, and at ten tasks.
+    settled_tasks: int = 50_000
+    restarts: int = 9
 
 
 FULL = Sizes()
 QUICK = Sizes(
-    repeats=3, slow_repeats=1, cpu_repeats=6, throughput_seconds=3, deltas=100, watched_runs=20, sessions=2000
+    repeats=3,
+    slow_repeats=1,
+    cpu_repeats=6,
+    throughput_seconds=3,
+    deltas=100,
+    watched_runs=20,
+    sessions=2000,
+    settled_tasks=2000,
+    restarts=3,
 )
 SMOKE = Sizes(
     repeats=1,
@@ -50,4 +61,6 @@ SMOKE = Sizes(
     turns=20,
     children=10,
     sessions=50,
+    settled_tasks=200,
+    restarts=1,
 )

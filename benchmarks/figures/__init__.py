@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.figures import compared, growth, live, sessions
+from benchmarks.figures import compared, growth, history, live, sessions
 from benchmarks.rig import Rig, Samples
 
 FIGURES: dict[str, Callable[[Rig], Samples]] = {
@@ -14,4 +14,5 @@ FIGURES: dict[str, Callable[[Rig], Samples]] = {
     "turns": growth.turns,
     "children": growth.children,
     "sessions": sessions.sessions,
+    "history": history.history,
 }

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 from benchmarks.rig import Rig, Samples, Subject
 
+NAMES = ("cpu", "throughput")
+
 
 def cpu(rig: Rig) -> Samples:
     samples: Samples = defaultdict(list)

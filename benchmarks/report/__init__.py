@@ -22,6 +22,7 @@ def write(figures: dict[str, Figure], docs: Path) -> None:
         "throughput": tables.throughput(figures),
         "load": tables.load(figures),
         "growth": tables.growth(figures),
+        "history": tables.history(figures),
         "setting": tables.setting(figures),
     }
     text = page.read_text()

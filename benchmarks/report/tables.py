@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from benchmarks.figures.history import SHAPES, STORES, task_counts
 from benchmarks.report.layout import subjects, table, verdict
 from benchmarks.results import Figure, number
 
@@ -97,6 +98,19 @@ def growth(figures: Figures) -> str:
                 cells = [figure.spread(small), figure.spread(large), number(ratio), verdict(ratio <= _GROWTH_BOUND)]
                 rows.append([f"{size // 10:,} and {size:,} {name}", title, *cells])
     return table(["Sizes", "Figure", "Small", "Large", "Ratio", f"At most {_GROWTH_BOUND}"], rows)
+
+
+def history(figures: Figures) -> str:
+    if not (figure := figures.get("history")):
+        return ""
+    rows = []
+    for store, store_title in STORES.items():
+        for shape, shape_title in SHAPES.items():
+            for size, tasks in task_counts(figure.sizes).items():
+                series = [f"{store}.{shape}.{size}.{meter}" for meter in ("cpu_ms", "peak_mb")]
+                if series[0] in figure.samples:
+                    rows.append([store_title, f"{tasks:,} {shape_title}", *map(figure.spread, series)])
+    return table(["Store", "Settled tasks", "CPU of the first run, ms", "Peak memory, MB"], rows)
 
 
 def setting(figures: Figures) -> str:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks.figures.history import SHAPES, STORES
 from benchmarks.report.layout import table, verdict
 from benchmarks.results import Figure, number
 
@@ -34,6 +35,25 @@ def _against_stateless(figure: Figure) -> float:
     return min(_ratio(f"{peer}.cpu_ms", "sidecar.cpu_ms")(figure) for peer in ("agents-sdk", "pydantic-ai"))
 
 
+def _worst_of_history(compare: Callable[[float, float], float], store: str, meter: str) -> Callable[[Figure], float]:
+    """The largest session of each shape, against each of the smaller ones."""
+    return lambda figure: max(
+        compare(figure.median(f"{store}.{shape}.large.{meter}"), figure.median(f"{store}.{shape}.{size}.{meter}"))
+        for shape in SHAPES
+        for size in ("few", "small")
+    )
+
+
+def _history_targets(store: str) -> tuple[Target, Target]:
+    cpu_title = f"CPU of the first run after a restart with {{settled_tasks:,}} settled tasks on {STORES[store]}"
+    cpu = _worst_of_history(operator.truediv, store, "cpu_ms")
+    memory = _worst_of_history(operator.sub, store, "peak_mb")
+    return (
+        Target("history", f"{cpu_title}, against a tenth of them or ten", cpu, "times", "at most", 1.5),
+        Target("history", "Peak memory of that run, over the same", memory, "MB", "at most", 15),
+    )
+
+
 # fmt: off
 _TARGETS = (
     Target("cpu", "CPU per run, one at a time, against durable LangGraph",
@@ -56,6 +76,8 @@ _TARGETS = (
            _median("slow.ratio"), "times", "at most", 1.5),
     Target("watchers", "A run with {watchers} watchers and an instant model, against none",
            _median("instant.ratio"), "times", "at most", 1.5),
+    *_history_targets("sqlite"),
+    *_history_targets("postgres"),
 )
 # fmt: on
 

@@ -28,6 +28,8 @@ type job struct {
 	Stream      bool
 	// Session makes the runs one conversation.
 	Session string
+	// NewHandle gives each run in that session a handle of its own instead.
+	NewHandle bool `json:"new_handle"`
 	// First numbers the first run. Each run whose number is a multiple of SuspendEvery is left waiting for an approval.
 	First        int
 	SuspendEvery int `json:"suspend_every"`
@@ -53,6 +55,8 @@ var jobs = map[string]func(driver, context.Context, job) figures{
 	"deltas":  driver.deltas,
 	"watched": driver.watched,
 	"list":    driver.list,
+	"jobs":    driver.delegatedJobs,
+	"wakes":   driver.wakes,
 }
 
 func must[T any](value T, err error) T {

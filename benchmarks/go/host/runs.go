@@ -30,7 +30,7 @@ func (d driver) runs(ctx context.Context, j job) figures {
 
 func (d driver) run(ctx context.Context, j job, number int) {
 	order := strconv.Itoa(number)
-	request := sidecar.RunRequest{Agent: "support", Prompt: "order " + order, SessionID: j.Session}
+	request := sidecar.RunRequest{Agent: "support", Prompt: "order " + order, SessionID: j.Session, NewHandle: j.NewHandle}
 	if j.Labelled {
 		request.Labels = map[string]string{"order": order}
 	}

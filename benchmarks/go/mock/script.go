@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -41,6 +42,15 @@ type reply struct {
 	interval time.Duration
 }
 
+// brief is 2 KB of text that differs each time, so that no store can compress or share it.
+func brief() string {
+	var text strings.Builder
+	for text.Len() < 2000 {
+		text.WriteString(rand.Text())
+	}
+	return text.String()
+}
+
 // replyTo follows the last prompt. Its answers quote the tools' results, so a right answer proves that they ran.
 func replyTo(messages []message) (reply, error) {
 	var prompt string
@@ -73,6 +83,16 @@ func replyTo(messages []message) (reply, error) {
 			calls = append(calls, call{"task", fmt.Sprintf(`{"agent":"worker","prompt":"say %06d"}`, i)})
 		}
 		return reply{calls: calls}, err
+	case verb == "jobs":
+		var jobs int
+		_, err := fmt.Sscan(rest, &jobs)
+		var calls []call
+		for range jobs {
+			calls = append(calls, call{"task", fmt.Sprintf(`{"agent":"worker","prompt":"job %s"}`, brief())})
+		}
+		return reply{calls: calls}, err
+	case verb == "job":
+		return reply{text: "done"}, nil
 	case verb == "pace":
 		var stamps, ms int
 		_, err := fmt.Sscan(rest, &stamps, &ms)
