@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from toolnexus_sidecar import vocabulary
-from toolnexus_sidecar.core.state import TRANSITIONS
+from toolnexus_sidecar.core.phases import HANDLE_TRANSITIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_state_diagram_is_the_table_of_transitions():
     drawn = re.findall(r"^ +(\w+) --> (\w+): (.+)$", (ROOT / "docs/concepts.md").read_text(), re.MULTILINE)
-    assert {(previous, current): cause for previous, current, cause in drawn} == TRANSITIONS
+    assert {(previous, current): cause for previous, current, cause in drawn} == HANDLE_TRANSITIONS
 
 
 def test_the_vocabulary_page_has_every_term_and_export():

@@ -1,6 +1,5 @@
 """Random histories of one session, under the invariant checker."""
 
-import copy
 import enum
 import gc
 import graphlib
@@ -10,15 +9,17 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from tests.core.world import World, picture
-from tests.support.invariants import timeless
-from toolnexus_sidecar.core import commands, invocations, transcripts, turns
-from toolnexus_sidecar.core.commands import IfBusy
+from tests.core.world import World
+from tests.support.invariants import all_handles, check_snapshots, history_of, timeless
 from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.state import Session
-from toolnexus_sidecar.core.step import Caps, Progress
-from toolnexus_sidecar.core.tasks import Order
+from toolnexus_sidecar.core.history import Kind
+from toolnexus_sidecar.core.reads import ReportTask
+from toolnexus_sidecar.core.rules import commands, invocations, turns, wakes
+from toolnexus_sidecar.core.rules.idempotency import Key
+from toolnexus_sidecar.core.rules.tasks import TaskInput
+from toolnexus_sidecar.core.rules.wakes import IfBusy
+from toolnexus_sidecar.core.step import Caps
 from toolnexus_sidecar.core.values import (
     Answer,
     Budget,
@@ -31,7 +32,7 @@ from toolnexus_sidecar.core.values import (
     State,
     Usage,
 )
-from toolnexus_sidecar.core.views import handle_view, report
+from toolnexus_sidecar.core.views import handle_view
 
 NAMES = ("a", "b")
 PICK = st.integers(0, 1000)
@@ -61,6 +62,7 @@ AGENT_FIELDS = st.fixed_dictionaries(
         "approval_timeout_ms": seldom(300),
     }
 )
+KEYS = seldom(Key("one", b"run"), Key("two", b"run"))
 DELEGATIONS = [("task", {"agent": name, "prompt": "go"}) for name in (*NAMES, *NAMES, "stranger")]
 CALLS = st.lists(
     st.sampled_from([*[("pay", {"n": 1}), ("read", {})] * 3, ("pay", 0), ("nothing", {}), *DELEGATIONS]), max_size=4
@@ -84,7 +86,7 @@ def one_of(options, pick):
 def assert_no_cycles(session):
     references, found = {}, [session]
     for each in found:
-        is_state = type(each) in (list, tuple, dict) or type(each).__module__ == Session.__module__
+        is_state = type(each) in (list, tuple, dict) or type(each).__module__.startswith("toolnexus_sidecar.core")
         if is_state and id(each) not in references and not isinstance(each, enum.Enum):
             found += (referents := gc.get_referents(each))
             references[id(each)] = map(id, referents)
@@ -96,50 +98,56 @@ class SessionHistory(RuleBasedStateMachine):
     @initialize(first=AGENT_FIELDS, second=AGENT_FIELDS, budget=seldom(Budget(None, 300, 20, 700), otherwise=Budget()))
     def open(self, first, second, budget):
         self.world = world = World(Caps(inbox_cap=2, queued_tasks=2))
-        self.session = world.session
+        self.session = world.whole
         for name in ("pay", "read", "guard", "verifier"):
             world.tools[name] = ToolSpec(name, idempotent=name == "read", timeout_ms=500)
         self.define("a", first)
         self.define("b", second)
-        world.do(commands.create_session, world.opening(budget))
+        world.do(commands.CreateSession(world.new_session(budget)))
 
     def handle(self, pick):
-        handles = list(self.session.handles.values())[1:]
+        handles = all_handles(self.session)[1:]
         return one_of([each for each in handles if each.accepts_work] * 4 + handles, pick)
 
     def thinking(self):
         return [each.current for each in self.session.handles.values() if each.current and each.current.needs_reply]
 
+    def settled_after_a_request(self):
+        return [task for task in history_of(self.session, Kind.TASK) if task.requests]
+
     def has_handles(self):
-        return len(self.session.handles) > 1
+        return self.session.handles_spawned > 0
 
     def define(self, name, fields):
-        self.world.agents[name] = Agent(name, tools=("pay", "read"), team=NAMES, **fields)
+        self.world.agents[name] = Agent(name, tools=("pay", "read", *["late_*"] * (name == "b")), team=NAMES, **fields)
 
     @rule(
         name=st.sampled_from(NAMES),
         if_busy=st.sampled_from(IfBusy),
         new=st.booleans(),
         timeout=seldom(400, otherwise=0),
+        key=KEYS,
     )
-    def run(self, name, if_busy, new, timeout):
-        order = Order("go", {}, client_run=True, choice=ModelChoice("other" if new else ""))
-        self.world.do(commands.run, self.world.opening(), name, order, if_busy, new, timeout)
+    def run(self, name, if_busy, new, timeout, key):
+        inline = self.world.agents[name] if timeout else None
+        task = TaskInput("go", {}, client_run=True, inline=inline, choice=ModelChoice("other" if new else ""))
+        self.world.do(wakes.StartRun(self.world.new_session(), name, task, if_busy, new, timeout, key))
 
     @precondition(has_handles)
     @rule(pick=PICK, name=st.sampled_from(NAMES), verb=st.integers(0, 11), fields=AGENT_FIELDS)
     def command(self, pick, name, verb, fields):
         world, handle = self.world, self.handle(pick)
         if verb < 2:
-            world.do(commands.spawn, world.opening(), handle.id, name, fields["budget"] if verb else Budget())
+            world.do(commands.Spawn(world.new_session(), handle.id, name, fields["budget"] if verb else Budget()))
         elif verb < 4:
-            world.do(commands.post, handle.id, InboxItem("x", "timer" if verb == 2 else "mail", "hello"))
+            world.do(commands.Post(handle.id, InboxItem("x", "timer" if verb == 2 else "mail", "hello")))
         elif verb < 8:
-            world.do(commands.wake, handle.id, Order("go" if pick % 4 else "", {}), one_of(IfBusy, verb))
+            world.do(wakes.Wake(handle.id, TaskInput("go" if pick % 4 else "", {}), one_of(IfBusy, verb)))
         elif verb < 10:
-            world.do(commands.interrupt, handle.id, pick % 3, verb == 9)
+            by_handle = commands.Interrupt(handle.id, pick % 3, verb == 9)
+            world.do(by_handle if pick % 5 else commands.InterruptByKey("one", verb == 9))
         elif verb < 11:
-            world.do(commands.close, handle.id, name == "a")
+            world.do(commands.Close(handle.id, name == "a"))
         else:
             self.define(name, fields)
 
@@ -162,14 +170,20 @@ class SessionHistory(RuleBasedStateMachine):
         if not (request := self.world.request(task)) or delay == "pending":
             return
         if delay == "lost":
-            self.world.do(lambda step: task.needs_reply and turns.begin_request(step, task, "other"))
+            self.world.do(turns.BeginRequest(task.id, "other"))
             return
-        failure, progress = Failure(Code.MODEL_UNAVAILABLE, ""), Progress("", Usage(1, 1))
+        failure, usage = Failure(Code.MODEL_UNAVAILABLE, ""), Usage(1, 1)
         if delay == "seals":
-            self.world.do(turns.seals_refused, request, failure, progress, ("default",))
+            self.world.do(turns.SealsRefused(request, usage, failure, "", ("default",)))
         else:
             retry = None if delay is None else turns.Retry(delay, ("other", "default"))
-            self.world.do(turns.failed, request, failure, progress, retry)
+            self.world.do(turns.RequestFailed(request, usage, failure, "", retry))
+
+    @precondition(lambda self: self.settled_after_a_request())
+    @rule(pick=PICK)
+    def report_late_cost(self, pick):
+        task = one_of(self.settled_after_a_request(), pick)
+        self.world.do(turns.RequestEnded(turns.RequestId(task.id, task.requests), Usage(2, 1)))
 
     @precondition(lambda self: self.world.open_invocations())
     @rule(pick=PICK, results=st.lists(RESULTS, min_size=1, max_size=4))
@@ -178,49 +192,66 @@ class SessionHistory(RuleBasedStateMachine):
             if self.world.open_invocations():
                 self.world.complete(one_of(self.world.open_invocations(), pick), result)
 
+    @precondition(lambda self: history_of(self.session, Kind.INVOCATION))
+    @rule(pick=PICK, result=RESULTS)
+    def complete_too_late(self, pick, result):
+        invocation = one_of(history_of(self.session, Kind.INVOCATION), pick)
+        self.world.do(invocations.Complete(invocation.id, result))
+        assert self.session.find_invocation(invocation.id) is invocation
+
     @precondition(lambda self: self.session.invocations)
     @rule(pick=PICK, delivered=st.booleans())
     def lose_host(self, pick, delivered):
-        invocation = one_of(self.world.open_invocations() or self.session.invocations.values(), pick)
+        invocation = one_of(self.world.open_invocations(), pick)
         self.world.dispatch(invocation)
-        self.world.do(invocations.lost, invocation.id, invocation.attempt, delivered=delivered)
+        self.world.do(invocations.AttemptLost(invocation.id, invocation.attempt, delivered))
 
-    @precondition(lambda self: self.session.requests)
+    @precondition(lambda self: self.session.requests or history_of(self.session, Kind.REQUEST))
     @rule(pick=PICK, ok=st.sampled_from([True, True, False]))
     def answer(self, pick, ok):
-        requests = self.session.requests
-        unanswered = [name for name, asked in requests.items() if asked.answer is None]
-        self.world.do(commands.continue_run, Answer(one_of(unanswered or requests, pick), ok), 400 * (pick % 2))
+        asked = one_of(self.session.requests.values() or history_of(self.session, Kind.REQUEST), pick)
+        key = Key(f"answer {pick}", b"answer") if pick % 3 else None
+        self.world.do(wakes.ContinueRun(Answer(asked.request.id, ok), 400 * (pick % 2), key))
+
+    @rule(event=st.sampled_from(["reload", "reload", "reload", "clock", "source"]))
+    def disturb(self, event):
+        if event == "reload":
+            self.world.reload()
+        elif event == "clock":
+            self.world.step_clock_back(700)
+        else:
+            self.world.awaited ^= {"late_"}
+            self.world.do()
 
     @rule(milliseconds=st.sampled_from([1, 40, 120, 600]), down=st.booleans())
     def pass_time(self, milliseconds, down):
         if down:
             self.world.now += milliseconds
-            self.world.do(lambda step: None)
+            self.world.do()
         else:
             self.world.wait(milliseconds)
 
     @invariant()
     def views_are_indexed_and_prompts_are_whole(self):
-        for handle in self.session.handles.values():
+        for handle in all_handles(self.session):
             assert self.world.index[handle.id] == timeless(handle_view(self.session, handle))
             if handle.state is State.SUSPENDED:
-                assert report(self.session, handle, handle.current.number).pending
+                assert ReportTask(*handle.current.id).answer(self.session).pending
         for task in self.thinking():
-            messages = transcripts.prompt(task).messages
+            messages = self.world.prompt(task).messages
             assert isinstance(messages[0], str)
             assert all(len(each.results) == len(each.reply.calls) for each in messages if not isinstance(each, str))
 
     def teardown(self):
         if not hasattr(self, "world"):
             return
-        assert picture(self.world.checker.session) == picture(self.session), "the fold differs from the live state"
-        unfinished = copy.deepcopy(self.session)
-        unfinished.dismantle()
-        assert_no_cycles(unfinished)
-        self.world.do(commands.close, "")
-        self.world.wait(200)
-        assert {handle.state for handle in self.session.handles.values()} == {State.CLOSED}
+        world = self.world
+        world.snapshots.check_equals(world.session, self.session)
+        check_snapshots(self.session, world.pages, None)
+        assert_no_cycles(world.session)
+        world.do(commands.Close(""))
+        world.wait(200)
+        assert {handle.state for handle in all_handles(self.session)} == {State.CLOSED}
         assert not (self.session.unsettled_tasks or self.session.undispatched or self.session.timers.first())
 
 

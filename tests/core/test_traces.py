@@ -10,12 +10,11 @@ import msgspec
 import pytest
 
 from tests.core.world import World
-from toolnexus_sidecar.core import commands, invocations, transcripts, turns
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.errors import Code, Refusal
-from toolnexus_sidecar.core.step import Progress
-from toolnexus_sidecar.core.tasks import Order
+from toolnexus_sidecar.core.rules import commands, invocations, turns, wakes
+from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.values import Answer, Budget, Failure, Finish, InboxItem, Outcome, Request, Usage
 from toolnexus_sidecar.core.views import handle_view, job
 
@@ -31,13 +30,13 @@ class Verbs:
 
     def __init__(self):
         self.world = World()
-        self.do, self.session = self.world.do, self.world.session
+        self.do, self.session = self.world.do, self.world.whole
 
     def _handle(self, name):
-        return self.session.handles[f"root/{name}".removesuffix("/")]
+        return self.session.handle(f"root/{name}".removesuffix("/"))
 
     def _invocation(self, tool):
-        return next(each for each in self.world.open_invocations() if each.spec.name == tool)
+        return next(each for each in self.world.open_invocations() if each.tool == tool)
 
     def tools(self, *names, **fields):
         self.world.tools.update((name, ToolSpec(name, **fields)) for name in names)
@@ -46,29 +45,29 @@ class Verbs:
         self.world.agents[name] = build(Agent, {"name": name, **fields})
 
     def create(self, **budget):
-        return self.do(commands.create_session, self.world.opening(Budget(**budget)))
+        return self.do(commands.CreateSession(self.world.new_session(Budget(**budget))))
 
     def spawn(self, agent, under="", **budget):
-        return self.do(commands.spawn, self.world.opening(), under and f"root/{under}", agent, Budget(**budget))
+        return self.do(commands.Spawn(self.world.new_session(), under and f"root/{under}", agent, Budget(**budget)))
 
     def post(self, handle, text, channel="mail"):
-        return self.do(commands.post, f"root/{handle}", InboxItem("ops", channel, text))
+        return self.do(commands.Post(f"root/{handle}", InboxItem("ops", channel, text)))
 
     def wake(self, handle, prompt="go", if_busy="UNSPECIFIED"):
-        return self.do(commands.wake, f"root/{handle}", Order(prompt, {}), commands.IfBusy[if_busy])
+        return self.do(wakes.Wake(f"root/{handle}", TaskInput(prompt, {}), wakes.IfBusy[if_busy]))
 
     def run(self, agent, if_busy="UNSPECIFIED", **fields):
-        order = Order("go", {}, client_run=True)
-        return self.do(commands.run, self.world.opening(), agent, order, commands.IfBusy[if_busy], **fields)
+        task = TaskInput("go", {}, client_run=True)
+        return self.do(wakes.StartRun(self.world.new_session(), agent, task, wakes.IfBusy[if_busy], **fields))
 
     def interrupt(self, handle, **fields):
-        return self.do(commands.interrupt, f"root/{handle}", **fields)
+        return self.do(commands.Interrupt(f"root/{handle}", **fields))
 
     def close(self, handle="", force=False):
-        return self.do(commands.close, self._handle(handle).id, force)
+        self.do(commands.Close(self._handle(handle).id, force))
 
     def answer(self, request, ok=True, timeout_ms=0):
-        return self.do(commands.continue_run, Answer(request, ok, reason="" if ok else "declined"), timeout_ms)
+        return self.do(wakes.ContinueRun(Answer(request, ok, reason="" if ok else "declined"), timeout_ms))
 
     def says(self, handle, text, finish="complete", problem=""):
         self.world.reply(self._handle(handle).current, text, finish=Finish(finish), problem=problem)
@@ -82,7 +81,7 @@ class Verbs:
     def fails(self, handle, retry_in=None):
         request = self.world.request(self._handle(handle).current)
         retry = None if retry_in is None else turns.Retry(retry_in, ("default",))
-        self.do(turns.failed, request, Failure(Code.MODEL_UNAVAILABLE, "503"), Progress("", Usage(7, 1)), retry)
+        self.do(turns.RequestFailed(request, Usage(7, 1), Failure(Code.MODEL_UNAVAILABLE, "503"), "", retry))
 
     def takes(self, tool):
         self.world.dispatch(invocation := self._invocation(tool))
@@ -95,13 +94,32 @@ class Verbs:
 
     def loses(self, tool):
         invocation = self._invocation(tool)
-        self.do(invocations.lost, invocation.id, invocation.attempt, delivered=True)
+        self.do(invocations.AttemptLost(invocation.id, invocation.attempt, delivered=True))
 
     def wait(self, milliseconds):
         self.world.wait(milliseconds)
 
+    def stalls(self, milliseconds, tool):
+        """The tool's result arrives now, and the session takes its next step only this much later."""
+        arrived = self.world.now
+        self.world.now += milliseconds
+        self.world.complete(self._invocation(tool), Outcome("ok"), arrived=arrived)
+
+    def clock_back(self, milliseconds):
+        self.world.step_clock_back(milliseconds)
+
+    def source(self, prefix):
+        """A source of tools that has not listed them."""
+        self.world.awaited.add(prefix)
+
+    def source_lists(self, prefix, *names):
+        """With no names, its timeout has passed."""
+        self.world.awaited.remove(prefix)
+        self.tools(*names)
+        self.do()
+
     def prompt(self, handle):
-        messages = transcripts.prompt(self._handle(handle).current).messages
+        messages = self.world.prompt(self._handle(handle).current).messages
         return repr([each if isinstance(each, str) else [one.text for one in each.results] for each in messages])
 
     def view(self, handle, *names):
@@ -117,6 +135,8 @@ def describe(record):
             return record.current
         case r.TaskQueued():
             return f"task {record.task} queued"
+        case r.SourceAwaited():
+            return f"task {record.task} waits for a source"
         case r.TaskStarted():
             return f"task {record.task} started"
         case r.TaskSettled(result=result):
@@ -136,13 +156,15 @@ def describe(record):
     return None
 
 
-def play(text):
+def play(text, *, reloading):
     verbs, lines = Verbs(), []
     scope = {name: getattr(verbs, name) for name in dir(Verbs)}
     for line in text.splitlines():
         if not line.startswith("  "):
             lines.append(line)
         if line.startswith(">"):
+            if reloading:
+                verbs.world.reload()
             before = len(verbs.world.pages)
             answer = eval(line[1:], scope)
             for record in (record for page in verbs.world.pages[before:] for record in page.records):
@@ -155,10 +177,11 @@ def play(text):
     return "\n".join(lines) + "\n"
 
 
+@pytest.mark.parametrize("reloading", [False, True], ids=["in memory", "from a snapshot before each input"])
 @pytest.mark.parametrize("path", sorted(Path(__file__).with_name("traces").iterdir()), ids=lambda path: path.stem)
-def test_trace(path):
+def test_trace(path, reloading):
     expected = path.read_text()
-    happened = play(expected)
+    happened = play(expected, reloading=reloading)
     if os.environ.get("REWRITE_TRACES"):
         path.write_text(happened)
     assert happened == expected

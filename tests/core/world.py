@@ -1,70 +1,99 @@
 """The core with a hand on every input: no engine, and time that passes only when a test says so."""
 
-import dataclasses
 import json
-from functools import partial
-
-import msgspec
 
 from tests.support.invariants import Checker, timeless
-from toolnexus_sidecar.core import commands, invocations, turns
+from tests.support.snapshots import SnapshotStore
+from toolnexus_sidecar.core import ready, transcripts
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.errors import Refusal
-from toolnexus_sidecar.core.flow import decide, pass_time
-from toolnexus_sidecar.core.state import Phase, Session
+from toolnexus_sidecar.core.phases import Phase
+from toolnexus_sidecar.core.rules import commands, invocations, turns
+from toolnexus_sidecar.core.rules.flow import ClockStepped, decide, pass_time
+from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
+from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, Step
-from toolnexus_sidecar.core.timers import Timers
 from toolnexus_sidecar.core.values import NO_BUDGET, Finish, ModelCall, Reply, Usage
 from toolnexus_sidecar.core.views import handle_view
+from toolnexus_sidecar.core.work import work_after
 from toolnexus_sidecar.store import codec
 
 REPLY_USAGE = Usage(7, 3)
 
 
 class World:
-    """Every step goes through the store's encoding and the invariant checker."""
+    """Every step goes through the store's encoding and the invariant checker.
+
+    `session` is the state that the rules work on. After `reload` it has only the history that each input says it needs.
+    `whole` is the checker's fold of every page, with all of the history, for a test to look things up in.
+    """
 
     def __init__(self, caps=None):
-        self.session, self.now, self.caps = Session("s"), 1_000_000, caps or Caps()
+        self.session = Session("s")
+        self.now = 1_000_000
+        self.caps = caps or Caps()
         self.agents, self.tools, self.pages = {}, {}, []
+        # The prefixes of the sources that have not listed their tools.
+        self.awaited = set()
         self.checker = Checker("s", {})
+        self.whole = self.checker.session
+        self.snapshots = SnapshotStore(self.checker.definitions)
         # What the store's index of handles would hold.
         self.index = {}
 
-    def opening(self, budget=NO_BUDGET):
-        return commands.Opening("u", {}, budget=budget)
+    def new_session(self, budget=NO_BUDGET):
+        return commands.NewSession("u", {}, budget=budget)
 
-    def do(self, rule, *arguments, **keywords):
-        """Gives the rule's answer, or its Refusal."""
-        step = Step(
-            self.session, self.now, Catalog(self.agents, self.tools, frozenset(["default", "other"])), self.caps
-        )
-        pass_time(step)
-        try:
-            answer = decide(step, lambda step: rule(step, *arguments, **keywords))
-        except Refusal as refusal:
-            answer = refusal
-        if page := step.seal():
-            self.checker.definitions.update((each.digest, each) for each in step.definitions)
-            self.pages.append(codec.PAGE.decode(codec.encode(page)))
+    def do(self, given=None, *, arrived=None):
+        """Takes a step as the engine does. Gives the input's answer, or its Refusal."""
+        session = self.session
+        catalog = Catalog(self.agents, self.tools, frozenset(["default", "other"]), frozenset(self.awaited))
+        step = Step(session, self.now, catalog, self.caps)
+        answer = None
+        if given:
+            self.snapshots.recall(session, lambda: given.needs(session))
+            if not isinstance(given, ClockStepped):
+                pass_time(step, step.now if arrived is None else arrived)
+            try:
+                answer = decide(step, given)
+            except Refusal as refusal:
+                answer = refusal
+        pass_time(step, step.now)
+        decide(step, ReviewSourceWaits())
+        work_after(session, step.records)
+        result = ready.finish(step)
+        if append := result.append:
+            self.checker.definitions.update((each.digest, each) for each in append.definitions)
+            self.pages.append(codec.PAGE.decode(codec.encode(append.page)))
             self.checker.add(self.pages[-1])
-            self.index.update((each.id, timeless(handle_view(self.session, each))) for each in self.session.touched)
-            self.session.touched = {}
+            for handle in map(session.handle, result.changed_handles):
+                self.index[handle.id] = timeless(handle_view(session, handle))
+        session.history.recalled.clear()
         return answer
+
+    def reload(self):
+        """Saves a snapshot, and goes on from it as after a restart."""
+        if self.session.uid:
+            self.snapshots.save(self.session)
+            self.session = self.snapshots.load()
 
     def wait(self, milliseconds):
         """Each timer fires when it is due, as in a daemon that is up."""
         until = self.now + milliseconds
-        while (first := self.session.timers.first()) and first[0] <= until:
-            self.now = max(self.now, first[0])
-            self.do(lambda step: None)
+        while (due := ready.next_timer(self.session)) is not None and due <= until:
+            self.now = max(self.now, due)
+            self.do()
         self.now = until
+
+    def step_clock_back(self, milliseconds):
+        self.now -= milliseconds
+        self.do(ClockStepped(self.now, milliseconds))
 
     def request(self, task):
         """The id of the task's request in flight, which is sent now if need be. None where a budget forbids it."""
-        if task.phase is Phase.ASKING:
-            return turns.RequestId(task.handle.id, task.number, task.requests)
-        return self.do(lambda step: turns.begin_request(step, task, task.model_name) if task.needs_reply else None)
+        if task.phase is not Phase.AWAITING_MODEL:
+            self.do(turns.BeginRequest(task.id, task.model_name))
+        return turns.RequestId(task.id, task.requests) if task.phase is Phase.AWAITING_MODEL else None
 
     def reply(self, task, text="", calls=(), finish=Finish.COMPLETE, problem=""):
         """`calls` are names with their arguments. Arguments that are not a dict stand for invalid ones."""
@@ -72,38 +101,21 @@ class World:
         problems = {index: "not an object" for index, call in enumerate(made) if not call.well_formed}
         if request := self.request(task):
             reply = Reply(text, made, REPLY_USAGE, finish=finish, replay=b"[]")
-            self.do(turns.replied, request, reply, turns.Review(problems, text, problem))
+            self.do(turns.ReplyArrived(request, REPLY_USAGE, reply, turns.Review(problems, text, problem)))
+
+    def prompt(self, task):
+        """That of the task's next request, made as the engine makes it."""
+        request = ready.model_request(self.session, self.session.task(*task.id))
+        tasks = self.snapshots.tasks(request.transcript)
+        return transcripts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
 
     def dispatch(self, invocation):
-        self.do(lambda step: invocation.ended or invocation.dispatched or invocations.dispatch(step, invocation))
+        self.do(invocations.Dispatch(invocation.id))
 
-    def complete(self, invocation, result):
-        self.dispatch(invocation)
-        return self.do(partial(invocations.complete, invocation_id=invocation.id, result=result))
+    def complete(self, invocation, result, *, arrived=None):
+        if arrived is None:
+            self.dispatch(invocation)
+        return self.do(invocations.Complete(invocation.id, result), arrived=arrived)
 
     def open_invocations(self):
-        return [each for each in self.session.invocations.values() if not each.ended]
-
-
-_UNSTORED = ("touched", "stirred_tasks", "stirred_invocations")
-
-
-def picture(value, seen=None):
-    """A state as plain data, for comparing two of them whole. An object that was seen before is its number."""
-    seen = {} if seen is None else seen
-    if isinstance(value, Timers):
-        return value.due
-    if isinstance(value, msgspec.Struct):
-        return value
-    if dataclasses.is_dataclass(value):
-        if not type(value).__dataclass_params__.frozen:
-            if id(value) in seen:
-                return seen[id(value)]
-            seen[id(value)] = len(seen)
-        names = [field.name for field in dataclasses.fields(value) if field.name not in _UNSTORED]
-        return {name: picture(getattr(value, name), seen) for name in names}
-    if isinstance(value, dict):
-        return {key: picture(each, seen) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [picture(each, seen) for each in value]
-    return value
+        return list(self.whole.invocations.values())

@@ -1,7 +1,7 @@
 """The real engine and servicers in one thread and on virtual time, so that a seed and a plan decide everything.
 
 A boundary is a moment before or after a commit, a model request, or a message to a client or host. A plan says
-which fault strikes at each.
+which fault strikes at each: a crash, a failed commit, the host's death, or a step of the wall clock.
 """
 
 import asyncio
@@ -20,17 +20,24 @@ from tests.chaos.audit import audit
 from tests.chaos.host import Host
 from tests.chaos.link import Link, Unavailable, message_types
 from tests.chaos.workload import Story, play, watch
+from tests.support.contract import pb
 from tests.support.invariants import check_store
+from toolnexus_sidecar.engine import stored_state
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.models.scripted import ScriptedModel
-from toolnexus_sidecar.server.calls import Streams
+from toolnexus_sidecar.server.rpc import Streams
 from toolnexus_sidecar.server.services import add_services
 from toolnexus_sidecar.store import sqlite_file, statements
 from toolnexus_sidecar.store.base import Store, Transaction
 from toolnexus_sidecar.store.errors import StoreFailed
-from toolnexus_sidecar.store.queries import Cursor, Queries
+from toolnexus_sidecar.store.queries import Queries
 
 CRASH, FAILURE, HOST_DEATH = "crash", "failure", "host death"
+# The wall clock steps by this many seconds, and the monotonic clock does not.
+CLOCK_STEPS = {"clock forward": 3600, "clock back": -3600}
+# So few bytes that the story has a snapshot every few steps.
+SNAPSHOT_AFTER = 200_000
+APPROVAL_SECONDS = 3
 BEFORE_COMMIT, AFTER_COMMIT = "before a commit", "after a commit"
 _process = contextvars.ContextVar("process", default=None)
 
@@ -82,10 +89,10 @@ class _Store(Store):
         await self._world.latency()
         return self._world.database.execute(sql, values).fetchall()
 
-    async def begin(self, session_id, cursor, **_):
+    async def begin(self, session_id, *, want_head, **_):
         transaction = _Transaction(self)
-        if cursor is None:
-            transaction.news = await self.queries.news(session_id, Cursor())
+        if want_head:
+            transaction.head = await self.queries.head(session_id)
         return transaction
 
     async def write(self, writes):
@@ -96,6 +103,9 @@ class _Store(Store):
             world.database.execute(sql, values)
         world.boundary(AFTER_COMMIT)
 
+    async def purge(self, batch):
+        await self.write(batch.deletions)
+
     async def tidy(self):
         pass
 
@@ -104,17 +114,21 @@ class _Store(Store):
 
 
 class _Transaction(Transaction):
-    epoch = 1
+    lease_epoch = 1
 
     def __init__(self, store):
-        self._store, self.queries = store, store.queries
+        self._store = store
 
-    async def commit(self, change, *, active):
-        if change:
-            await self._store.write(statements.appending(change))
+    @property
+    def queries(self):
+        return self._store.queries
 
-    async def erase(self, uid, change):
-        await self._store.write(statements.erasing(uid))
+    async def commit(self, append, page_body, **_):
+        if append:
+            await self.write(statements.appending(append, page_body))
+
+    async def write(self, writes):
+        await self._store.write(writes)
 
     async def close(self):
         pass
@@ -152,7 +166,12 @@ class _Exchange:
 
 
 class World(Link):
-    def __init__(self, config, seed, plan):
+    def __init__(self, config, seed, plan, *, timed=False):
+        """With `timed`, an approval in a second session runs out during the story."""
+        self._timed = timed
+        # How far the wall clock is ahead of the monotonic one, after each of its steps so far.
+        self._wall_leads = [1.7e9]
+        self._step_time = 0
         self._config, self._rng, self._plan = config, random.Random(seed), plan
         self.boundaries, self.faults, self.ledger, self.requests = [], Counter(), [], 0
         self._sidecar, self._host, self._services = _Process(), _Process(), []
@@ -174,6 +193,9 @@ class World(Link):
         if fault == HOST_DEATH:
             self._host.kill()
             self._start_host()
+        elif fault in CLOCK_STEPS:
+            self._wall_leads.append(self._wall_leads[-1] + CLOCK_STEPS[fault])
+            self._step_time = time.monotonic()
         elif fault == FAILURE:
             raise StoreFailed("the simulated disk failed")
         elif fault == CRASH:
@@ -217,13 +239,29 @@ class World(Link):
         serving.add_done_callback(lambda _: exchange.messages.put_nowait(None))
         try:
             while (message := await exchange.messages.get()) is not None:
-                yield response.FromString(message)
+                yield self._checked(response.FromString(message))
             if serving.cancelled():
                 raise Unavailable
             serving.result()
         finally:
             if not serving.cancel() and not serving.cancelled():
                 serving.exception()
+
+    def _checked(self, message):
+        """A host holds a deadline against its own wall clock. Only a call sent around a step may have the old one."""
+        if isinstance(message, pb.ServeToolsResponse) and message.HasField("invoke"):
+            deadline = message.invoke.deadline.ToMilliseconds() / 1000 - time.monotonic()
+            leads = self._wall_leads[-2:] if time.monotonic() < self._step_time + 0.1 else self._wall_leads[-1:]
+            assert any(55 < deadline - lead <= 61 for lead in leads), "a deadline is not by the wall clock"
+        return message
+
+    async def _time_an_approval(self):
+        clerk = {"name": "clerk", "tools": ["pay"], "require_approval": ["pay"]}
+        definition = clerk | {"approval_timeout_ms": APPROVAL_SECONDS * 1000}
+        began = time.monotonic()
+        run = await self.insist("Run", session_id="timed", definition=definition, prompt="unanswered")
+        await self.insist("Wait", session_id="timed", handle_id=run.result.handle_id, until_settled=True)
+        self.approval_seconds = time.monotonic() - began
 
     async def call(self, name, **fields):
         async with contextlib.aclosing(self.stream(name, **fields)) as messages:
@@ -237,7 +275,10 @@ class World(Link):
             async with asyncio.timeout(600):
                 while not self.ledger:
                     await asyncio.sleep(0.1)
-                await play(self, story, self._rng)
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(play(self, story, self._rng))
+                    if self._timed:
+                        group.create_task(self._time_an_approval())
                 self._plan = lambda index, kind: None
                 return story, await watch(self, story.session_id, [])
         finally:
@@ -250,17 +291,20 @@ class World(Link):
         self.database = sqlite_file.open_for_writing(path)
         self.database.execute("PRAGMA synchronous = OFF")
         with contextlib.closing(self.database):
-            for table in ("sessions", "journal", "handles", "uses", "definitions", "registry"):
+            for table in ("sessions", "journal", "handles", "snapshots", "history", "uses", "definitions", "registry"):
                 self.database.execute(f"DELETE FROM sidecar_{table}")
             with (
-                mock.patch.multiple(time, monotonic=lambda: clock.now, time=lambda: clock.now + 1.7e9),
+                mock.patch.multiple(time, monotonic=lambda: clock.now, time=lambda: clock.now + self._wall_leads[-1]),
+                mock.patch.object(stored_state, "SNAPSHOT_AFTER", SNAPSHOT_AFTER),
                 asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
             ):
                 runner.get_loop().set_task_factory(_make_task)
                 runner.get_loop().set_exception_handler(lambda _, context: escaped.append(context))
                 story, stored = runner.run(self._play())
             assert not escaped
-            session = check_store(f"sqlite:///{path}")[story.session_id]
-        assert session.handles["root"].usage.model_requests >= self.requests, "a model request was not recorded"
+            self.snapshots = self.database.execute("SELECT count(*) FROM sidecar_snapshots").fetchone()[0]
+            sessions = check_store(f"sqlite:///{path}")
+        recorded = sum(session.handles["root"].usage.model_requests for session in sessions.values())
+        assert recorded >= self.requests, "a model request was not recorded"
         self.counts = audit(story, stored, [entry for entry in self.ledger if entry["kind"] != "ready"])
         return self

@@ -13,10 +13,11 @@ from tests.support.contract import error_info, eventually, fails
 from tests.support.invariants import check_store
 from tests.support.model import calls, hang
 from toolnexus_sidecar.config.settings import Limits
-from toolnexus_sidecar.core import commands
 from toolnexus_sidecar.core.errors import Code, Refusal
-from toolnexus_sidecar.core.values import NO_BUDGET, ROOT
-from toolnexus_sidecar.engine.clock import new_uid
+from toolnexus_sidecar.core.reads import Read
+from toolnexus_sidecar.core.rules.commands import CreateSession, NewSession
+from toolnexus_sidecar.core.step import Input
+from toolnexus_sidecar.core.values import ROOT
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.store.errors import StoreFailed
 from toolnexus_sidecar.store.sqlite import SqliteStore
@@ -98,68 +99,83 @@ def test_a_store_that_fills_up_keeps_exactly_what_it_acknowledged(daemon, store)
     assert check_store(store).keys() == acknowledged
 
 
+UID = "0a"
+
+
 @contextlib.asynccontextmanager
 async def session_in_process(folder):
     """An engine and one stored session, for an order of inputs that calls to a daemon meet only by chance."""
-    engine = Engine(SqliteStore(folder / "sidecar.db"), Limits(), {}, {})
-    opening = commands.Opening(new_uid(), {}, False, NO_BUDGET)
+    store = SqliteStore(folder / "sidecar.db")
+    engine = Engine(store, Limits(), {}, {})
     try:
-        with engine.session("s") as live:
-            await live.submit(lambda step: commands.create_session(step, opening))
-            yield engine, live
+        with engine.visit("s") as visit:
+            await visit.submit(CreateSession(NewSession(UID, {})))
+            yield store, engine, visit
     finally:
         await engine.close()
 
 
-def faulty_rule(_):
-    raise RuntimeError("a fault in a rule")
+class Harmless(Input):
+    def rule(self, step):
+        return None
+
+
+class FaultyInput(Input):
+    def rule(self, step):
+        raise RuntimeError("a fault in a rule")
+
+
+class FaultyRead(Read):
+    def answer(self, session):
+        raise RuntimeError("a fault in a read")
+
+
+class StoredAlready(Read):
+    def answer(self, session):
+        return session.id
+
+
+class NotYet(Read):
+    def answer(self, session):
+        return None
 
 
 # During an outage, none of these leads to a step that completes.
 INPUTS_WITHOUT_A_STEP = {
-    "report": lambda live: live.report(lambda step: None),
-    "command": lambda live: live.submit(lambda step: None),
-    "faulty read": lambda live: live.read(faulty_rule),
+    "report": lambda visit: visit.report(Harmless(), UID),
+    "command": lambda visit: visit.submit(Harmless()),
+    "faulty read": lambda visit: visit.read(FaultyRead()),
 }
 
 
 @pytest.mark.parametrize("add_input", INPUTS_WITHOUT_A_STEP.values(), ids=INPUTS_WITHOUT_A_STEP)
 def test_a_wait_that_begins_behind_another_input_is_answered_during_an_outage(tmp_path, add_input):
-    async def wait_behind_the_input(probe):
-        async with session_in_process(tmp_path / probe.__name__) as (engine, live):
-            engine.context.store.probe = mock.AsyncMock(side_effect=StoreFailed("full"))
-            engine.context.health.failed(StoreFailed("full"))
-            add_input(live)
-            wait = live.until(live.feed.uid, ROOT, probe)
-            await live.settled()
-            assert wait.done(), "the session has taken all its inputs, and has not looked at the wait"
-            return wait.result()
+    async def wait_behind_the_input(question):
+        async with session_in_process(tmp_path / question.__name__) as (store, engine, visit):
+            store.probe = mock.AsyncMock(side_effect=StoreFailed("full"))
+            engine.store_failed(StoreFailed("full"))
+            add_input(visit)
+            return await asyncio.wait_for(visit.until(UID, ROOT, question()), 10)
 
-    def stored_already(session):
-        return session.id
-
-    def not_yet(session):
-        return None
-
-    assert asyncio.run(wait_behind_the_input(stored_already)) == "s"
+    assert asyncio.run(wait_behind_the_input(StoredAlready)) == "s"
     with pytest.raises(Refusal) as refused:
-        asyncio.run(wait_behind_the_input(not_yet))
+        asyncio.run(wait_behind_the_input(NotYet))
     assert refused.value.code is Code.UNAVAILABLE
 
 
 LISTENERS = {
-    "wait": lambda live: live.until(live.feed.uid, ROOT, lambda session: None),
-    "watch": lambda live: live.follow(live.feed.sequence, with_deltas=False).read(),
+    "wait": lambda visit: visit.until(UID, ROOT, NotYet()),
+    "watch": lambda visit: visit.follow(0, with_deltas=False).read(),
 }
 
 
 @pytest.mark.parametrize("listen", LISTENERS.values(), ids=LISTENERS)
 def test_a_wait_or_watch_that_begins_just_after_its_session_is_set_aside_is_refused(tmp_path, listen):
     async def listen_too_late():
-        async with session_in_process(tmp_path) as (_, live):
-            live.report(faulty_rule)
-            await live.settled()
-            await asyncio.wait_for(listen(live), 10)
+        async with session_in_process(tmp_path) as (_, _, visit):
+            visit.report(FaultyInput(), UID)
+            await asyncio.wait([visit.submit(Harmless())])
+            await asyncio.wait_for(listen(visit), 10)
 
     with pytest.raises(Refusal, match="set aside") as refused:
         asyncio.run(listen_too_late())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.contract import error_info, eventually, fails, pb
+from tests.support.contract import error_info, eventually, fails
 from tests.support.model import calls, hang
 
 pytestmark = pytest.mark.sqlite
@@ -35,24 +35,23 @@ def test_watchers_hosts_and_streamed_runs_each_have_the_cap_on_streams(daemons, 
     assert [list(stream)[-1].result.text for stream in streams] == ["fine", "fine"]
 
 
-def test_reads_and_other_calls_each_have_the_cap_on_calls(daemons, model):
-    daemon = daemons(limits={"calls": 2}).start()
+def test_the_calls_of_a_token_that_only_reads_leave_the_cap_on_calls_to_hosts(daemons, model):
+    tokens = [{"token": "host", "scopes": ["control"]}, {"token": "reader", "scopes": ["read"]}]
+    daemon = daemons(limits={"calls": 2}, auth={"tokens": tokens}).start()
+    as_host, as_reader = ({"metadata": [("authorization", f"Bearer {name}")]} for name in ("host", "reader"))
     model.plays(turn := hang("fine"))
-    handle = daemon.handle()
-    waits = [daemon.Wait.later(**handle) for _ in range(3)]
+    daemon.PutAgent(agent={"name": "a"}, **as_host)
+    handle = {"session_id": "s", "handle_id": daemon.Spawn(session_id="s", agent="a", **as_host).handle.id}
+    waits = [daemon.Wait.later(**handle, **as_reader) for _ in range(3)]
     [refused] = eventually(lambda: [wait for wait in waits if wait.done()])
     assert error_info(refused.exception()).reason == "OVERLOADED"
     waits.remove(refused)
 
-    daemon.Wake(**handle, prompt="go")
-    runs = [daemon.Run.later(prompt="go") for _ in range(2)]
+    daemon.Wake(**handle, prompt="go", **as_host)
+    runs = [daemon.Run.later(prompt="go", **as_host) for _ in range(2)]
     model.request(2)
     with fails("OVERLOADED"):
-        daemon.Post(**handle, item={"text": "refused"})
+        daemon.Post(**handle, item={"text": "refused"}, **as_host)
 
-    # The reads end while the runs still fill their own cap.
-    daemon.Interrupt(**handle)
-    assert {wait.result().result.status for wait in waits} == {pb.TASK_STATUS_INTERRUPTED}
-    assert daemon.Inspect(**handle).handle.inbox_size == 0
     turn.hold.set()
-    assert [run.result().result.text for run in runs] == ["fine", "fine"]
+    assert [each.result().result.text for each in waits + runs] == ["fine"] * 4

@@ -8,7 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.chaos.workload import CONFIG
-from tests.faults.simulation import AFTER_COMMIT, BEFORE_COMMIT, CRASH, FAILURE, HOST_DEATH, World
+from tests.faults.simulation import AFTER_COMMIT, APPROVAL_SECONDS, BEFORE_COMMIT, CRASH, FAILURE, HOST_DEATH, World
 from toolnexus_sidecar.config.load import Overrides, load
 
 SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "1")))
@@ -21,8 +21,8 @@ def simulate(tmp_path):
     (path := tmp_path / "sidecar.json").write_text(json.dumps(CONFIG | {"limits": {"host_grace_ms": 1000}}))
     config = load(path, Overrides(), {})
 
-    def run(seed, plan=lambda index, kind: None):
-        world = World(config, seed, plan)
+    def run(seed, plan=lambda index, kind: None, **options):
+        world = World(config, seed, plan, **options)
         try:
             with capture_logs() as logs:
                 world.run()
@@ -35,12 +35,12 @@ def simulate(tmp_path):
     return run
 
 
-def strike_each(simulate, seed, fault, kinds=None):
+def strike_each(simulate, seed, fault, kinds=None, **options):
     """One run for each boundary of the run without faults."""
-    for target, kind in enumerate(simulate(seed).boundaries):
+    for target, kind in enumerate(simulate(seed, **options).boundaries):
         if kinds is None or kind in kinds:
             print(f"{fault} at boundary {target}, {kind}")
-            world = simulate(seed, lambda index, _: fault if index == target else None)  # noqa: B023
+            world = simulate(seed, lambda index, _: fault if index == target else None, **options)  # noqa: B023
             # The last boundaries are those of the check itself.
             if world.faults:
                 assert world.boundaries[target] == kind
@@ -51,6 +51,7 @@ def test_a_seed_decides_the_whole_run(simulate):
     first, again, other = simulate(1), simulate(1), simulate(2)
     assert first.boundaries == again.boundaries != other.boundaries
     assert not first.counts["unknown"] and not first.counts["repeated"]
+    assert first.snapshots
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -73,6 +74,20 @@ def test_any_commit_may_fail(simulate, seed, when):
 def test_the_host_may_die_at_any_commit(simulate, seed):
     worlds = list(strike_each(simulate, seed, HOST_DEATH, [BEFORE_COMMIT]))
     assert any(world.counts["unknown"] for world in worlds) and any(world.counts["repeated"] for world in worlds)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_wall_clock_may_step_back_at_any_commit_and_timers_keep_their_durations(simulate, seed):
+    seconds = [world.approval_seconds for world in strike_each(simulate, seed, "clock back", COMMITS, timed=True)]
+    assert len(seconds) > 40
+    assert APPROVAL_SECONDS <= min(seconds) <= max(seconds) < APPROVAL_SECONDS + 0.5
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_wall_clock_may_step_forward_at_any_commit_and_passes_the_deadlines_before_it(simulate, seed):
+    seconds = [world.approval_seconds for world in strike_each(simulate, seed, "clock forward", COMMITS, timed=True)]
+    assert min(seconds) < APPROVAL_SECONDS / 2
+    assert max(seconds) < APPROVAL_SECONDS + 0.5
 
 
 @pytest.mark.parametrize("seed", SEEDS)

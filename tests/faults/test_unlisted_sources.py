@@ -10,7 +10,6 @@ from tests.support.invariants import check_store
 from tests.support.model import calls, hang
 from tests.tools.bench import raw_server
 
-WAITING_ON_SOURCE = 8
 LEAST_WAIT_SECONDS = 10
 
 
@@ -46,10 +45,10 @@ def test_a_task_waits_for_its_source_while_its_session_goes_on(daemons, model, s
 
     waiter = daemon.handle("waiter", tools=["late_echo"])
     assert daemon.Wake(**waiter, prompt="late_echo").queued
-    assert waiting_on(daemon, waiter) == [WAITING_ON_SOURCE]
+    assert waiting_on(daemon, waiter) == [pb.WAITING_ON_SOURCE]
     assert host.finish(invocation, "paid").accepted
     assert daemon.result(payer).text == "fine"
-    assert waiting_on(daemon, waiter) == [WAITING_ON_SOURCE]
+    assert waiting_on(daemon, waiter) == [pb.WAITING_ON_SOURCE]
 
     gate.touch()
     [record] = daemon.result(waiter).tool_calls
@@ -66,7 +65,7 @@ def test_a_waiting_task_can_be_interrupted_and_another_survives_a_kill(daemons, 
     assert daemon.result(dropped).status == pb.TASK_STATUS_INTERRUPTED
 
     daemon.restart()
-    assert waiting_on(daemon, kept) == [WAITING_ON_SOURCE]
+    assert waiting_on(daemon, kept) == [pb.WAITING_ON_SOURCE]
     assert waiting_on(daemon, dropped) == []
     gate.touch()
     assert daemon.result(kept).text == "fine"
@@ -91,7 +90,7 @@ def test_queued_tasks_survive_a_restart_during_which_their_source_is_down(daemon
     assert daemon.result(handle, tasks[0]).text == "fine"
     view = daemon.Inspect(**handle).handle
     assert view.queued_tasks == 2
-    assert view.waiting_on == [WAITING_ON_SOURCE]
+    assert view.waiting_on == [pb.WAITING_ON_SOURCE]
     gate.touch()
     assert [daemon.result(handle, task).text for task in tasks] == ["fine"] * 3
     assert all("late_echo" in request.tools for request in model.requests)
@@ -102,11 +101,11 @@ def test_queued_tasks_survive_a_restart_during_which_their_source_is_down(daemon
 def test_the_wait_ends_at_the_timeout_where_a_name_is_not_found_and_a_pattern_matches_none(daemons, model, gate):
     servers = {"slow": starting_until(gate), "dead": down_until(gate)}
     launched = time.monotonic()
-    daemon = daemons(mcp={"mcpServers": {name: each | {"timeout": 1000} for name, each in servers.items()}}).start()
+    daemon = daemons(mcp={"mcpServers": {name: each | {"timeout": 5000} for name, each in servers.items()}}).start()
     by_name = [daemon.handle(f"{name}-name", tools=[f"{name}_echo"]) for name in servers]
     by_pattern = [daemon.handle(f"{name}-pattern", tools=[f"{name}_*"]) for name in servers]
     for handle in by_name + by_pattern:
-        assert daemon.Wake(**handle, prompt="go").queued
+        assert daemon.Wake(**handle, prompt=handle["handle_id"]).queued
 
     for handle in by_name:
         result = daemon.result(handle)
@@ -114,6 +113,9 @@ def test_the_wait_ends_at_the_timeout_where_a_name_is_not_found_and_a_pattern_ma
         assert result.failure.code == pb.ERROR_CODE_NOT_FOUND
     assert [daemon.result(handle).text for handle in by_pattern] == ["fine", "fine"]
     assert [request.tools for request in model.requests] == [[], []]
-    assert min(request.time for request in model.requests) >= launched + LEAST_WAIT_SECONDS
+    # A server that is down is waited for until its timeout, and one that is starting for no less than the least.
+    asked = {request.said[0]: request.time - launched for request in model.requests}
+    assert 5 <= asked["root/dead-pattern.4"] < asked["root/slow-pattern.3"]
+    assert asked["root/slow-pattern.3"] >= LEAST_WAIT_SECONDS
     # The timeout counts from the daemon's start, so a later task does not wait again.
     assert not daemon.Wake(**by_pattern[0], prompt="again").queued

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.stores.clock import _shift_database
+from tests.stores.clock import shift_database
 from tests.support.contract import eventually
 from tests.support.daemon import PYTHON
 
@@ -35,7 +35,7 @@ class WallClock:
         draft.symlink_to(str(self._shift))
         draft.replace(self._link)
         if (store := self._daemon.config["store"]).startswith("postgresql"):
-            _shift_database(store, self._shift)
+            shift_database(store, self._shift)
 
     def is_about_now(self, timestamp):
         return abs(timestamp.seconds - (time.time() + self._shift)) < _TOLERANCE_SECONDS

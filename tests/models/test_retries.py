@@ -9,8 +9,8 @@ from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.state import Setbacks
 from toolnexus_sidecar.core.values import END_OF_TIME, Failure
-from toolnexus_sidecar.engine.cool_down import CoolDown
-from toolnexus_sidecar.engine.model_gates import ModelGates, Ticket
+from toolnexus_sidecar.engine.effects.cool_down import CoolDown
+from toolnexus_sidecar.engine.effects.model_gates import ModelGates, ModelTicket
 from toolnexus_sidecar.models import make_model
 from toolnexus_sidecar.models.errors import classify
 from toolnexus_sidecar.models.retries import RetryPolicy
@@ -105,8 +105,8 @@ def test_a_fallback_that_cannot_serve_leaves_the_minute_to_the_model_before_it(e
 
 def test_a_long_queue_for_a_model_that_serves_is_not_taken_for_an_outage():
     clock = SimpleNamespace(time=START, now=lambda: clock.time)
-    gates = ModelGates({"a": make_model(ModelConfig(model="m", max_concurrent_requests=1))}, clock)
-    tickets = [Ticket(gates.policies["a"], Setbacks(), END_OF_TIME, lambda: None) for _ in range(6)]
+    gates = ModelGates({"a": make_model(ModelConfig(model="m", max_concurrent_requests=1))}, clock, lambda: 0)
+    tickets = [ModelTicket(gates.policies["a"], Setbacks(), END_OF_TIME, lambda: None) for _ in range(6)]
 
     async def serve(error):
         """Ends the request that has the slot, and lets a hundred seconds pass."""

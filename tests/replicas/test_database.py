@@ -15,7 +15,8 @@ from tests.support.model import calls, hang
 from tests.support.postgres import query
 from toolnexus_sidecar.store.errors import CannotOpen
 from toolnexus_sidecar.store.postgres import _LAPSED
-from toolnexus_sidecar.store.postgres_link import Pool, connect_migrated
+from toolnexus_sidecar.store.postgres_link import connect_migrated
+from toolnexus_sidecar.store.postgres_pool import Pool, Server
 from toolnexus_sidecar.store.schema import MIGRATIONS
 
 pytestmark = pytest.mark.postgres
@@ -68,7 +69,7 @@ def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
 @pytest.mark.filterwarnings("ignore:using 'notifies")
 def test_a_pooled_connection_keeps_no_stray_notification(store):
     async def kept():
-        await (pool := Pool(store, 1, 30)).open()
+        await (pool := Pool(Server(store), 1, 30)).open()
         connection = await pool.borrow()
         await pool.send(connection, [("LISTEN stray", ()), ("NOTIFY stray", ())])
         await pool.send(connection, [("SELECT 1", ())])

@@ -7,7 +7,7 @@ import pytest
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
 from toolnexus_sidecar.core.values import Reply
-from toolnexus_sidecar.engine.review import review
+from toolnexus_sidecar.engine.effects.review import review
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.schemas.checker import Checker
 from toolnexus_sidecar.schemas.portable import Dialect

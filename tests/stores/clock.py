@@ -18,11 +18,11 @@ def start_at(daemon, moment):
     seconds = moment - time.time()
     daemon.command = [PYTHON, "-c", _SHIFTED_DAEMON.format(seconds=seconds)]
     if (store := daemon.config["store"]).startswith("postgresql"):
-        _shift_database(store, seconds)
+        shift_database(store, seconds)
     return daemon.start()
 
 
-def _shift_database(url, seconds):
+def shift_database(url, seconds):
     """A replica follows its database's clock. Functions that come before pg_catalog in the path replace that clock."""
     query(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET search_path = public, pg_catalog")
     for name in ("now", "clock_timestamp"):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.stores.make import FOLDER
 from tests.stores.scenario import check_upgrade, setup
-from tests.support.invariants import read_tables
+from tests.support.invariants import read_rows
 from tests.support.postgres import query
 from toolnexus_sidecar.store import codec
 from toolnexus_sidecar.store.transfer import transfer
@@ -23,8 +23,8 @@ RECORD_TAGS = {
 
 
 def stored_tags(store):
-    _, pages, _, _ = read_tables(store)
-    return sorted({record.__struct_config__.tag for _, body in pages for record in codec.PAGE.decode(body).records})
+    [pages] = read_rows(store, "body FROM sidecar_journal")
+    return sorted({record.__struct_config__.tag for (body,) in pages for record in codec.PAGE.decode(body).records})
 
 
 @pytest.mark.parametrize("written_on", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])

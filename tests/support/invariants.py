@@ -1,6 +1,6 @@
 """The one invariant checker. It keeps its own books from the records, and holds the folded state against them.
 
-gapless    Pages and sequences have no gaps, and time never goes back.
+gapless    Pages and sequences have no gaps, and time goes back only where a record says that the clock did.
 answered   Every call gets exactly one result, every task one ending, and every Request at most one Answer.
 approved   A call that needs a guard or an approval runs only after it, and with the arguments that were shown.
 once       No tool that is not idempotent is dispatched twice, and none after its call has ended.
@@ -9,6 +9,7 @@ counted    A handle's usage is the sum of what it and its descendants spent, wit
 honest     A task is done only after a whole reply that has text and no calls. It is asked again twice at most.
 delivered  Every inbox item is waiting, or is with exactly one task.
 live       After every step, whatever is not finished waits for something that can come.
+restorable A snapshot, its history and the pages after it are the same as the fold of all pages.
 """
 
 import contextlib
@@ -18,10 +19,14 @@ from collections import Counter, defaultdict
 
 import psycopg
 
+from tests.support.snapshots import SnapshotStore
 from toolnexus_sidecar.core import records as r
-from toolnexus_sidecar.core.apply import fold
 from toolnexus_sidecar.core.definitions import matches_any
-from toolnexus_sidecar.core.state import Phase, Session
+from toolnexus_sidecar.core.fold import fold
+from toolnexus_sidecar.core.history import Kind
+from toolnexus_sidecar.core.phases import Phase
+from toolnexus_sidecar.core.ready import changed_handles
+from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.timers import Alarm
 from toolnexus_sidecar.core.values import Finish, State, Status
 from toolnexus_sidecar.core.views import handle_view
@@ -39,7 +44,8 @@ class Checker:
 
     def __init__(self, session_id, definitions):
         self.definitions = definitions
-        self.session = Session(session_id, definitions=definitions)
+        self.session = Session(session_id)
+        self.session.history.definitions = definitions
         self.budgets, self.states = {}, {"root": State.IDLE}
         self.tokens, self.tool_calls, self.wall, self.children = Counter(), Counter(), Counter(), Counter()
         self.running = set()
@@ -49,9 +55,13 @@ class Checker:
         self.cleared, self.open_requests, self.invocations = defaultdict(set), {}, {}
         self.requests, self.counted = Counter(), set()
         self.asked_again = Counter()
+        # The inbox items that settled tasks have kept.
+        self.consumed = Counter()
         self.time = 0
 
     def add(self, page):
+        if isinstance(page.records[0], r.ClockWentBack):
+            self.time -= page.records[0].by_ms
         assert page.time >= self.time, "gapless: time went back"
         for holder in {holder for handle in self.running for holder in chain(handle)}:
             self.wall[holder] += page.time - self.time
@@ -59,8 +69,10 @@ class Checker:
         for record in page.records:
             getattr(self, f"on_{type(record).__name__}", lambda *_: None)(record, (record.handle, record.task))
         fold(self.session, page)
-        self.check_state(self.session.touched)
-        self.session.touched = {}
+        for record in page.records:
+            if isinstance(record, r.TaskSettled) and not record.inbox_restored:
+                self.consumed[record.handle] += size(self.session.task(record.handle, record.task).drained)
+        self.check_state(changed_handles(self.session, page.records))
 
     def ceilings(self, handle_id, name):
         return [(each, limit) for each in chain(handle_id) if (limit := getattr(self.budgets[each], name)) is not None]
@@ -231,37 +243,59 @@ class Checker:
     def check_state(self, handles):
         session = self.session
         assert session.running_tasks == len(self.running)
+        assert session.unsettled_tasks == len(self.open_tasks)
+        assert session.unsettled_tasks or not session.open_bytes, "counted: bytes of tasks that have settled"
         for handle in handles:
             usage, task = handle.usage, handle.current
             assert (usage.total_tokens, usage.tool_calls) == (self.tokens[handle.id], self.tool_calls[handle.id]), (
                 "counted"
             )
-            inboxes = [handle.inbox, *(each.drained for each in handle.tasks if not each.inbox_restored)]
-            assert sum(len(each.items) + each.ticks for each in inboxes) == self.posted[handle.id], "delivered"
+            inboxes = [handle.inbox, *(each.drained for each in handle.tasks.values())]
+            assert sum(map(size, inboxes)) + self.consumed[handle.id] == self.posted[handle.id], "delivered"
             assert (task is not None) == (handle.state in (State.RUNNING, State.SUSPENDED)), "live: state and task"
             if task:
-                assert (handle.state is State.SUSPENDED) == only_asks(task), f"live: {handle.id} is {handle.state}"
-                assert task.phase not in (Phase.QUEUED, Phase.SETTLED)
-                assert (task.phase is Phase.VERIFYING) == bool(task.verifying)
-            for holder in filter(None, (handle, handle.parent)):
+                assert (handle.state is State.SUSPENDED) == only_asks(session, task), (
+                    f"live: {handle.id} is {handle.state}"
+                )
+                assert task.phase not in (Phase.QUEUED, Phase.AWAITING_SOURCE, Phase.SETTLED)
+                assert (task.phase is Phase.VERIFYING) == bool(task.verifier_id)
+            for holder in (handle, *session.ancestors(handle)[:1]):
                 slots = holder.budget.max_concurrent
                 full = holder.running_children >= (8 if slots is None else slots)
-                waiting = any(child.queue and not child.current for child in holder.open_children.values())
+                idle = [child for child in map(session.handle, holder.open_children) if not child.current]
+                waiting = any(child.queue and child.first_queued.phase is Phase.QUEUED for child in idle)
                 assert full or not waiting, f"live: a child of {holder.id} waits for a slot that is free"
             if handle.closing and handle.state is not State.CLOSED:
                 assert any((Alarm.CLOSE, each, 0) in session.timers.due for each in chain(handle.id)), "live: closing"
                 assert handle.running_within, f"live: nothing keeps {handle.id} from closing"
 
 
-def only_asks(task):
+def size(inbox):
+    return len(inbox.items) + inbox.ticks
+
+
+def only_asks(session, task):
     def asks(call):
-        waits = [call.invocation, call.asked and call.asked.answer is None, call.child]
+        waits = [call.invocation_id in session.invocations, call.request_id in session.requests, call.child_id]
         assert sum(map(bool, waits)) == 1, "live: an open call waits for exactly one thing"
-        assert not call.child or not call.child.tasks[0].result, "live: its child has settled"
-        return only_asks(call.child.tasks[0]) if call.child else bool(waits[1])
+        if not call.child_id:
+            return waits[1]
+        delegated = session.task(call.child_id, 1)
+        assert not delegated.result, "live: its child has settled"
+        return only_asks(session, delegated)
 
     found = [asks(call) for call in task.open_calls.values()]
     return bool(found) and all(found)
+
+
+def history_of(session, kind):
+    """The finished items of a session that was folded whole."""
+    return [item for key, item in session.history.unsaved.items() if key.kind is kind]
+
+
+def all_handles(session):
+    """Those of a session that was folded whole, open and closed, in spawn order."""
+    return sorted([*session.handles.values(), *history_of(session, Kind.HANDLE)], key=lambda handle: handle.ordinal)
 
 
 def check_journal(session_id, pages, definitions):
@@ -272,14 +306,33 @@ def check_journal(session_id, pages, definitions):
     return checker.session
 
 
+def check_snapshots(whole, pages, stored):
+    """Holds two snapshots against the whole fold: the stored one, if any, and one of the journal's middle."""
+    definitions = whole.history.definitions
+    session, midway = Session(whole.id), SnapshotStore(definitions)
+    for page in pages[: len(pages) // 2 + 1]:
+        midway.fold(session, page)
+    midway.save(session)
+    for store in filter(None, (midway, stored)):
+        position = store.load().position
+        store.check_equals(store.load(pages[position:]), whole)
+
+
 def read_tables(store_url):
-    """The rows that `check_store` needs, as of one moment."""
+    """The rows that `check_store` needs, as of one moment. It leaves out what erased sessions have left to purge."""
+    kept = "WHERE uid NOT IN (SELECT uid FROM sidecar_erasing)"
     selects = (
         "digest, body FROM sidecar_definitions",
-        "uid, body FROM sidecar_journal ORDER BY uid, sequence, position",
-        "uid, body FROM sidecar_handles ORDER BY uid, ordinal",
+        f"uid, body FROM sidecar_journal {kept} ORDER BY uid, sequence, position",
+        f"uid, body FROM sidecar_handles {kept} ORDER BY uid, ordinal",
+        f"uid, body FROM sidecar_snapshots {kept}",
+        f"uid, item, body FROM sidecar_history {kept}",
         "uid, id, position, sequence, active FROM sidecar_sessions",
     )
+    return read_rows(store_url, *selects)
+
+
+def read_rows(store_url, *selects):
     if store_url.startswith("sqlite:///"):
         connection = sqlite3.connect(f"file:{store_url.removeprefix('sqlite:///')}?mode=ro", uri=True)
         connection.execute("BEGIN")
@@ -291,20 +344,25 @@ def read_tables(store_url):
 
 
 def check_store(store_url):
-    """Checks every session, and that the index says what the journal does. Gives each Session by its id."""
-    definition_rows, page_rows, view_rows, session_rows = read_tables(store_url)
+    """Checks every session, and that its index and snapshot say what its journal does. Gives each Session by its id."""
+    definition_rows, page_rows, view_rows, snapshot_rows, history_rows, session_rows = read_tables(store_url)
     definitions = {digest: codec.DEFINITION.decode(body) for digest, body in definition_rows}
-    pages, views, sessions = defaultdict(list), defaultdict(list), {}
+    pages, views, items, sessions = defaultdict(list), defaultdict(list), defaultdict(dict), {}
+    snapshots = dict(snapshot_rows)
     for uid, body in page_rows:
         pages[uid].append(codec.PAGE.decode(body))
     for uid, body in view_rows:
         views[uid].append(codec.VIEW.decode(body))
+    for uid, item, body in history_rows:
+        items[uid][item] = body
     for uid, session_id, position, sequence, active in session_rows:
-        sessions[session_id] = session = check_journal(session_id, pages.pop(uid), definitions)
-        assert (position, sequence, bool(active)) == (session.position, session.sequence, session.running_tasks > 0)
-        folded = [handle_view(session, handle) for handle in session.handles.values() if handle.parent]
+        sessions[session_id] = session = check_journal(session_id, pages[uid], definitions)
+        assert (position, sequence, bool(active)) == (session.position, session.sequence, session.active)
+        folded = [handle_view(session, handle) for handle in all_handles(session) if handle.parent_id]
         assert list(map(timeless, views.pop(uid, []))) == list(map(timeless, folded)), "the index is stale"
-    assert not pages and not views, "rows of a session that is gone"
+        stored = SnapshotStore(definitions, snapshots.pop(uid, None), items.pop(uid, ()))
+        check_snapshots(session, pages.pop(uid), stored.snapshot and stored)
+    assert not (pages or views or snapshots or items), "rows of a session that is gone"
     return sessions
 
 

@@ -50,12 +50,13 @@ class Limits:
     lease_ms: int = 15_000
     retention_days: float = 7
     running_tasks: int = 10_000
+    bytes_in_flight: int = 256 << 20
     streams: int = 10_000
     calls: int = 20_000
     handles_per_session: int = 100_000
 
     def __post_init__(self) -> None:
-        for key in ("running_tasks", "streams", "calls", "handles_per_session"):
+        for key in ("running_tasks", "bytes_in_flight", "streams", "calls", "handles_per_session"):
             if not getattr(self, key):
                 raise Problem(key, "must be at least 1")
         if not 100 <= self.lease_ms <= 86_400_000:

@@ -1,8 +1,10 @@
 """What a handle may still spend. Ceilings are checked live up the tree, because siblings share their ancestors'."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import astuple, replace
 
-from toolnexus_sidecar.core.state import Handle
+from toolnexus_sidecar.core.state import Handle, Session, Task
 from toolnexus_sidecar.core.values import END_OF_TIME, NO_BUDGET, Budget, Limit
 
 DEFAULT_TURNS = 6
@@ -25,7 +27,7 @@ def with_turns(budget: Budget, *, client_run: bool) -> Budget:
     return replace(budget, max_turns=DEFAULT_RUN_TURNS if client_run else DEFAULT_TURNS)
 
 
-def carve(own: Budget, ancestors: tuple[Handle, ...]) -> Budget:
+def effective(own: Budget, ancestors: Sequence[Handle]) -> Budget:
     """A budget as hosts see it: with its defaults, and cut to what the ancestors have left."""
     tokens, calls = own.max_tokens, own.max_tool_calls
     for ancestor in ancestors:
@@ -35,6 +37,7 @@ def carve(own: Budget, ancestors: tuple[Handle, ...]) -> Budget:
 
 
 def _lesser(known: int | None, ceiling: int | None, used: int) -> int | None:
+    """The lesser of `known` and what is left under the ceiling, where None stands for no limit."""
     if ceiling is None:
         return known
     left = max(0, ceiling - used)
@@ -45,30 +48,37 @@ def slots(budget: Budget) -> int:
     return DEFAULT_CONCURRENT if budget.max_concurrent is None else budget.max_concurrent
 
 
-def depth(own: Budget, ancestors: tuple[Handle, ...]) -> int:
+def depth(own: Budget, ancestors: Sequence[Handle]) -> int:
     ceilings = [own.max_depth, *(ancestor.budget.max_depth for ancestor in ancestors)]
     return min(DEEPEST, min((ceiling for ceiling in ceilings if ceiling is not None), default=DEFAULT_DEPTH))
 
 
-def tool_calls_left(handle: Handle) -> int | None:
+def tool_calls_left(session: Session, handle: Handle) -> int | None:
     left = None
-    for holder in (handle, *handle.ancestors):
+    for holder in (handle, *session.ancestors(handle)):
         left = _lesser(left, holder.budget.max_tool_calls, holder.usage.tool_calls)
     return left
 
 
-def wall_deadline(handle: Handle, now: int) -> int:
+def wall_deadline(session: Session, handle: Handle, now: int) -> int:
     """When its wall budget, or an ancestor's, runs out if it runs from now on."""
     deadline = END_OF_TIME
-    for holder in (handle, *handle.ancestors):
+    for holder in (handle, *session.ancestors(handle)):
         if (ceiling := holder.budget.max_wall_ms) is not None:
-            deadline = min(deadline, (holder.wall_since if holder.running_within else now) + ceiling - holder.wall_used)
+            running_since = holder.wall_since if holder.running_within else now
+            deadline = min(deadline, running_since + ceiling - holder.wall_used)
     return deadline
 
 
-def spent(handle: Handle, now: int) -> Limit | None:
+def task_deadline(session: Session, task: Task, now: int) -> int:
+    """When a run's timeout or a wall budget stops an unsettled task, if it runs from now on."""
+    timeouts = [each.deadline or END_OF_TIME for each in session.lineage(task)]
+    return min(wall_deadline(session, session.handle_of(task), now), *timeouts)
+
+
+def spent(session: Session, handle: Handle, now: int) -> Limit | None:
     """The budget that stops wakes, spawns and model requests, if any."""
-    for holder in (handle, *handle.ancestors):
+    for holder in (handle, *session.ancestors(handle)):
         if (ceiling := holder.budget.max_tokens) is not None and holder.usage.total_tokens >= ceiling:
             return Limit.MAX_TOKENS
-    return Limit.MAX_WALL_MS if wall_deadline(handle, now) <= now else None
+    return Limit.MAX_WALL_MS if wall_deadline(session, handle, now) <= now else None

@@ -1,6 +1,6 @@
 """The agents, tools and models that exist now, and what an agent's names resolve to."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from toolnexus_sidecar.core import texts
@@ -14,7 +14,7 @@ from toolnexus_sidecar.core.definitions import (
     matches,
     overlap,
 )
-from toolnexus_sidecar.core.errors import Code, Refusal, SourceStarting, Stalled, invalid, quoted
+from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 
 _TASK_SCHEMA = (
     '{"type":"object","properties":{"agent":{"type":"string"},"prompt":{"type":"string"}},'
@@ -25,13 +25,13 @@ _CACHED_TOOLSETS = 256
 
 @dataclass(frozen=True)
 class Catalog:
-    """A snapshot: any change makes a new one."""
+    """It never changes: any registration, or news from a source, makes a new one."""
 
     agents: Mapping[str, Agent]
     tools: Mapping[str, ToolSpec]
     models: frozenset[str]
-    # The name prefixes of sources that have not listed their tools yet.
-    starting: frozenset[str] = frozenset()
+    # The name prefixes of the sources that have not listed their tools yet, and that tasks still wait for.
+    awaited: frozenset[str] = frozenset()
     # The sources that are down: their names, by their prefixes.
     down: Mapping[str, str] = field(default_factory=dict)
     _toolsets: dict[str, Toolset] = field(default_factory=dict, init=False, compare=False)
@@ -45,8 +45,6 @@ class Catalog:
 
     def toolset(self, agent: Agent) -> Toolset:
         """Refuses where the agent names something that does not exist."""
-        for prefix in self._awaited_sources(agent):
-            raise Stalled(prefix)
         toolset = self._toolsets.get(agent.digest)
         if toolset is None:
             toolset = self._resolve(agent)
@@ -56,26 +54,32 @@ class Catalog:
         return toolset
 
     def check(self, agent: Agent) -> None:
-        """Refuses an agent that could not start now."""
-        for prefix in self._awaited_sources(agent):
-            raise SourceStarting(prefix)
-        self.toolset(agent)
+        """Refuses an agent that could not start. Its tools are left for its start where a source is still awaited."""
+        if self.awaits_source(agent):
+            self._check_model(agent)
+            self._check_team(agent)
+        else:
+            self.toolset(agent)
 
-    def _awaited_sources(self, agent: Agent) -> Iterator[str]:
-        """The starting sources whose tools the agent, or anyone that it can delegate to, may name."""
-        if not self.starting:
-            return
-        team, seen = [agent], set[str]()
-        for member in team:
-            names = [*member.tools, *filter(None, (member.guard, member.completion.verifier))]
-            names = [name for name in names if name not in self.tools]
-            yield from (prefix for prefix in self.starting if any(overlap(f"{prefix}*", name) for name in names))
-            team += [self.agents[name] for name in member.team if name in self.agents and name not in seen]
-            seen.update(member.team)
+    def awaits_source(self, agent: Agent) -> bool:
+        """Whether the agent may name a tool of a source that is still awaited."""
+        if not self.awaited:
+            return False
+        names = [*agent.tools, *filter(None, (agent.guard, agent.completion.verifier))]
+        unknown = [name for name in names if name not in self.tools]
+        return any(overlap(f"{prefix}*", name) for prefix in self.awaited for name in unknown)
 
-    def _resolve(self, agent: Agent) -> Toolset:
+    def _check_model(self, agent: Agent) -> None:
         if agent.model_name not in self.models:
             raise _unknown("model", agent.model_name, self.models, "model")
+
+    def _check_team(self, agent: Agent) -> None:
+        for name in agent.team:
+            if name not in self.agents:
+                raise _unknown("team member", name, self.agents, "team")
+
+    def _resolve(self, agent: Agent) -> Toolset:
+        self._check_model(agent)
         hidden = (agent.guard, agent.completion.verifier)
         tools: dict[str, ToolSpec] = {}
         for pattern in agent.tools:
@@ -85,9 +89,7 @@ class Catalog:
             elif pattern not in hidden and not (pattern == TASK_TOOL and agent.team):
                 tools[pattern] = self._tool(pattern, "tools")
         if agent.team:
-            for name in agent.team:
-                if name not in self.agents:
-                    raise _unknown("team member", name, self.agents, "team")
+            self._check_team(agent)
             description = texts.task_description(self.agents[name] for name in set(agent.team))
             tools[TASK_TOOL] = ToolSpec(TASK_TOOL, description, _TASK_SCHEMA, source="builtin")
         for pattern in agent.require_approval:

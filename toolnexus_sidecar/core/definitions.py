@@ -56,6 +56,11 @@ class ToolSpec(Value, frozen=True):
     # Added to the system prompt of an agent that has the tool.
     instructions: str = ""
 
+    @property
+    def time_limit_ms(self) -> int:
+        """How long a call may wait for a host, and then again how long it may run."""
+        return DEFAULT_TOOL_TIMEOUT_MS if self.timeout_ms is None else self.timeout_ms
+
 
 class Blob(Struct, frozen=True, array_like=True, dict=True, weakref=True):
     @cached_property
@@ -85,6 +90,11 @@ class Agent(Blob, frozen=True, tag="agent"):
     @property
     def model_name(self) -> str:
         return DEFAULT_MODEL if self.model in ("", "inherit") else self.model
+
+    @cached_property
+    def digest_without_settings(self) -> str:
+        """Settings are no part of a prompt, so two agents that differ only in them have the same one."""
+        return self.digest if self.settings == NO_SETTINGS else replace(self, settings=NO_SETTINGS).digest
 
     def on_model(self, name: str) -> "Agent":
         """The same agent on the model that a run chose. An empty name leaves it on its own."""

@@ -46,22 +46,6 @@ class Refusal(Exception):
         self.metadata = metadata
 
 
-class SourceStarting(Refusal):
-    """The agent may name tools of a source that has not listed them yet. The engine waits, and decides again."""
-
-    def __init__(self, prefix: str) -> None:
-        super().__init__(Code.UNAVAILABLE, f"the source of the tools {prefix}* is still starting")
-        self.prefix = prefix
-
-
-class Stalled(Exception):
-    """The same, met halfway through a step. The engine throws the step away, waits, and takes it again."""
-
-    def __init__(self, prefix: str) -> None:
-        super().__init__(prefix)
-        self.prefix = prefix
-
-
 def invalid(field: str, problem: str) -> Refusal:
     return Refusal(Code.INVALID_REQUEST, f"{field} {problem}", field=field)
 

@@ -4,7 +4,6 @@ A record holds all that its public events show, so that a watcher catches up fro
 field order are the store's format (see `values`).
 """
 
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import ClassVar
 
@@ -68,6 +67,12 @@ class KeyUsed(Record, frozen=True, tag="key"):
     view: HandleView | None = None
 
 
+class ClockWentBack(Record, frozen=True, tag="clock"):
+    """The wall clock was set back. The times before this record are by the old clock, and its page's by the new."""
+
+    by_ms: int
+
+
 class Spawned(Record, frozen=True, tag="spawn"):
     public = True
     agent: str
@@ -79,7 +84,8 @@ class Spawned(Record, frozen=True, tag="spawn"):
 
 class BudgetSet(Record, frozen=True, tag="budget"):
     own: Budget
-    carved: Budget
+    # The same as hosts see it: with its defaults, and cut to what the ancestors have left.
+    effective: Budget
 
 
 class StateChanged(Record, frozen=True, tag="state"):
@@ -111,11 +117,19 @@ class TaskQueued(Record, frozen=True, tag="queue"):
     prompt: str
 
 
+class SourceAwaited(Record, frozen=True, tag="await source"):
+    """A queued task would start now, but a source that may have some of its tools has not listed them."""
+
+
+class SourceWaitEnded(Record, frozen=True, tag="source"):
+    pass
+
+
 class TaskStarted(Record, frozen=True, tag="start"):
     public = True
     prompt: str
     inbox: tuple[InboxItem, ...]
-    # Digests.
+    # The digests of its definitions.
     agent: str
     toolset: str
 
@@ -195,6 +209,7 @@ class InvocationOpened(Record, frozen=True, tag="invoke"):
     stage: Stage
     # Empty for a verifier.
     call_id: str
+    # When its wait for a host ends.
     deadline: int
     # For a verifier: the answer to check.
     text: str = ""
@@ -206,12 +221,16 @@ class Dispatched(Record, frozen=True, tag="dispatch"):
     idempotent: bool = True
     # Tells a process whose commit seemed to fail that this is its own dispatch, which it never sent.
     sender: int = 0
+    # When its run times out. Format 1 has none: there, the wait and the run share one deadline.
+    deadline: int = 0
 
 
 class Requeued(Record, frozen=True, tag="requeue"):
     id: str
     # False where the dispatch is known not to have left the sidecar.
     delivered: bool
+    # When its new wait for a host ends. With zero, the wait that it was in before goes on.
+    deadline: int = 0
 
 
 class InvocationEnded(Record, frozen=True, tag="end"):
@@ -242,6 +261,7 @@ class CallFinished(Record, frozen=True, tag="finish"):
 AnyRecord = (
     SessionOpened
     | KeyUsed
+    | ClockWentBack
     | Spawned
     | BudgetSet
     | StateChanged
@@ -249,6 +269,8 @@ AnyRecord = (
     | Posted
     | TaskAccepted
     | TaskQueued
+    | SourceAwaited
+    | SourceWaitEnded
     | TaskStarted
     | DeadlineSet
     | TaskSettled
@@ -279,12 +301,3 @@ class Page(Value, frozen=True):
     after_sequence: int
     time: int
     records: list[AnyRecord]
-
-    def digests(self) -> Iterator[str]:
-        """The definitions that folding it needs."""
-        for record in self.records:
-            if isinstance(record, TaskStarted):
-                yield record.agent
-                yield record.toolset
-            elif isinstance(record, TaskAccepted) and record.inline:
-                yield record.inline

@@ -1,66 +1,54 @@
-"""A session's state. Only `apply` changes it.
+"""A session's live state: its open handles, unsettled tasks and counters. Only `fold` changes it.
 
 A session is a tree of handles. A handle runs one task at a time, a task takes turns, and a turn's reply makes calls.
 An open call waits for exactly one thing: an invocation (of its guard or its tool), a Request, or a child.
+
+Each object has one owner, and everything else names it by its id. So there are no reference cycles, and a snapshot is
+simply a Session, encoded. A change to these fields needs a new `snapshots.VERSION`, and no migration.
 """
 
-from __future__ import annotations
+from collections.abc import Iterable, Iterator
+from enum import IntEnum, auto
+from typing import NamedTuple, cast
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
-from typing import NamedTuple
+from msgspec import Struct, field
 
-from toolnexus_sidecar.core.definitions import PLAIN_ASSISTANT, Agent, Toolset, ToolSpec
+from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
+from toolnexus_sidecar.core.entries import CallResult, InputEntry, ReplyEntry
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
+from toolnexus_sidecar.core.history import History, HistoryKey, Kind
+from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import KeyUsed, Stage
 from toolnexus_sidecar.core.timers import Timers
 from toolnexus_sidecar.core.values import (
     NO_BUDGET,
-    NO_CHOICE,
+    NO_SETTINGS,
     NO_USAGE,
     ROOT,
     TIMER_CHANNEL,
     Answer,
     Budget,
-    Ending,
     InboxItem,
+    Limit,
     ModelCall,
     ModelChoice,
     ModelSettings,
-    Reply,
     Request,
     State,
+    Status,
     TaskResult,
-    ToolRecord,
     Usage,
+    Value,
 )
 
-# Every transition of a handle, and its cause. The diagram in docs/concepts.md is made from this table.
-TRANSITIONS = {
-    (State.IDLE, State.RUNNING): "a task starts",
-    (State.RUNNING, State.SUSPENDED): "only Requests are left to wait for",
-    (State.SUSPENDED, State.RUNNING): "a Request is answered or expires",
-    (State.RUNNING, State.IDLE): "the task settles",
-    (State.SUSPENDED, State.IDLE): "the task is stopped",
-    (State.IDLE, State.CLOSED): "close, once its children are closed",
-}
 
-_NO_TOOLS = Toolset()
-
-
-class Phase(Enum):
-    QUEUED = auto()
-    # Needs a model request, once its open calls have finished.
-    READY = auto()
-    ASKING = auto()
-    BACKING_OFF = auto()
-    VERIFYING = auto()
-    SETTLED = auto()
+class TaskId(NamedTuple):
+    handle: str
+    number: int
 
 
 class Wait(IntEnum):
-    """What an open call, or a verifier's invocation, waits for."""
+    """What an open call waits for."""
 
     HOST = auto()
     TOOL = auto()
@@ -69,15 +57,15 @@ class Wait(IntEnum):
     SUSPENDED_CHILD = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Inbox:
+class Inbox(Value, frozen=True):
     items: tuple[InboxItem, ...] = ()
+    # Posts on the timer channel are only counted, and together take one place.
     ticks: int = 0
 
     def __len__(self) -> int:
         return len(self.items) + bool(self.ticks)
 
-    def __add__(self, later: Inbox) -> Inbox:
+    def __add__(self, later: "Inbox") -> "Inbox":
         return Inbox(self.items + later.items, self.ticks + later.ticks)
 
     def lines(self) -> tuple[InboxItem, ...]:
@@ -103,7 +91,7 @@ class Setbacks(NamedTuple):
     failed_models: tuple[str, ...] = ()
     # The models that the next request may go to. Empty before the first failure, when it may go to any.
     next_models: tuple[str, ...] = ()
-    # When the turn first failed, or first waited for a model that was cooling down.
+    # When the turn first failed, or first waited for a model that was cooling down. Zero where neither has happened.
     since: int = 0
     # The models whose failure will last, so that the turn does not go back to them.
     ruled_out: tuple[str, ...] = ()
@@ -113,136 +101,143 @@ NO_SETBACKS = Setbacks()
 _NOT_SENT = SentRequest()
 
 
-@dataclass(eq=False, slots=True)
-class Told:
-    """A transcript entry: a task's input, or why its last reply was not taken for its answer."""
+class Delegation(Value, frozen=True):
+    """The `task` call that a handle was spawned for. The handle's first task serves it."""
 
-    task: Task
-    prompt: str = ""
-    inbox: tuple[InboxItem, ...] = ()
-    feedback: str = ""
-    # The reply was no answer at all, as opposed to one that failed its Completion.
-    asked_again: bool = False
+    caller: TaskId
+    call_id: str
+    # The task at the top of the chain of delegations, which a host woke.
+    run: TaskId
 
 
-@dataclass(eq=False, slots=True)
-class Replied:
-    """A transcript entry: a reply, with its calls and their results."""
-
-    task: Task
-    reply: Reply
-    calls: list[Call]
+class Mutable(Struct, array_like=True, eq=False, gc=False):
+    """A part of the state. It is never in a reference cycle, so the garbage collector need not look at it."""
 
 
-@dataclass(eq=False, slots=True)
-class Call:
-    task: Task
+class Call(Mutable):
+    """A model's call that has no result yet."""
+
     made: ModelCall
-    made_time: int
     wait: Wait | None = None
-    invocation: Invocation | None = None
-    asked: Asked | None = None
-    child: Handle | None = None
-    # How much of the tool's timeout earlier invocations used.
-    used_ms: int = 0
-    # Its tool was dispatched, or its child spawned.
+    # What it waits for. At most one of the three is set.
+    invocation_id: str = ""
+    request_id: str = ""
+    child_id: str = ""
+    # The Answer to its latest Request, and the stage that had asked.
+    answer: Answer | None = None
+    asked_by: Stage | None = None
+    # How long its tool has run, in invocations that have ended.
+    ran_ms: int = 0
+    # Its tool was dispatched, or its child was spawned.
     started: bool = False
-    record: ToolRecord | None = None
-    finish_sequence: int = 0
 
 
-@dataclass(eq=False, slots=True)
-class Invocation:
+class Invocation(Mutable):
+    """One execution of a tool, a guard or a verifier."""
+
     id: str
-    task: Task
-    call: Call | None
+    task: TaskId
+    # Empty for a verifier.
+    call_id: str
     stage: Stage
-    spec: ToolSpec
-    opened: int
+    tool: str
+    source: str
+    open_time: int
+    # When the wait for a host ends. While it runs, the run's deadline is in force in place of this one.
+    wait_deadline: int
     deadline: int
+    # For a verifier: the answer to check.
     text: str
+    # The Answer to the Request that this tool or guard opened in an earlier invocation.
     answer: Answer | None
+    phase: InvocationPhase = InvocationPhase.WAITING
     attempt: int = 0
-    dispatched: bool = False
+    dispatch_time: int = 0
+    # Identifies the process that dispatched the last attempt.
     sender: int = 0
     # Both the task's tool and the one that took the last attempt are idempotent.
     repeatable: bool = False
-    ended: bool = False
     # Why it ended, where that was not a result.
     code: Code | None = None
+    # The Request that it ended with, where it suspended.
     request: Request | None = None
 
 
-@dataclass(eq=False, slots=True)
-class Asked:
+class CallRequest(Mutable):
+    """A Request, with the call's place in the session and, once it has one, its Answer."""
+
     request: Request
-    call: Call
+    task: TaskId
+    run: TaskId
     stage: Stage
     answer: Answer | None = None
+    # It expired or was cancelled, so nobody gave the Answer.
     lapsed: bool = False
     # The session's sequence just before it was answered.
     answered_after: int = 0
 
 
-@dataclass(eq=False, slots=True)
-class Task:
-    handle: Handle
-    number: int
-    # Its place in the session's order of wakes.
-    ticket: int
+class Task(Mutable):
+    id: TaskId
+    # Its place among all of the session's wakes. The oldest task gets a free slot first.
+    serial: int
     context: dict[str, str]
     traceparent: str
     client_run: bool
-    inline: Agent | None
-    # The `task` call that it serves.
-    serves: Call | None
-    choice: ModelChoice = NO_CHOICE
+    # The digest of its inline definition, if it has one.
+    inline: str
+    delegation: Delegation | None
+    choice: ModelChoice
+    # The model that each of its turns goes to first, and the settings that its run chose, over its agent's.
+    model_name: str
+    settings: ModelSettings = NO_SETTINGS
     phase: Phase = Phase.QUEUED
-    prompt: str = ""
+    # Only while it is queued. After that, its first entry has the prompt.
+    queued_prompt_utf8: bytes = b""
     start_time: int = 0
-    agent: Agent = PLAIN_ASSISTANT
-    toolset: Toolset = _NO_TOOLS
-    # Tasks of one handle share an epoch for as long as their definition stays the same.
-    epoch: int = 0
+    # The digests of the definitions that it started with.
+    agent: str = ""
+    toolset: str = ""
+    # Tasks of one handle have the same version for as long as their system prompt and tools stay the same.
+    prompt_version: int = 0
     drained: Inbox = EMPTY_INBOX
     inbox_restored: bool = False
+    # When its client run times out.
     deadline: int | None = None
     turns: int = 0
+    # How many model requests it has made in all, and in its current turn.
     requests: int = 0
-    # A bit for each request whose cost has been counted, by its number.
-    counted_requests: int = 0
+    attempts: int = 0
+    # The numbers of the requests whose cost has not been counted.
+    uncounted_requests: list[int] = field(default_factory=list)
     last_request: SentRequest = _NOT_SENT
     # For telemetry: the request before the last, and whether it settled with one in flight.
     earlier_request: SentRequest = _NOT_SENT
     cut_short: bool = False
-    # Of the current turn.
-    attempts: int = 0
     setbacks: Setbacks = NO_SETBACKS
-    # The answers that failed its Completion.
+    # How many of its answers failed its Completion.
     rejections: int = 0
     # How often it was asked again since its last reply with an answer or a call.
     times_asked_again: int = 0
-    last_reply: Reply | None = None
-    calls: list[Call] = field(default_factory=list)
+    entries: list[InputEntry | ReplyEntry] = field(default_factory=list)
+    # About how many bytes its prompt, replies and results have.
+    content_bytes: int = 0
     open_calls: dict[str, Call] = field(default_factory=dict)
+    # How many of its open calls wait for each kind of thing.
     waits: dict[Wait, int] = field(default_factory=dict)
-    # Open Requests, those of delegated work included.
-    asking: int = 0
-    verifying: Invocation | None = None
+    # How many Requests are open for it, those of delegated work included.
+    open_requests: int = 0
+    # The id of its verifier's open invocation.
+    verifier_id: str = ""
     evidence_bytes: int = 0
     ceiling_hit: bool = False
     usage: Usage = NO_USAGE
     result: TaskResult | None = None
 
     @property
-    def model_name(self) -> str:
-        """The model that each of its turns goes to first."""
-        return self.agent.on_model(self.choice.model).model_name
-
-    @property
-    def settings(self) -> ModelSettings:
-        """Those that its run chose, over its agent's."""
-        return self.choice.settings.over(self.agent.settings)
+    def run(self) -> TaskId:
+        """The task that a host woke, and that this one is or descends from."""
+        return self.delegation.run if self.delegation else self.id
 
     @property
     def blocked(self) -> bool:
@@ -252,58 +247,76 @@ class Task:
 
     @property
     def needs_reply(self) -> bool:
-        return self.phase is Phase.ASKING or (self.phase is Phase.READY and not self.open_calls)
+        return self.phase is Phase.AWAITING_MODEL or (self.phase is Phase.READY and not self.open_calls)
 
-    def counted(self, request: int) -> bool:
-        return bool(self.counted_requests >> request & 1)
+    @property
+    def last_reply(self) -> ReplyEntry | None:
+        for entry in reversed(self.entries):
+            if isinstance(entry, ReplyEntry):
+                return entry
+        return None
 
-    def lineage(self) -> Iterator[Task]:
-        """This task, then those that delegated it."""
-        task: Task | None = self
-        while task:
-            yield task
-            task = task.serves.task if task.serves else None
+    def replies(self) -> Iterator[ReplyEntry]:
+        return (entry for entry in self.entries if isinstance(entry, ReplyEntry))
+
+    def results(self) -> list[CallResult]:
+        """Those of all its finished calls, in the order of the calls."""
+        return [result for entry in self.replies() for result in entry.finished()]
 
 
-@dataclass(eq=False, slots=True)
-class Handle:
+class Handle(Mutable):
     id: str
+    # Its place in the session, in spawn order.
     ordinal: int
     agent: str
-    parent: Handle | None
-    # From its parent up to the root.
-    ancestors: tuple[Handle, ...]
-    override: Budget
-    serves: Call | None
+    # Empty for the root.
+    parent_id: str
+    # What its Spawn set over its agent's budget.
+    budget_override: Budget
+    delegation: Delegation | None
     state_time: int
     update_time: int
     state: State = State.IDLE
     closing: bool = False
-    # The ceilings that bind it, and the same as shown to hosts.
+    # Its own ceilings, and the same as hosts see them: with defaults, and cut to what its ancestors have left.
     budget: Budget = NO_BUDGET
-    carved: Budget = NO_BUDGET
-    inline: Agent | None = None
+    effective_budget: Budget = NO_BUDGET
+    # The digest of the last inline definition that it was given.
+    inline: str = ""
     inbox: Inbox = EMPTY_INBOX
-    tasks: list[Task] = field(default_factory=list)
-    queue: list[Task] = field(default_factory=list)
-    current: Task | None = None
-    last_started: Task | None = None
-    last_ending: Ending | None = None
-    transcript: list[Told | Replied] = field(default_factory=list)
-    # A provider refused the sealed reasoning of the entries before this index.
-    seals_valid_from: int = 0
+    # Its unsettled tasks by number, and the numbers of those among them that are queued, oldest first.
+    tasks: dict[int, Task] = field(default_factory=dict)
+    queue: list[int] = field(default_factory=list)
+    # The numbers of its newest task, and of the last one that started.
+    last_accepted: int = 0
+    last_started: int = 0
+    # How its latest task ended.
+    last_status: Status | None = None
+    last_limit: Limit | None = None
+    last_error_code: Code | None = None
+    # The version of its last started task's system prompt and tools, and a digest of them.
+    prompt_version: int = 0
+    prompt_digest: str = ""
+    # About how many bytes the content of all its started tasks has, which is the size of its next model request.
+    transcript_bytes: int = 0
+    # A provider refused the sealed reasoning of the entries before this one: a task's number, and an index in it.
+    seals_valid_from: tuple[int, int] = (0, 0)
+    # Some reply since then has sealed reasoning.
+    has_seals: bool = False
     # The name under `models` of its latest request.
     model: str = ""
     turns: int = 0
     usage: Usage = NO_USAGE
     own_usage: Usage = NO_USAGE
     children_spawned: int = 0
-    open_children: dict[str, Handle] = field(default_factory=dict)
+    # An ordered set of ids.
+    open_children: dict[str, None] = field(default_factory=dict)
     running_children: int = 0
-    # The next tasks of its idle children, oldest first, and its own entry in its parent's line.
-    line: list[Task] = field(default_factory=list)
-    in_line: Task | None = None
-    # Its wall clock goes while `running_within`, the running handles of its subtree, is not zero.
+    # The idle children that have a task to start, oldest first. Each is that task's serial, and the child's id.
+    slot_queue: list[tuple[int, str]] = field(default_factory=list)
+    # The serial under which it stands in its parent's slot queue, or zero.
+    slot_serial: int = 0
+    # How many handles of its subtree are running. Its wall clock goes while that is not zero.
     running_within: int = 0
     wall_used: int = 0
     wall_since: int = 0
@@ -312,49 +325,54 @@ class Handle:
     def accepts_work(self) -> bool:
         return not self.closing and self.state is not State.CLOSED
 
-    def open_subtree(self) -> list[Handle]:
-        """Itself and its open descendants, parents first."""
-        handles = [self]
-        for handle in handles:
-            handles.extend(handle.open_children.values())
-        return handles
+    @property
+    def current(self) -> Task | None:
+        """The task that has started and has not settled."""
+        return self.tasks.get(self.last_started)
 
-    def task(self, number: int) -> Task:
-        if not 0 < number <= len(self.tasks):
-            raise Refusal(Code.NOT_FOUND, f"{self.id} has no task {number}", handle_id=self.id, task=str(number))
-        return self.tasks[number - 1]
+    @property
+    def first_queued(self) -> Task | None:
+        return self.tasks[self.queue[0]] if self.queue else None
 
 
-@dataclass(eq=False, slots=True)
-class Session:
+class Session(Mutable):
     """Until it is opened, it has no uid and no handles."""
 
     id: str
     uid: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    # The sidecar chose its id.
     anonymous: bool = False
+    # The number of its last page, the number of its last event, and the time of that page.
     position: int = 0
     sequence: int = 0
     time: int = 0
     # Counts tasks, calls, invocations and Requests, for their ids.
     serial: int = 0
+    handles_spawned: int = 0
     unsettled_tasks: int = 0
+    # The sum of `content_bytes` over those tasks.
+    open_bytes: int = 0
+    # What is open, by id. The root stays here even when it is closed.
     handles: dict[str, Handle] = field(default_factory=dict)
     invocations: dict[str, Invocation] = field(default_factory=dict)
-    # For each tool, its open invocations that no host has taken.
+    requests: dict[str, CallRequest] = field(default_factory=dict)
+    # For each tool, how many of its open invocations no host has taken.
     undispatched: dict[str, int] = field(default_factory=dict)
-    requests: dict[str, Asked] = field(default_factory=dict)
-    keys: dict[str, KeyUsed] = field(default_factory=dict)
-    definitions: dict[str, Agent | Toolset] = field(default_factory=dict)
+    # An ordered set of the ids of the handles whose next task waits for a source of tools.
+    awaiting_source: dict[str, None] = field(default_factory=dict)
     timers: Timers = field(default_factory=Timers)
-    # Ordered sets of what changed since the engine last looked: handles for their views, the rest for their effects.
-    touched: dict[Handle, None] = field(default_factory=dict)
-    stirred_tasks: dict[Task, None] = field(default_factory=dict)
-    stirred_invocations: dict[Invocation, None] = field(default_factory=dict)
+    # A snapshot leaves this out.
+    history: History = field(default_factory=History)
 
     @property
     def running_tasks(self) -> int:
         return self.handles[ROOT].running_within if self.uid else 0
+
+    @property
+    def active(self) -> bool:
+        """It has work that some process must drive, as opposed to work that only a host or a timer can move on."""
+        return bool(self.running_tasks or self.awaiting_source)
 
     @property
     def closed(self) -> bool:
@@ -364,23 +382,41 @@ class Session:
     def expirable(self) -> bool:
         return self.closed or (self.anonymous and not self.unsettled_tasks)
 
-    def stir_open_work(self) -> None:
-        """For a process that starts to drive the session, and must look at all its work, not only at what changed."""
-        for handle in self.handles[ROOT].open_subtree() if self.running_tasks else ():
-            if task := handle.current:
-                self.stirred_tasks[task] = None
-                invocations = (task.verifying, *(call.invocation for call in task.open_calls.values()))
-                self.stirred_invocations |= dict.fromkeys(filter(None, invocations))
+    # These find an item whether it is open or in the history. None says that the session never had it.
 
-    def dismantle(self) -> None:
-        """Breaks its reference cycles, so that it is freed without the garbage collector. No part is usable after."""
-        for handle in self.handles.values():
-            for entry in handle.transcript:
-                for call in entry.calls if isinstance(entry, Replied) else ():
-                    del call.task, call.invocation, call.asked
-            for task in handle.tasks:
-                del task.handle, task.serves, task.verifying
-            del handle.parent, handle.ancestors, handle.serves
+    def find_handle(self, handle_id: str) -> Handle | None:
+        return self.handles.get(handle_id) or self.history.get(HistoryKey(Kind.HANDLE, handle_id))
+
+    def find_task(self, handle_id: str, number: int) -> Task | None:
+        handle = self.handles.get(handle_id)
+        if handle and (number in handle.tasks or number > handle.last_accepted):
+            return handle.tasks.get(number)
+        return self.history.get(HistoryKey(Kind.TASK, handle_id, number))
+
+    def find_invocation(self, invocation_id: str) -> Invocation | None:
+        return self.invocations.get(invocation_id) or self.history.get(HistoryKey(Kind.INVOCATION, invocation_id))
+
+    def find_request(self, request_id: str) -> CallRequest | None:
+        return self.requests.get(request_id) or self.history.get(HistoryKey(Kind.REQUEST, request_id))
+
+    def find_key(self, key: str) -> KeyUsed | None:
+        return self.history.get(HistoryKey(Kind.IDEMPOTENCY_KEY, key))
+
+    def missing(self, keys: Iterable[HistoryKey]) -> list[HistoryKey]:
+        """Those of the keys that must be recalled from the store before the methods above can answer for them."""
+        return [key for key in keys if not (self.history.knows(key) or self._is_live(key))]
+
+    def _is_live(self, key: HistoryKey) -> bool:
+        if key.kind is Kind.TASK:
+            handle = self.handles.get(key.name)
+            return handle is not None and (key.number in handle.tasks or key.number > handle.last_accepted)
+        if key.kind is Kind.HANDLE:
+            return key.name in self.handles
+        if key.kind is Kind.INVOCATION:
+            return key.name in self.invocations
+        return key.kind is Kind.REQUEST and key.name in self.requests
+
+    # These refuse the caller where the session has no such item.
 
     def require(self) -> None:
         if not self.uid:
@@ -389,11 +425,68 @@ class Session:
     def handle(self, handle_id: str) -> Handle:
         """An empty id names the root."""
         self.require()
-        handle = self.handles.get(handle_id or ROOT)
-        if handle is None:
+        if (handle := self.find_handle(handle_id or ROOT)) is None:
             raise Refusal(Code.NOT_FOUND, f"no handle {quoted(handle_id)} in this session", handle_id=handle_id)
         return handle
+
+    def task(self, handle_id: str, number: int) -> Task:
+        if (task := self.find_task(handle_id, number)) is None:
+            raise no_task(handle_id, number)
+        return task
+
+    # These follow the ids in the state.
+
+    def handle_of(self, task: Task) -> Handle:
+        return self.handles.get(task.id.handle) or self.handle(task.id.handle)
+
+    def ancestors(self, handle: Handle) -> list[Handle]:
+        """From its parent up to the root."""
+        found = []
+        while handle.parent_id:
+            handle = self.handles.get(handle.parent_id) or self.handle(handle.parent_id)
+            found.append(handle)
+        return found
+
+    def open_subtree(self, handle: Handle) -> list[Handle]:
+        """The handle and its open descendants, parents first."""
+        found = [handle]
+        for member in found:
+            found += [self.handles[child_id] for child_id in member.open_children]
+        return found
+
+    def lineage(self, task: Task) -> list[Task]:
+        """The task, and then the tasks that delegated it, without those that have settled."""
+        found = [] if task.result else [task]
+        delegation = task.delegation
+        while delegation:
+            caller = self.handle(delegation.caller.handle)
+            if unsettled := caller.tasks.get(delegation.caller.number):
+                found.append(unsettled)
+            delegation = caller.delegation if delegation.caller.number == 1 else None
+        return found
+
+    def agent_of(self, task: Task) -> Agent:
+        return cast(Agent, self.history.definitions[task.agent])
+
+    def toolset_of(self, task: Task) -> Toolset:
+        return cast(Toolset, self.history.definitions[task.toolset])
+
+    def inline_agent(self, digest: str) -> Agent | None:
+        return cast(Agent, self.history.definitions[digest]) if digest else None
+
+    def tool_of(self, task: Task, stage: Stage, call_id: str) -> ToolSpec:
+        """What an invocation of this stage runs, as the task saw it at its start."""
+        toolset = self.toolset_of(task)
+        if stage is Stage.TOOL:
+            return toolset.by_name[task.open_calls[call_id].made.name]
+        spec = toolset.guard if stage is Stage.GUARD else toolset.verifier
+        assert spec is not None
+        return spec
 
 
 def no_session(session_id: str) -> Refusal:
     return Refusal(Code.NOT_FOUND, f"no session {quoted(session_id)}", session_id=session_id)
+
+
+def no_task(handle_id: str, number: int) -> Refusal:
+    return Refusal(Code.NOT_FOUND, f"{handle_id} has no task {number}", handle_id=handle_id, task=str(number))

@@ -1,15 +1,18 @@
-"""One step of a session: the records that will be committed together, and what the rules may know of the world."""
+"""One step of a session: its inputs, the records that will be committed together, and what rules know of the world."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from toolnexus_sidecar.core.apply import apply
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.definitions import Agent, Toolset
-from toolnexus_sidecar.core.records import AnyRecord, Page
-from toolnexus_sidecar.core.state import Handle, Session, Task
+from toolnexus_sidecar.core.fold import apply
+from toolnexus_sidecar.core.history import HistoryKey
+from toolnexus_sidecar.core.records import AnyRecord
+from toolnexus_sidecar.core.state import Session, TaskId
 from toolnexus_sidecar.core.values import Failure, Usage
+
+_Answer = TypeVar("_Answer", covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,7 @@ class Progress(NamedTuple):
     usage: Usage
 
 
-def _nothing_in_flight(task: Task) -> Progress | None:
+def _nothing_in_flight(task: TaskId) -> Progress | None:
     return None
 
 
@@ -39,21 +42,26 @@ class Step:
     now: int
     catalog: Catalog
     caps: Caps
-    progress: Callable[[Task], Progress | None] = _nothing_in_flight
-    # The sidecar runs as many tasks as it may.
-    saturated: bool = False
+    # Looks up the reply that this process is receiving for a task. It changes nothing.
+    progress: Callable[[TaskId], Progress | None] = _nothing_in_flight
+    # Why the sidecar has no room for another task. Empty where it has.
+    overload: str = ""
     records: list[AnyRecord] = field(default_factory=list)
-    # The definitions that the session had not used before.
+    # The definitions that the records name, and that the store may not have for this session.
     definitions: list[Agent | Toolset] = field(default_factory=list)
-    # An ordered set of the handles that may be able to move on, and the tasks among theirs that must fail.
-    agenda: dict[Handle, None] = field(default_factory=dict)
-    doomed: dict[Task, Failure] = field(default_factory=dict)
+    # An ordered set of the ids of the handles that may be able to move on.
+    agenda: dict[str, None] = field(default_factory=dict)
+    # The tasks that must fail once the current rule has finished, each with the reason.
+    pending_failures: dict[TaskId, Failure] = field(default_factory=dict)
+    # How the session stood before the step.
     after_sequence: int = field(init=False)
+    was_active: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        # A session's time never goes back, whatever the clocks of the processes that served it said.
+        # The clocks of replicas differ a little. Only the input ClockStepped takes a session's time back.
         self.now = max(self.now, self.session.time)
         self.after_sequence = self.session.sequence
+        self.was_active = self.session.active
 
     def emit(self, record: AnyRecord) -> None:
         """Applies at once, so that the rest of the step sees it. If the commit fails, the state is thrown away."""
@@ -62,25 +70,39 @@ class Step:
         self.records.append(record)
 
     def keep(self, definition: Agent | Toolset) -> str:
-        if definition.digest not in self.session.definitions:
-            self.session.definitions[definition.digest] = definition
+        """Has the definition stored with this step, and gives the digest by which a record can name it."""
+        if definition.digest not in self.session.history.definitions:
+            self.session.history.definitions[definition.digest] = definition
             self.definitions.append(definition)
         return definition.digest
 
-    def revisit(self, handle: Handle | None) -> None:
-        if handle:
-            self.agenda[handle] = None
+    def revisit(self, handle_id: str) -> None:
+        if handle_id:
+            self.agenda[handle_id] = None
 
     def new_id(self, kind: str, offset: int = 0) -> str:
         """Unique across sessions, even those that had the same id."""
-        return f"{kind}_{self.session.uid}_{self.session.serial + 1 + offset}"
+        return f"{self.id_prefix(kind)}{self.session.serial + 1 + offset}"
 
-    def seal(self) -> Page | None:
-        """Ends the step, and gives what must be stored."""
-        if not self.records:
-            return None
-        self.session.position += 1
-        return Page(self.session.position, self.after_sequence, self.now, self.records)
+    def id_prefix(self, kind: str) -> str:
+        return f"{kind}_{self.session.uid}_"
+
+
+class Input(Generic[_Answer]):
+    """Something that happens to a session: a command, the result of an effect, or a grant of room for one.
+
+    An input is a plain value. Its rule has no effect outside the step, since a step that is not stored is taken again.
+    """
+
+    __slots__ = ()
+
+    def needs(self, session: Session) -> Iterable[HistoryKey]:
+        """The history that `rule` may look at. It is asked again after each recall, so one item may lead to another."""
+        return ()
+
+    def rule(self, step: Step) -> _Answer:
+        """Emits the input's records, and gives what its sender is told. It may raise Refusal before it emits any."""
+        raise NotImplementedError
 
 
 def session_uid_of(made_id: str) -> str:

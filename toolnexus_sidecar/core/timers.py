@@ -1,6 +1,7 @@
 """A session's deadlines."""
 
 import heapq
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -17,19 +18,26 @@ class Alarm(IntEnum):
 
 # The kind; the id of a handle, invocation or Request; and a task's number or zero.
 Timer = tuple[Alarm, str, int]
+# The heap is rebuilt when it has this many more entries than twice the timers that are set.
+_SPARE_ENTRIES = 64
 
 
 class Timers:
     __slots__ = ("_heap", "due")
 
-    def __init__(self) -> None:
-        self.due: dict[Timer, int] = {}
-        # May hold entries that were since cleared or moved: `due` decides.
-        self._heap: list[tuple[int, Timer]] = []
+    def __init__(self, due: Iterable[tuple[Timer, int]] = ()) -> None:
+        self.due: dict[Timer, int] = dict(due)
+        self._rebuild_heap()
+
+    def _rebuild_heap(self) -> None:
+        # Later on, the heap may also hold timers that were cleared or moved. `due` says which entries count.
+        self._heap = sorted((due, timer) for timer, due in self.due.items())
 
     def set(self, timer: Timer, due: int) -> None:
         self.due[timer] = due
         heapq.heappush(self._heap, (due, timer))
+        if len(self._heap) > 2 * len(self.due) + _SPARE_ENTRIES:
+            self._rebuild_heap()
 
     def clear(self, timer: Timer) -> None:
         self.due.pop(timer, None)

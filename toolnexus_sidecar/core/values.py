@@ -53,6 +53,7 @@ class WaitingOn(StrEnum):
     ANSWER = "answer"
     SLOT = "slot"
     RETRY = "retry"
+    SOURCE = "source"
 
 
 class Value(Struct, frozen=True, array_like=True, gc=False):

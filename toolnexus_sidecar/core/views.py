@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import budgets, texts
+from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import Stage
-from toolnexus_sidecar.core.state import Handle, Invocation, Phase, Session, Task, Wait
+from toolnexus_sidecar.core.state import Handle, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.values import (
     NO_USAGE,
     Answer,
@@ -32,14 +33,14 @@ _WAITS = (
 )
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
     """How a task stands."""
 
     number: int
     result: TaskResult
     pending: Request | None
     evidence: list[ToolRecord]
-    # Of this task alone.
+    # The turns of this task alone. Those in `result` are the handle's.
     turns: int
     # The provider's name for the model where it has replied, and the model's name in the config.
     replied_model: str
@@ -65,7 +66,7 @@ class Job(NamedTuple):
 
 
 def handle_view(session: Session, handle: Handle) -> HandleView:
-    task, last = handle.current, handle.last_ending
+    task = handle.current
     return HandleView(
         session.id,
         session.uid,
@@ -74,17 +75,17 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
         handle.agent,
         handle.state,
         session.labels,
-        handle.carved,
+        handle.effective_budget,
         handle.usage,
         handle.own_usage,
         len(handle.inbox),
         len(handle.queue),
-        handle.last_started.number if handle.last_started else 0,
-        last.status if last else None,
-        last.limit if last else None,
-        last.failure.code if last and last.failure else None,
-        _shown_requests(task) if task and task.asking else (),
-        _waiting_on(handle),
+        handle.last_started,
+        handle.last_status,
+        handle.last_limit,
+        handle.last_error_code,
+        _shown_requests(session, task) if task and task.open_requests else (),
+        _waiting_on(session, handle),
         session.sequence,
         handle.update_time,
         handle.state_time,
@@ -92,18 +93,19 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
     )
 
 
-def _open_requests(task: Task) -> Iterator[Request]:
+def _open_requests(session: Session, task: Task) -> Iterator[Request]:
+    """Those of the task and of the work that it delegated, in call order."""
     for call in task.open_calls.values():
-        if call.asked and call.asked.answer is None:
-            yield call.asked.request
-        elif call.child and call.child.tasks[0].asking:
-            yield from _open_requests(call.child.tasks[0])
+        if call.request_id:
+            yield session.requests[call.request_id].request
+        elif call.child_id and (delegated := session.task(call.child_id, 1)).open_requests:
+            yield from _open_requests(session, delegated)
 
 
-def _shown_requests(task: Task) -> tuple[Request, ...]:
+def _shown_requests(session: Session, task: Task) -> tuple[Request, ...]:
     shown: list[Request] = []
     size = 0
-    for request in _open_requests(task):
+    for request in _open_requests(session, task):
         size += utf8_size(request.data_json) + utf8_size(request.prompt) + utf8_size(request.url)
         if len(shown) == _SHOWN_REQUESTS or (shown and size > _SHOWN_REQUEST_BYTES):
             break
@@ -111,90 +113,86 @@ def _shown_requests(task: Task) -> tuple[Request, ...]:
     return tuple(shown)
 
 
-def _waiting_on(handle: Handle) -> tuple[WaitingOn, ...]:
+def _waiting_on(session: Session, handle: Handle) -> tuple[WaitingOn, ...]:
     task = handle.current
     if task is None:
+        if handle.id in session.awaiting_source:
+            return (WaitingOn.SOURCE,)
         return (WaitingOn.SLOT,) if handle.queue else ()
-    if task.verifying:
-        return (WaitingOn.TOOL if task.verifying.dispatched else WaitingOn.HOST,)
+    if task.verifier_id:
+        running = session.invocations[task.verifier_id].phase is InvocationPhase.RUNNING
+        return (WaitingOn.TOOL if running else WaitingOn.HOST,)
     if not task.open_calls:
-        retrying = task.setbacks.next_models and task.phase is not Phase.ASKING
+        retrying = task.setbacks.next_models and task.phase is not Phase.AWAITING_MODEL
         return (WaitingOn.MODEL, WaitingOn.RETRY) if retrying else (WaitingOn.MODEL,)
     return tuple(shown for shown, waits in _WAITS if not task.waits.keys().isdisjoint(waits))
 
 
-def report(session: Session, handle: Handle, number: int, *, until_settled: bool = False) -> Report | None:
+def report(session: Session, handle: Handle, number: int, *, until_settled: bool = False) -> TaskReport | None:
     """None while the task has neither settled nor suspended. It may be a first task that has yet to come."""
-    if number > len(handle.tasks):
-        return _report(session, handle, number, texts.CLOSED) if handle.state is State.CLOSED else None
-    task = handle.tasks[number - 1]
+    task = session.find_task(handle.id, number)
+    if task is None:
+        return _report(session, handle, None, texts.CLOSED) if handle.state is State.CLOSED else None
     if task.result:
-        return _report(session, handle, number, task.result.ending)
-    if until_settled or task.phase is Phase.QUEUED or handle.state is not State.SUSPENDED:
+        return _report(session, handle, task, task.result.ending)
+    if until_settled or task is not handle.current or handle.state is not State.SUSPENDED:
         return None
-    request = next(_open_requests(task))
-    return _report(session, handle, number, Ending(Status.PENDING, request.prompt), request)
+    request = next(_open_requests(session, task))
+    return _report(session, handle, task, Ending(Status.PENDING, request.prompt), request)
 
 
-def timeout_report(session: Session, handle: Handle, number: int, timeout_ms: int) -> Report:
+def timeout_report(session: Session, handle: Handle, number: int, timeout_ms: int) -> TaskReport:
     text = f"gave up waiting after {timeout_ms} ms; the handle is still {handle.state}"
-    return _report(session, handle, number, Ending(Status.TIMEOUT, text, Limit.TIMEOUT))
+    return _report(session, handle, session.find_task(handle.id, number), Ending(Status.TIMEOUT, text, Limit.TIMEOUT))
 
 
-def _report(session: Session, handle: Handle, number: int, ending: Ending, pending: Request | None = None) -> Report:
-    task = handle.tasks[number - 1] if number <= len(handle.tasks) else None
+def _report(
+    session: Session, handle: Handle, task: Task | None, ending: Ending, pending: Request | None = None
+) -> TaskReport:
     result = task.result if task else None
     if result is None:
         tokens, own_tokens = handle.usage.total_tokens, handle.own_usage.total_tokens
         result = TaskResult(ending, handle.turns, tokens, own_tokens, task.usage if task else NO_USAGE)
     if task is None:
-        return Report(0, result, None, [], 0, "", "", session.sequence)
-    evidence = [call.record for call in task.calls if call.record]
-    model = task.last_reply.model if task.last_reply else ""
+        return TaskReport(0, result, None, [], 0, "", "", session.sequence)
+    evidence = [finished.record for finished in task.results()]
+    replied_model = entry.reply.model if (entry := task.last_reply) else ""
     model_name = task.model_name if task.start_time else ""
-    return Report(number, result, pending, evidence, task.turns, model, model_name, session.sequence)
+    return TaskReport(
+        task.id.number, result, pending, evidence, task.turns, replied_model, model_name, session.sequence
+    )
 
 
 def verifier_arguments(task: Task, text: str) -> str:
-    return texts.verifier_json(text, ((call.record, call.made.well_formed) for call in task.calls if call.record))
+    evidence = (
+        (entry.results[made.id].record, made.well_formed) for entry in task.replies() for made in entry.reply.calls
+    )
+    return texts.verifier_json(text, evidence)
 
 
 def job(session: Session, invocation: Invocation) -> Job:
-    task, call = invocation.task, invocation.call
-    if call is None:
+    task = session.task(*invocation.task)
+    if invocation.stage is Stage.VERIFIER:
+        call_id = f"{invocation.id}_{invocation.stage}"
         arguments = verifier_arguments(task, invocation.text)
     elif invocation.stage is Stage.GUARD:
-        arguments = texts.call_json(call.made.name, call.made.arguments_json)
+        made = task.open_calls[invocation.call_id].made
+        call_id = f"{made.id}_{invocation.stage}"
+        arguments = texts.call_json(made.name, made.arguments_json)
     else:
-        arguments = call.made.arguments_json
+        call_id = invocation.call_id
+        arguments = task.open_calls[call_id].made.arguments_json
     return Job(
         invocation.id,
-        _call_id(invocation),
-        invocation.spec.name,
+        call_id,
+        invocation.tool,
         arguments,
         session.id,
-        task.handle.id,
+        task.id.handle,
         session.labels,
         invocation.attempt,
-        min(invocation.deadline, budgets.wall_deadline(task.handle, session.time)),
+        min(invocation.deadline, budgets.wall_deadline(session, session.handle_of(task), session.time)),
         invocation.answer,
         task.traceparent,
         task.context,
     )
-
-
-def _call_id(invocation: Invocation) -> str:
-    if invocation.call is None:
-        return f"{invocation.id}_{invocation.stage}"
-    made_id = invocation.call.made.id
-    return made_id if invocation.stage is Stage.TOOL else f"{made_id}_{invocation.stage}"
-
-
-def descends_from(session: Session, handle_id: str, number: int, run_handle_id: str, run_number: int) -> bool:
-    """Whether an event of this handle and task belongs to a run's task, or to work that it delegated."""
-    if handle_id == run_handle_id:
-        return number == run_number
-    handle = session.handles.get(handle_id)
-    if handle is None or handle.serves is None or number > 1:
-        return False
-    return any(task.handle.id == run_handle_id and task.number == run_number for task in handle.serves.task.lineage())

@@ -1,5 +1,10 @@
-"""Drives the core: store, then publish, then act.
+"""Drives the core: decide, store, answer, act.
 
-`live` takes each session's steps, and `model_effects` and `tool_effects` do what its state then calls for. Recovery
-has no code of its own: loading a session folds its journal, after which the effects find the same state.
+- `engine` is all that the server and telemetry see.
+- `session` takes one session's steps. Its inputs wait in a `mailbox`, its state comes from `stored_state`, and
+  `deciding` runs the core's rules.
+- `watch` tells callers what was stored, and `effects` does what the stored state calls for.
+- `cluster` is everything that differs between being alone and being a replica.
+
+Recovery has no code of its own. A session that is loaded shows its open work to the effects, as any step does.
 """

@@ -1,42 +1,50 @@
-"""The engine as the server sees it: its start, its sessions, its hosts and its stop."""
+"""The engine as the server and telemetry see it: its start, its sessions, its registry, its hosts and its stop."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from toolnexus_sidecar.config.settings import Limits
-from toolnexus_sidecar.core.definitions import HOST_SOURCE, Agent
-from toolnexus_sidecar.core.errors import Code, SourceStarting
-from toolnexus_sidecar.core.flow import Rule
-from toolnexus_sidecar.core.state import Session
-from toolnexus_sidecar.core.step import Caps, session_uid_of
-from toolnexus_sidecar.engine.board import Follower
-from toolnexus_sidecar.engine.clock import Clock
+from toolnexus_sidecar.core.catalog import Catalog
+from toolnexus_sidecar.core.definitions import Agent, ToolSpec
+from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.reads import FindInvocations
+from toolnexus_sidecar.core.step import Caps, Input, session_uid_of
+from toolnexus_sidecar.core.values import HandleView, State
+from toolnexus_sidecar.engine.clock import WallClock
+from toolnexus_sidecar.engine.cluster.replicas import Replicas
+from toolnexus_sidecar.engine.cluster.single import Single
 from toolnexus_sidecar.engine.context import Context
+from toolnexus_sidecar.engine.effects.model_gates import ModelGates
+from toolnexus_sidecar.engine.effects.sources import Sources, SourceStatus
+from toolnexus_sidecar.engine.erasure import Eraser
 from toolnexus_sidecar.engine.health import StoreHealth
-from toolnexus_sidecar.engine.live import LiveSession
-from toolnexus_sidecar.engine.model_gates import ModelGates
+from toolnexus_sidecar.engine.load import Load
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.refusals import shutting_down, store_unavailable
 from toolnexus_sidecar.engine.registry import Registry
-from toolnexus_sidecar.engine.replica import Replica
-from toolnexus_sidecar.engine.residents import Pin, Residents
-from toolnexus_sidecar.engine.sources import Sources
-from toolnexus_sidecar.engine.tool_effects import cancel_reason
+from toolnexus_sidecar.engine.session_cache import SessionCache
+from toolnexus_sidecar.engine.transcripts import TranscriptCache
 from toolnexus_sidecar.engine.upkeep import Upkeep, repeat
+from toolnexus_sidecar.engine.visit import Visit
+from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store.base import Store
+from toolnexus_sidecar.store.queries import HandleFilter, HandleKey
 from toolnexus_sidecar.store.shared import SharedStore
 from toolnexus_sidecar.tools.broker import Broker, Worker
 from toolnexus_sidecar.tools.source import Source
 
-_T = TypeVar("_T")
-_DUE_SECONDS = 0.25
-_TIDY_SECONDS = 1.0
-# How long a call waits for another replica's host with the schema that its task saw.
-_SCHEMA_SECONDS = 2.0
+_UPKEEP_SECONDS = 1.0
+_LAST_STEPS_SECONDS = 3.0
+
+
+class ToolListing(NamedTuple):
+    tools: Mapping[str, ToolSpec]
+    # For a tool's name, how many hosts and sources of this process serve it.
+    worker_count: Callable[[str], int]
+    sources: list[SourceStatus]
 
 
 class Engine:
@@ -49,69 +57,183 @@ class Engine:
         sources: Sequence[Source] = (),
         observers: Iterable[Observer] = (),
     ) -> None:
-        shared = isinstance(store, SharedStore)
-        registry, broker = Registry(store, agents, models, shared=shared), Broker(_SCHEMA_SECONDS if shared else 0)
-        clock = Clock()
-        self.context = context = Context(
+        clock = WallClock()
+        self.load = Load(limits)
+        self.models = dict(models)
+        self._context = context = Context(
             store=store,
             limits=limits,
             caps=Caps(limits.inbox_cap, limits.queued_tasks, limits.close_grace_ms, limits.handles_per_session),
-            models=dict(models),
-            gates=ModelGates(models, clock),
             clock=clock,
-            registry=registry,
-            broker=broker,
-            sources=Sources(sources, registry, broker, lambda id_, rule: self.residents.get(id_).report(rule)),
+            load=self.load,
             health=StoreHealth(store),
+            registry=Registry(store, agents, models, self._review_source_waits),
+            models=self.models,
+            gates=ModelGates(models, clock.steady, self.load.room_for_model_requests),
+            transcripts=TranscriptCache(store.queries),
+            broker=Broker(),
             observers=list(observers),
         )
-        self.residents = Residents(context)
-        self._replica = Replica(context, store, self.residents) if isinstance(store, SharedStore) else None
-        self._loops: list[asyncio.Task[None]] = []
+        self.checker = context.checker
+        self._sessions = sessions = SessionCache(context)
+        context.sources = Sources(sources, context.registry, context.broker, self._report, context.sender)
+        context.cluster = (
+            Replicas(context, sessions, store) if isinstance(store, SharedStore) else Single(context, sessions)
+        )
         context.health.on_change.append(self._store_changed)
+        self._eraser = Eraser(context, sessions)
+        self._loops: list[asyncio.Task[None]] = []
 
-    @property
-    def serving(self) -> bool:
-        return self.context.health.ok and not self.context.draining
+    # Its life
 
     async def start(self) -> None:
         """Unfinished tasks go on by themselves from here."""
-        context, upkeep = self.context, Upkeep(self.context, self.residents)
-        await context.registry.current()
+        context = self._context
+        await context.registry.refresh()
         context.sources.start()
-        loops = [(upkeep.tidy, _TIDY_SECONDS), (upkeep.expire, _TIDY_SECONDS)]
-        if self._replica:
-            await self._replica.start()
-        else:
-            for session_id in await context.store.queries.active_sessions():
-                self.residents.get(session_id).poke()
-            loops.append((upkeep.wake_due, _DUE_SECONDS))
-        self._loops = [asyncio.create_task(repeat(context.health, work, seconds)) for work, seconds in loops]
+        await context.cluster.start()
+        upkeep = Upkeep(context, self._sessions)
+        chores = (upkeep.tidy, upkeep.watch_clock, self._eraser.expire, self._eraser.finish_purges)
+        self._loops = [asyncio.create_task(repeat(context.health, chore, _UPKEEP_SECONDS)) for chore in chores]
 
-    def _store_changed(self) -> None:
-        for live in self.residents:
-            if self.context.health.ok:
-                live.poke()
-            else:
-                live.waiters.fail(store_unavailable())
+    def became_reachable(self) -> None:
+        """Hosts can connect from now on, so their grace starts here."""
+        self._context.health.restart_clock()
 
-    def session(self, session_id: str, *, new: bool = False) -> Pin:
-        if self.context.stopped:
-            raise shutting_down()
-        return self.residents.pin(session_id, new=new)
+    @property
+    def serving(self) -> bool:
+        return self._context.health.ok and not self._context.draining
+
+    @property
+    def stopped(self) -> bool:
+        return self._context.stopped
 
     def admit_work(self) -> None:
-        if self.context.draining:
+        if self._context.draining:
             raise shutting_down()
 
-    async def command(self, live: LiveSession, rule: Rule[_T]) -> _T:
-        """For a rule that may name the tools of a source that is still starting."""
-        while True:
-            try:
-                return await live.submit(rule)
-            except SourceStarting as starting:
-                await self.context.sources.listed(starting.prefix)
-                self.admit_work()
+    def begin_drain(self) -> None:
+        self._context.draining = True
+
+    async def drain(self) -> None:
+        """Returns when no task runs here any more, or after `drain_ms`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._context.limits.drain_ms / 1000):
+                while self.load.running_tasks or any(live.effects.tools.busy for live in self._sessions):
+                    await asyncio.sleep(0.01)
+
+    async def stop(self) -> None:
+        """Ends all waits and effects. What is unfinished stays stored, for the next start or another replica."""
+        context = self._context
+        context.draining = context.stopped = True
+        for loop in self._loops:
+            loop.cancel()
+        context.handle_feed.end(shutting_down())
+        for live in self._sessions:
+            live.stop_effects()
+        await asyncio.gather(context.sources.close(), self._last_steps())
+        for live in self._sessions:
+            live.audience.turn_away(shutting_down())
+        await context.cluster.stop()
+
+    async def _last_steps(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_STEPS_SECONDS):
+                for live in self._sessions:
+                    await live.steps_taken()
+
+    async def close(self) -> None:
+        await self._last_steps()
+        self._context.health.close()
+        await asyncio.gather(self.checker.close(), *(model.close() for model in self.models.values()))
+        await self._context.store.close()
+
+    # The store
+
+    def add_observer(self, observer: Observer) -> None:
+        self._context.observers.append(observer)
+
+    def on_health_change(self, callback: Callable[[], None]) -> None:
+        self._context.health.on_change.append(callback)
+
+    def store_failed(self, error: Exception) -> None:
+        """For a caller to whom one of the engine's methods has raised StoreFailed."""
+        self._context.health.failed(error)
+
+    def _store_changed(self) -> None:
+        for live in self._sessions:
+            # A commit that hung may have taken effect since, and a database that failed over may have lost pages.
+            live.stored.is_stale = True
+            if self._context.health.ok:
+                live.mailbox.poke()
+            else:
+                live.audience.waiters.fail(store_unavailable())
+
+    # Sessions
+
+    def visit(self, session_id: str, *, new: bool = False) -> Visit:
+        """`new` says that the id was just made, so that no session has it."""
+        if self._context.stopped:
+            raise shutting_down()
+        return Visit(self._context, self._sessions, session_id, new=new)
+
+    async def delete_session(self, session_id: str) -> None:
+        with self.visit(session_id) as visit:
+            await self._eraser.delete(visit)
+
+    def _report(self, session_id: str, given: Input[Any]) -> None:
+        self._sessions.get(session_id).mailbox.report(given)
+
+    def _review_source_waits(self) -> None:
+        for live in self._sessions:
+            # A session that is not loaded reviews them when it is.
+            if live.stored.session and live.stored.session.awaiting_source:
+                live.mailbox.poke()
+
+    # The handles of all sessions
+
+    async def list_handles(
+        self, wanted: HandleFilter, after: HandleKey, most: int
+    ) -> tuple[list[HandleView], HandleKey | None]:
+        """The next views, and where to go on if there may be more."""
+        return await self._context.store.queries.handles(wanted, after, most)
+
+    async def count_handles(self) -> tuple[dict[State, int], int]:
+        """How many are in each state, and how many Requests are open."""
+        queries = self._context.store.queries
+        return await queries.count_handles(), await queries.count_open_requests()
+
+    async def follow_handles(self, wanted: HandleFilter) -> Follower:
+        """The caller lists the handles after this, and must close the follower."""
+        if self._context.stopped:
+            raise shutting_down()
+        follower = Follower(self._context.handle_feed, wanted)
+        try:
+            await self._context.cluster.follower_joined()
+        except BaseException:
+            follower.close()
+            raise
+        return follower
+
+    # Agents, tools and hosts
+
+    async def catalog(self) -> Catalog:
+        """With every registration that any replica has acknowledged."""
+        await self._context.cluster.refresh_registry()
+        return self._context.registry.catalog
+
+    async def put_agent(self, agent: Agent) -> None:
+        self.admit_work()
+        await self._context.registry.put_agent(agent, self._context.cluster.refresh_registry)
+
+    async def put_tools(self, tools: Sequence[ToolSpec]) -> None:
+        await self._context.sources.reported_under([tool.name for tool in tools])
+        await self._context.registry.put_tools(tools, self._context.cluster.refresh_registry)
+
+    async def list_tools(self) -> ToolListing:
+        await self._context.sources.reported_soon()
+        tools = (await self.catalog()).tools
+        return ToolListing(tools, self._context.broker.worker_count, self._context.sources.statuses())
 
     async def attach(self, worker: Worker, running: Iterable[str]) -> None:
         """Takes a host's claims first, so that nothing which it still runs is sent to it again."""
@@ -119,70 +241,19 @@ class Engine:
         for invocation_id in running:
             by_session.setdefault(session_uid_of(invocation_id), []).append(invocation_id)
         await asyncio.gather(*(self._claim(worker, uid, ids) for uid, ids in by_session.items()))
-        if self._replica:
-            await self._replica.hold([ticket.id for ticket in worker.tickets])
-            self._replica.host_arrived()
-        self.context.broker.attach(worker)
+        await self._context.cluster.host_arrived([ticket.id for ticket in worker.tickets])
+        self._context.broker.attach(worker)
 
     async def _claim(self, worker: Worker, uid: str, invocation_ids: list[str]) -> None:
-        session_id = await self.context.store.queries.session_id(uid) if uid.isalnum() else None
-        live = self.residents.get(session_id) if session_id else None
+        session_id = await self._context.store.queries.session_id(uid) if uid.isalnum() else None
+        live = self._sessions.get(session_id) if session_id else None
         if live is None or live.fault:
             for invocation_id in invocation_ids:
                 worker.cancel(invocation_id, Code.TOOL_CANCELLED)
-        else:
-            await live.read(partial(_claim_or_cancel, live, worker, invocation_ids))
+            return
+        tools = live.effects.tools
+        with Visit(self._context, self._sessions, live.id) as visit:
+            await visit.read(FindInvocations(tuple(invocation_ids)), lambda found: tools.claim(found, worker))
 
-    async def follow_handles(self, follower: Follower) -> None:
-        if self.context.stopped:
-            raise shutting_down()
-        self.context.board.followers.add(follower)
-        if self._replica:
-            await self._replica.update_board()
-
-    def begin_drain(self) -> None:
-        self.context.draining = True
-
-    async def drain(self) -> None:
-        """Returns when no task runs here any more, or after `drain_ms`."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.context.limits.drain_ms / 1000):
-                while self.context.running_tasks or any(live.tools.busy for live in self.residents):
-                    await asyncio.sleep(0.01)
-
-    async def stop(self) -> None:
-        """Ends all waits and effects. What is unfinished stays stored, for the next start or another replica."""
-        context, refusal = self.context, shutting_down()
-        context.draining = context.stopped = True
-        for loop in self._loops:
-            loop.cancel()
-        context.board.end(refusal)
-        for live in self.residents:
-            live.unload()
-        await asyncio.gather(context.sources.close(), self._settled())
-        for live in self.residents:
-            live.turn_away(refusal)
-        if self._replica:
-            await self._replica.stop()
-
-    async def _settled(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(3):
-                for live in self.residents:
-                    await live.settled()
-
-    async def close(self) -> None:
-        context = self.context
-        await self._settled()
-        context.health.close()
-        await asyncio.gather(context.checker.close(), *(model.close() for model in context.models.values()))
-        await context.store.close()
-
-
-def _claim_or_cancel(live: LiveSession, worker: Worker, invocation_ids: list[str], session: Session) -> None:
-    for invocation_id in invocation_ids:
-        invocation = session.invocations.get(invocation_id)
-        if invocation is None or invocation.ended or invocation.spec.source != HOST_SOURCE:
-            worker.cancel(invocation_id, cancel_reason(invocation))
-        elif invocation.dispatched and not worker.detached:
-            live.tools.claim(invocation, worker)
+    def detach(self, worker: Worker) -> None:
+        self._context.broker.detach(worker)

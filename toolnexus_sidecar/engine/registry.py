@@ -1,7 +1,7 @@
 """The agents and tools that exist: from the config, from hosts and from sources."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
@@ -11,31 +11,40 @@ from toolnexus_sidecar.store.queries import Queries, Registered
 
 # They are all held in memory.
 _MOST_ENTRIES = 20_000
+# Brings in what other processes have registered.
+_Refresh = Callable[[], Awaitable[None]]
 
 
 class Registry:
-    def __init__(self, store: Store, agents: Mapping[str, Agent], models: Iterable[str], *, shared: bool) -> None:
-        self._store, self._shared = store, shared
-        self._configured, self._models = agents, frozenset(models)
+    def __init__(
+        self, store: Store, agents: Mapping[str, Agent], models: Iterable[str], review_waits: Callable[[], None]
+    ) -> None:
+        """`review_waits` is called after each change that may end a task's wait for a source."""
+        self._store = store
+        self._configured = agents
+        self._review_waits = review_waits
         self._registered = Registered(-1, {}, {})
         self._source_tools: Mapping[str, ToolSpec] = {}
-        self._starting: frozenset[str] = frozenset()
-        self._down: Mapping[str, str] = {}
         self._reads_begun = self._read_taken = 0
         self._writing = asyncio.Lock()
-        self.catalog = self._snapshot()
+        self.catalog = Catalog(agents, {}, frozenset(models))
 
-    def _snapshot(self) -> Catalog:
+    def _renew_catalog(self, awaited: frozenset[str], down: Mapping[str, str]) -> None:
+        was_awaiting = bool(self.catalog.awaited)
         # What the operator configured wins over what a host registered earlier.
         agents = {**self._registered.agents, **self._configured}
         tools = {**self._registered.tools, **self._source_tools}
-        return Catalog(agents, tools, self._models, self._starting, self._down)
+        self.catalog = Catalog(agents, tools, self.catalog.models, awaited, down)
+        if was_awaiting:
+            self._review_waits()
 
-    def set_source_tools(
-        self, tools: Mapping[str, ToolSpec], starting: frozenset[str], down: Mapping[str, str]
-    ) -> None:
-        self._source_tools, self._starting, self._down = tools, starting, down
-        self.catalog = self._snapshot()
+    def _set_registered(self, registered: Registered) -> None:
+        self._registered = registered
+        self._renew_catalog(self.catalog.awaited, self.catalog.down)
+
+    def set_source_tools(self, tools: Mapping[str, ToolSpec], awaited: frozenset[str], down: Mapping[str, str]) -> None:
+        self._source_tools = tools
+        self._renew_catalog(awaited, down)
 
     async def catch_up(self, queries: Queries, version: int) -> None:
         """Versions have no order, since a database that fails over may go back. The read that began last wins."""
@@ -43,31 +52,28 @@ class Registry:
             self._reads_begun = read = self._reads_begun + 1
             registered = await queries.registered()
             if read > self._read_taken:
-                self._registered, self._read_taken = registered, read
-                self.catalog = self._snapshot()
+                self._read_taken = read
+                self._set_registered(registered)
 
-    async def current(self) -> Catalog:
-        """With every registration that any replica has acknowledged."""
-        if self._shared or self._registered.version < 0:
-            await self.catch_up(self._store.queries, await self._store.queries.registry_version())
-        return self.catalog
+    async def refresh(self) -> None:
+        await self.catch_up(self._store.queries, await self._store.queries.registry_version())
 
-    async def put_agent(self, agent: Agent) -> None:
+    async def put_agent(self, agent: Agent, refresh: _Refresh) -> None:
         if agent.name in self._configured:
             message = f"the agent {quoted(agent.name)} is defined in the config file, and can be changed only there"
             raise Refusal(Code.FORBIDDEN, message, field="agent.name")
-        await asyncio.shield(self._put([agent], []))
+        await asyncio.shield(self._put([agent], [], refresh))
 
-    async def put_tools(self, tools: Sequence[ToolSpec]) -> None:
+    async def put_tools(self, tools: Sequence[ToolSpec], refresh: _Refresh) -> None:
         for tool in tools:
             if other := self._source_tools.get(tool.name):
                 message = f"the tool {quoted(tool.name)} already comes from the source {other.source}"
                 raise Refusal(Code.CONFLICT, message, field="tools")
-        await asyncio.shield(self._put([], tools))
+        await asyncio.shield(self._put([], tools, refresh))
 
-    async def _put(self, agents: Sequence[Agent], tools: Sequence[ToolSpec]) -> None:
+    async def _put(self, agents: Sequence[Agent], tools: Sequence[ToolSpec], refresh: _Refresh) -> None:
         async with self._writing:
-            await self.current()
+            await refresh()
             version, known_agents, known_tools = self._registered
             agents = [agent for agent in agents if known_agents.get(agent.name) != agent]
             tools = [tool for tool in tools if known_tools.get(tool.name) != tool]
@@ -78,8 +84,6 @@ class Registry:
             if max(len(known_agents), len(known_tools)) > _MOST_ENTRIES:
                 raise Refusal(Code.OVERLOADED, f"at most {_MOST_ENTRIES} agents, and as many tools, can be registered")
             await self._store.register([*agents, *tools])
-            if self._shared:
-                await self.current()
-            else:
-                self._registered = Registered(version, known_agents, known_tools)
-                self.catalog = self._snapshot()
+            if self._registered.version == version:
+                self._set_registered(Registered(version, known_agents, known_tools))
+            await refresh()

@@ -245,7 +245,7 @@ class _Assembler(Assembler):
             raise ModelError(Code.CONTEXT_OVERFLOW, "the reply filled the model's context window")
         if self.reason == "server_timeout":
             raise transient('the provider broke the reply off, with the stop reason "server_timeout"')
-        if self.reason == "schema_enforcement_failed" and self.draft.prompt.output_schema_json:
+        if self.reason == "schema_enforcement_failed" and self.draft.has_output_schema:
             # Our own check of the answer tells the model what is wrong with it.
             return Finish.COMPLETE, (), b""
         if self.reason not in _FINISHES:

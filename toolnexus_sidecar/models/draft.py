@@ -29,7 +29,12 @@ class Draft:
     def __init__(
         self, prompt: Prompt, cap: int, prices: Prices | None, prompt_cache: PromptCache, live: LiveText
     ) -> None:
-        self.prompt, self.cap, self.live = prompt, cap, live
+        self.cap = cap
+        self.live = live
+        # The prompt itself is not kept, since its strings may take four times the size of the request.
+        self.offered_tools = prompt.tools
+        self.has_output_schema = bool(prompt.output_schema_json)
+        self._prompt_size = _prompt_size(prompt)
         self._prices, self._prompt_cache = prices, prompt_cache
         self._parts: list[str] = []
         self._reasoning: list[str] = []
@@ -126,7 +131,7 @@ class Draft:
         completion = reported.completion + _estimate(self.size - self._reported_size)
         if not (whole or completion or reported.prompt):
             return NO_USAGE
-        prompt = reported.prompt or _estimate(_prompt_size(self.prompt))
+        prompt = reported.prompt or _estimate(self._prompt_size)
         cached = min(reported.cached, prompt)
         written = min(reported.cache_write, prompt - cached)
         cost = None

@@ -106,8 +106,11 @@ class Endpoint(Model):
 
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
         assembler = self.assembler(draft)
+        body = self.encode(prompt)
+        # The reply may take minutes, and the prompt's strings may take four times the size of the body.
+        del prompt
         try:
-            await self._exchange(self.encode(prompt), assembler)
+            await self._exchange(body, assembler)
         except ModelError as error:
             if error.remedy is not Remedy.ASK_AGAIN:
                 raise self.explained(error) from None

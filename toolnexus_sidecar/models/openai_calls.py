@@ -111,5 +111,5 @@ class CallAssembler:
 
     def _are_two_names(self, first: str, second: str) -> bool:
         """As opposed to one name in fragments, or given again."""
-        offered = {tool.name for tool in self._draft.prompt.tools} if first and not second.startswith(first) else set()
+        offered = {tool.name for tool in self._draft.offered_tools} if first and not second.startswith(first) else set()
         return {first, second} <= offered and not any(name.startswith(first + second) for name in offered)

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Mapping
 
 from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.core.rules.turns import Retry
 from toolnexus_sidecar.core.state import Setbacks
-from toolnexus_sidecar.core.turns import Retry
 from toolnexus_sidecar.models.errors import ModelError, Remedy
 
 # A provider that asks for a longer wait is not waited for.

@@ -12,8 +12,8 @@ from toolnexus_sidecar.config.addresses import TcpAddress
 from toolnexus_sidecar.config.load import Config
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.models import make_model
-from toolnexus_sidecar.server.calls import KEEP_ALIVE_SECONDS, Streams
 from toolnexus_sidecar.server.listener import CannotListen, listen
+from toolnexus_sidecar.server.rpc import KEEP_ALIVE_SECONDS, Streams
 from toolnexus_sidecar.server.services import Health, add_services, new_server
 from toolnexus_sidecar.store import open_store
 from toolnexus_sidecar.telemetry import wiring
@@ -44,7 +44,7 @@ async def serve(config: Config) -> None:
         web = wiring.serving_metrics(http, engine) if http else contextlib.nullcontext()
         await engine.start()
         changed = asyncio.Event()
-        engine.context.health.on_change.append(changed.set)
+        engine.on_health_change(changed.set)
         for chore in (_report_health(health, engine, changed), _keep_alive(streams)):
             running.callback(asyncio.create_task(chore).cancel)
         # What exists by now lives for ever, and need not be searched for cycles again and again.
@@ -54,13 +54,13 @@ async def serve(config: Config) -> None:
         gc.set_threshold(40_000, 1, 1)
         await server.start()
         await running.enter_async_context(web)
-        engine.context.health.restart_clock()
+        engine.became_reachable()
         styles = {name: model.style for name, model in models.items()}
         http_address = {"http_address": str(TcpAddress(*http.getsockname()[:2]))} if http else {}
         _log.info("serving", address=address, **http_address, models=styles)
 
         await signalled.wait()
-        _log.info("draining", running_tasks=engine.context.running_tasks)
+        _log.info("draining", running_tasks=engine.load.running_tasks)
         engine.begin_drain()
         changed.set()
         signalled.clear()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from toolnexus_sidecar.core import records as r
-from toolnexus_sidecar.engine.feed import Delta, Event
+from toolnexus_sidecar.engine.watch.events import Delta, Event
 from toolnexus_sidecar.server import outbound
 from toolnexus_sidecar.v1 import watch_pb2
 

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.core import validation
-from toolnexus_sidecar.core.commands import IfBusy, Key
 from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code, invalid, quoted
+from toolnexus_sidecar.core.rules.commands import NewSession
+from toolnexus_sidecar.core.rules.idempotency import Key
+from toolnexus_sidecar.core.rules.wakes import IfBusy
 from toolnexus_sidecar.core.validation import LARGE, MEDIUM, SMALL, check_size
 from toolnexus_sidecar.core.values import (
     END_OF_TIME,
@@ -27,6 +29,7 @@ from toolnexus_sidecar.core.values import (
     State,
     utf8_size,
 )
+from toolnexus_sidecar.engine.clock import new_uid
 from toolnexus_sidecar.schemas.checker import Checker
 from toolnexus_sidecar.schemas.json_text import BadJson, parse_object
 from toolnexus_sidecar.schemas.validate import object_schema_problem
@@ -55,6 +58,26 @@ def session_id(given: str) -> str:
 def session_id_of_key(key: str) -> str:
     """Where a call names no session, its idempotency key alone decides it."""
     return hashlib.blake2b(key.encode(), digest_size=16).hexdigest()
+
+
+class SessionToOpen(NamedTuple):
+    """The session of a call that may create it."""
+
+    id: str
+    # The id was just made, so no session can have it yet.
+    is_new: bool
+    if_created: NewSession
+
+
+def session_to_open(
+    given_id: str, labels: Mapping[str, str], key: Key | None, budget: Budget = NO_BUDGET
+) -> SessionToOpen:
+    if_created = NewSession(new_uid(), pairs("labels", labels), anonymous=not given_id, budget=budget)
+    if given_id:
+        return SessionToOpen(session_id(given_id), False, if_created)
+    if key:
+        return SessionToOpen(session_id_of_key(key.key), False, if_created)
+    return SessionToOpen(if_created.uid, True, if_created)
 
 
 def agent_handle_id(given: str) -> str:

@@ -7,8 +7,8 @@ from msgspec.structs import asdict
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
+from toolnexus_sidecar.core.entries import InputEntry
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.state import Told
 from toolnexus_sidecar.core.values import (
     Answer,
     Failure,
@@ -25,7 +25,7 @@ from toolnexus_sidecar.core.values import (
     Usage,
     WaitingOn,
 )
-from toolnexus_sidecar.core.views import Job, Report
+from toolnexus_sidecar.core.views import Job, TaskReport
 from toolnexus_sidecar.v1 import agent_pb2, failure_pb2, handle_pb2, run_pb2, suspension_pb2, tool_pb2
 
 STATES = {state: vocabulary.handle_state_to_proto(state) for state in State}
@@ -111,9 +111,9 @@ def reply(value: Reply) -> handle_pb2.Reply:
     )
 
 
-def entry(task: int, value: Told | Reply | ToolRecord) -> handle_pb2.Entry:
-    if isinstance(value, Told):
-        return handle_pb2.Entry(task=task, input=model_input(value.prompt, value.inbox, value.feedback))
+def entry(task: int, value: InputEntry | Reply | ToolRecord) -> handle_pb2.Entry:
+    if isinstance(value, InputEntry):
+        return handle_pb2.Entry(task=task, input=model_input(value.prompt_utf8.decode(), value.inbox, value.feedback))
     if isinstance(value, Reply):
         return handle_pb2.Entry(task=task, reply=reply(value))
     return handle_pb2.Entry(task=task, tool=tool_record(value))
@@ -136,7 +136,7 @@ def settled(task: int, value: TaskResult) -> handle_pb2.TaskResult:
     )
 
 
-def task_result(report: Report) -> handle_pb2.TaskResult:
+def task_result(report: TaskReport) -> handle_pb2.TaskResult:
     message = settled(report.number, report.result)
     message.tool_calls.extend(map(tool_record, report.evidence))
     if pending := request(report.pending):
@@ -144,7 +144,7 @@ def task_result(report: Report) -> handle_pb2.TaskResult:
     return message
 
 
-def run_result(report: Report, session_id: str, handle_id: str, model: str) -> run_pb2.RunResult:
+def run_result(report: TaskReport, session_id: str, handle_id: str, model: str) -> run_pb2.RunResult:
     ending = report.result.ending
     return run_pb2.RunResult(
         status=vocabulary.run_status_to_proto(ending.status),

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 from google.protobuf.message import Message
@@ -38,13 +38,26 @@ def place(listing: str, given: str, kind: Any, first: _T) -> _T:
     raise invalid("page_token", "is not one that this listing gave")
 
 
+class Page(Generic[_T, _M]):
+    def __init__(self, most: int) -> None:
+        self.messages: list[_M] = []
+        # The place of the first message that did not fit.
+        self.rest: _T | None = None
+        self._most = most
+        self._size = 0
+
+    def add(self, items: Iterable[tuple[_T, _M]]) -> None:
+        """Takes messages, each with its place in the listing, until it is full."""
+        for where, message in items:
+            self._size += message.ByteSize() + 8
+            if self.messages and (len(self.messages) == self._most or self._size > PAGE_BYTES):
+                self.rest = where
+                return
+            self.messages.append(message)
+
+
 def fill(items: Iterable[tuple[_T, _M]], most: int) -> tuple[list[_M], _T | None]:
-    """Takes messages until the page is full, and gives the place of the first that is left."""
-    page: list[_M] = []
-    size = 0
-    for where, message in items:
-        size += message.ByteSize() + 8
-        if page and (len(page) == most or size > PAGE_BYTES):
-            return page, where
-        page.append(message)
-    return page, None
+    """The messages of one page, and the place of the first that is left."""
+    page = Page[_T, _M](most)
+    page.add(items)
+    return page.messages, page.rest

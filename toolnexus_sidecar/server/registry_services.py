@@ -5,7 +5,7 @@ from typing import Any
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.server import inbound, outbound, paging
-from toolnexus_sidecar.server.calls import Call
+from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import agent_pb2, vocabulary_pb2
 
 # It goes up by one with each release that adds to the contract. docs/upgrading.md lists what each revision added.
@@ -14,17 +14,16 @@ _CONTRACT_REVISION = 1
 
 class AgentService:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._registry = engine, engine.context.registry
+        self._engine = engine
 
-    async def PutAgent(self, request: agent_pb2.PutAgentRequest, call: Call) -> agent_pb2.PutAgentResponse:
-        agent = await inbound.agent("agent", request.agent, self._engine.context.checker)
-        self._engine.admit_work()
-        await self._registry.put_agent(agent)
+    async def PutAgent(self, request: agent_pb2.PutAgentRequest, rpc: Rpc) -> agent_pb2.PutAgentResponse:
+        agent = await inbound.agent("agent", request.agent, self._engine.checker)
+        await self._engine.put_agent(agent)
         return agent_pb2.PutAgentResponse()
 
-    async def ListAgents(self, request: agent_pb2.ListAgentsRequest, call: Call) -> agent_pb2.ListAgentsResponse:
+    async def ListAgents(self, request: agent_pb2.ListAgentsRequest, rpc: Rpc) -> agent_pb2.ListAgentsResponse:
         most, first = paging.page_size(request.page_size), paging.place("agents", request.page_token, str, "")
-        agents = (await self._registry.current()).agents
+        agents = (await self._engine.catalog()).agents
         page, rest = paging.fill(
             ((name, outbound.agent(agents[name])) for name in sorted(agents) if name >= first), most
         )
@@ -38,7 +37,7 @@ def _terms(enum: Any, texts: tuple[str, ...]) -> list[vocabulary_pb2.Term]:
 
 class VocabularyService:
     async def GetVocabulary(
-        self, request: vocabulary_pb2.GetVocabularyRequest, call: Call
+        self, request: vocabulary_pb2.GetVocabularyRequest, rpc: Rpc
     ) -> vocabulary_pb2.GetVocabularyResponse:
         return vocabulary_pb2.GetVocabularyResponse(
             task_statuses=_terms(vocabulary_pb2.TaskStatus, vocabulary.TASK_STATUSES),

@@ -2,18 +2,16 @@
 
 import asyncio
 
-from toolnexus_sidecar.core import commands, views
 from toolnexus_sidecar.core.errors import invalid
-from toolnexus_sidecar.core.state import Session
-from toolnexus_sidecar.core.step import Step
-from toolnexus_sidecar.core.tasks import Order
-from toolnexus_sidecar.core.values import ROOT, State
+from toolnexus_sidecar.core.reads import FindTask, IsClosed, ReportTask
+from toolnexus_sidecar.core.rules import commands
+from toolnexus_sidecar.core.rules.tasks import TaskInput
+from toolnexus_sidecar.core.rules.wakes import Wake
+from toolnexus_sidecar.core.values import ROOT
 from toolnexus_sidecar.engine.engine import Engine
-from toolnexus_sidecar.engine.inputs import Kind
-from toolnexus_sidecar.engine.residents import Pin
+from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.server import inbound, outbound
-from toolnexus_sidecar.server.calls import Call
-from toolnexus_sidecar.server.opening import open_session
+from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import runtime_pb2 as pb
 
 
@@ -21,105 +19,84 @@ class RuntimeService:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def _session(self, session_id: str) -> Pin:
-        return self._engine.session(inbound.session_id(session_id))
+    def _visit(self, session_id: str) -> Visit:
+        return self._engine.visit(inbound.session_id(session_id))
 
-    async def CreateSession(self, request: pb.CreateSessionRequest, call: Call) -> pb.CreateSessionResponse:
+    async def CreateSession(self, request: pb.CreateSessionRequest, rpc: Rpc) -> pb.CreateSessionResponse:
         key, budget = inbound.key(request), inbound.budget("budget", request.budget)
-        pin, opening = open_session(self._engine, call, request.session_id, request.labels, key, budget)
-        with pin as live:
-            await live.submit(lambda step: commands.create_session(step, opening, key))
-            return pb.CreateSessionResponse(session_id=live.id)
+        session = inbound.session_to_open(request.session_id, request.labels, key, budget)
+        self._engine.admit_work()
+        with self._engine.visit(session.id, new=session.is_new) as visit:
+            await visit.submit(commands.CreateSession(session.if_created, key))
+        return pb.CreateSessionResponse(session_id=session.id)
 
-    async def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
-        def close_for_good(step: Step) -> bool:
-            commands.close(step, ROOT, force=True)
-            return True
-
-        with self._session(request.session_id) as live:
-            await live.submit(close_for_good, Kind.ERASE)
+    async def DeleteSession(self, request: pb.DeleteSessionRequest, rpc: Rpc) -> pb.DeleteSessionResponse:
+        await self._engine.delete_session(inbound.session_id(request.session_id))
         return pb.DeleteSessionResponse()
 
-    async def Spawn(self, request: pb.SpawnRequest, call: Call) -> pb.SpawnResponse:
+    async def Spawn(self, request: pb.SpawnRequest, rpc: Rpc) -> pb.SpawnResponse:
         if not request.agent:
             raise invalid("agent", "is required")
         key, budget = inbound.key(request), inbound.budget("budget", request.budget)
-        pin, opening = open_session(self._engine, call, request.session_id, request.labels, key)
-        with pin as live:
-            view = await self._engine.command(
-                live, lambda step: commands.spawn(step, opening, request.parent_id, request.agent, budget, key)
-            )
+        session = inbound.session_to_open(request.session_id, request.labels, key)
+        self._engine.admit_work()
+        with self._engine.visit(session.id, new=session.is_new) as visit:
+            view = await visit.submit(commands.Spawn(session.if_created, request.parent_id, request.agent, budget, key))
         return pb.SpawnResponse(handle=outbound.handle(view))
 
-    async def Post(self, request: pb.PostRequest, call: Call) -> pb.PostResponse:
+    async def Post(self, request: pb.PostRequest, rpc: Rpc) -> pb.PostResponse:
         if not request.HasField("item"):
             raise invalid("item", "is required")
         item, key = inbound.inbox_item(request.item), inbound.key(request)
-        with self._session(request.session_id) as live:
+        with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
             self._engine.admit_work()
-            await live.submit(lambda step: commands.post(step, handle_id, item, key))
+            await visit.submit(commands.Post(handle_id, item, key))
         return pb.PostResponse()
 
-    async def Wake(self, request: pb.WakeRequest, call: Call) -> pb.WakeResponse:
-        order = Order(inbound.prompt(request.prompt), inbound.pairs("context", request.context), call.traceparent)
+    async def Wake(self, request: pb.WakeRequest, rpc: Rpc) -> pb.WakeResponse:
+        task = TaskInput(inbound.prompt(request.prompt), inbound.pairs("context", request.context), rpc.traceparent)
         if_busy, key = inbound.if_busy(request.if_busy), inbound.key(request)
-        with self._session(request.session_id) as live:
+        with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
             self._engine.admit_work()
-            woken = await self._engine.command(live, lambda step: commands.wake(step, handle_id, order, if_busy, key))
-        return pb.WakeResponse(task=woken.task, queued=woken.queued)
+            result = await visit.submit(Wake(handle_id, task, if_busy, key))
+        return pb.WakeResponse(task=result.task.number, queued=result.queued)
 
-    async def Wait(self, request: pb.WaitRequest, call: Call) -> pb.WaitResponse:
+    async def Wait(self, request: pb.WaitRequest, rpc: Rpc) -> pb.WaitResponse:
         asked, timeout_ms = inbound.count("task", request.task), inbound.count("timeout_ms", request.timeout_ms)
-
-        def resolve(session: Session) -> tuple[str, int]:
-            handle = session.handle(handle_id)
-            return session.uid, handle.task(asked).number if asked else len(handle.tasks) or 1
-
-        def report(session: Session) -> views.Report | None:
-            return views.report(session, session.handles[handle_id], number, until_settled=request.until_settled)
-
-        def give_up(session: Session) -> views.Report:
-            return report(session) or views.timeout_report(session, session.handles[handle_id], number, timeout_ms)
-
-        with self._session(request.session_id) as live:
+        with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
-            uid, number = await live.read(resolve)
+            uid, number = await visit.read(FindTask(handle_id, asked))
             try:
                 async with asyncio.timeout(min(timeout_ms, 1 << 40) / 1000 or None):
-                    found = await live.until(uid, handle_id, report)
+                    report = await visit.until(uid, handle_id, ReportTask(handle_id, number, request.until_settled))
             except TimeoutError:
-                found = await live.until(uid, handle_id, give_up)
-        return pb.WaitResponse(result=outbound.task_result(found))
+                giving_up = ReportTask(handle_id, number, request.until_settled, timeout_ms)
+                report = await visit.until(uid, handle_id, giving_up)
+        return pb.WaitResponse(result=outbound.task_result(report))
 
-    async def Interrupt(self, request: pb.InterruptRequest, call: Call) -> pb.InterruptResponse:
+    async def Interrupt(self, request: pb.InterruptRequest, rpc: Rpc) -> pb.InterruptResponse:
         key, task = request.idempotency_key, inbound.count("task", request.task)
         if key and (request.handle_id or task):
             raise invalid("idempotency_key", "stands in place of handle_id and task, not beside them")
-        with self._session(request.session_id or (key and inbound.session_id_of_key(key))) as live:
+        with self._visit(request.session_id or (key and inbound.session_id_of_key(key))) as visit:
             if key:
-                await live.submit(lambda step: commands.interrupt_by_key(step, key, request.all))
+                await visit.submit(commands.InterruptByKey(key, request.all))
             else:
-                handle_id = inbound.agent_handle_id(request.handle_id)
-                await live.submit(lambda step: commands.interrupt(step, handle_id, task, request.all))
+                await visit.submit(commands.Interrupt(inbound.agent_handle_id(request.handle_id), task, request.all))
         return pb.InterruptResponse()
 
-    async def CloseHandle(self, request: pb.CloseHandleRequest, call: Call) -> pb.CloseHandleResponse:
+    async def CloseHandle(self, request: pb.CloseHandleRequest, rpc: Rpc) -> pb.CloseHandleResponse:
         handle_id = request.handle_id or ROOT
-
-        def close(step: Step) -> str:
-            commands.close(step, handle_id, request.force)
-            return step.session.uid
-
-        with self._session(request.session_id) as live:
-            uid = await live.submit(close)
-            await live.until(uid, handle_id, lambda session: session.handles[handle_id].state is State.CLOSED or None)
+        with self._visit(request.session_id) as visit:
+            uid = await visit.submit(commands.Close(handle_id, request.force))
+            await visit.until(uid, handle_id, IsClosed(handle_id))
         return pb.CloseHandleResponse()
 
-    async def Resume(self, request: pb.ResumeRequest, call: Call) -> pb.ResumeResponse:
+    async def Resume(self, request: pb.ResumeRequest, rpc: Rpc) -> pb.ResumeResponse:
         answer = inbound.answer(request.answer)
-        with self._session(request.session_id) as live:
+        with self._visit(request.session_id) as visit:
             self._engine.admit_work()
-            await live.submit(lambda step: commands.resume(step, answer))
+            await visit.submit(commands.Resume(answer))
         return pb.ResumeResponse()

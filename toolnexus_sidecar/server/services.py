@@ -11,8 +11,10 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from toolnexus_sidecar.config.settings import Settings
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.server.access import Access
-from toolnexus_sidecar.server.calls import Gatehouse, GrpcContext, Streams
+from toolnexus_sidecar.server.caps import RpcCaps
+from toolnexus_sidecar.server.pipeline import RpcPipeline
 from toolnexus_sidecar.server.registry_services import AgentService, VocabularyService
+from toolnexus_sidecar.server.rpc import GrpcContext, Streams
 from toolnexus_sidecar.server.run_service import RunService
 from toolnexus_sidecar.server.runtime_service import RuntimeService
 from toolnexus_sidecar.server.tool_service import ToolService
@@ -66,25 +68,23 @@ class Health:
 
 
 def add_services(server: grpc.aio.Server, engine: Engine, settings: Settings, streams: Streams) -> None:
-    gatehouse = Gatehouse(Access(settings.auth.tokens), settings.limits, engine.context.health.failed)
+    pipeline = RpcPipeline(Access(settings.auth.tokens), RpcCaps(settings.limits, engine.load), engine.store_failed)
     servicers = [AgentService(engine), RuntimeService(engine), VocabularyService()]
     servicers += [RunService(engine, streams), ToolService(engine, streams), WatchService(engine, streams)]
     by_name = {type(servicer).__name__: servicer for servicer in servicers}
     for service in SERVICES:
         servicer = by_name[service.name]
-        handlers = {
-            method.name: gatehouse.handler(method, getattr(servicer, method.name)) for method in service.methods
-        }
+        handlers = {method.name: pipeline.handler(method, getattr(servicer, method.name)) for method in service.methods}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
-    _add_reflection(server, gatehouse)
+    _add_reflection(server, pipeline)
 
 
-def _add_reflection(server: grpc.aio.Server, gatehouse: Gatehouse) -> None:
+def _add_reflection(server: grpc.aio.Server, pipeline: RpcPipeline) -> None:
     names = [*(service.full_name for service in SERVICES), _HEALTH, reflection.SERVICE_NAME]
     servicer: Any = reflection.aio.ReflectionServicer(names)
 
     async def reflect(requests: AsyncIterator[Any], context: GrpcContext) -> AsyncIterator[Any]:
-        await gatehouse.check("ServerReflectionInfo", context)
+        await pipeline.check("ServerReflectionInfo", context)
         async for response in servicer.ServerReflectionInfo(requests, context):
             yield response
 

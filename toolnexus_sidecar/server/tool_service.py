@@ -2,15 +2,13 @@
 
 import asyncio
 
-from toolnexus_sidecar.core import invocations
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
-from toolnexus_sidecar.core.flow import Rule
-from toolnexus_sidecar.core.invocations import Receipt
+from toolnexus_sidecar.core.rules.invocations import Complete, Receipt
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.refusals import shutting_down
 from toolnexus_sidecar.server import inbound, outbound, paging
-from toolnexus_sidecar.server.calls import Call, Streams
+from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.tools.host import HostStream
 from toolnexus_sidecar.v1 import tool_pb2 as pb
 
@@ -22,54 +20,54 @@ _BATCH_BYTES = 64 << 10
 
 class ToolService:
     def __init__(self, engine: Engine, streams: Streams) -> None:
-        self._engine, self._context, self._streams = engine, engine.context, streams
+        self._engine = engine
+        self._streams = streams
 
     async def _tools(self, request: pb.ServeToolsRequest) -> list[ToolSpec]:
         tools: dict[str, ToolSpec] = {}
         for index, given in enumerate(request.tools):
             if given.name in tools:
                 raise invalid(f"tools[{index}].name", f"is {quoted(given.name)}, like that of an earlier tool")
-            tools[given.name] = await inbound.tool(f"tools[{index}]", given, self._context.checker)
+            tools[given.name] = await inbound.tool(f"tools[{index}]", given, self._engine.checker)
             if given.input_schema_json:
                 # Compiling many schemas must not hold up the event loop.
                 await asyncio.sleep(0)
         return list(tools.values())
 
-    async def ServeTools(self, request: pb.ServeToolsRequest, call: Call) -> None:
+    async def ServeTools(self, request: pb.ServeToolsRequest, rpc: Rpc) -> None:
         capacity, tools = inbound.count("max_concurrent", request.max_concurrent), await self._tools(request)
         if len(request.running_invocation_ids) > _MOST_CLAIMS:
             raise invalid("running_invocation_ids", f"may have at most {_MOST_CLAIMS} entries")
-        await self._context.sources.listed_under([tool.name for tool in tools])
-        await self._context.registry.put_tools(tools)
+        await self._engine.put_tools(tools)
         host = HostStream(tools, capacity)
         try:
             await self._engine.attach(host, request.running_invocation_ids)
-            await call.send(pb.ServeToolsResponse(ready=pb.ToolsReady()))
+            await rpc.send(pb.ServeToolsResponse(ready=pb.ToolsReady()))
             with self._streams.waking(host.ready.set):
-                await self._relay(host, call, batched=request.batched)
+                await self._relay(host, rpc, batched=request.batched)
         finally:
-            self._context.broker.detach(host)
+            self._engine.detach(host)
 
-    async def _relay(self, host: HostStream, call: Call, *, batched: bool) -> None:
-        while not self._context.stopped:
+    async def _relay(self, host: HostStream, rpc: Rpc, *, batched: bool) -> None:
+        while not self._engine.stopped:
             await host.ready.wait()
-            while not self._context.stopped and (entry := host.take()):
+            while not self._engine.stopped and (entry := host.take()):
                 invocation_id, order = entry
                 if isinstance(order, Code):
                     cancel = pb.Cancellation(invocation_id=invocation_id, reason=outbound.CODES[order])
-                    await call.send(pb.ServeToolsResponse(cancel=cancel))
+                    await rpc.send(pb.ServeToolsResponse(cancel=cancel))
                 else:
                     message = pb.ServeToolsResponse(invoke=outbound.invocation(order))
                     if batched:
                         _add_invocations(message, host)
-                    await call.send(message)
-            await call.keep_alive()
+                    await rpc.send(message)
+            await rpc.keep_alive()
         raise shutting_down()
 
-    async def CompleteToolCall(self, request: pb.CompleteToolCallRequest, call: Call) -> pb.CompleteToolCallResponse:
+    async def CompleteToolCall(self, request: pb.CompleteToolCallRequest, rpc: Rpc) -> pb.CompleteToolCallResponse:
         return _receipt(await self._submit(*_completion(request)))
 
-    async def CompleteToolCalls(self, request: pb.CompleteToolCallsRequest, call: Call) -> pb.CompleteToolCallsResponse:
+    async def CompleteToolCalls(self, request: pb.CompleteToolCallsRequest, rpc: Rpc) -> pb.CompleteToolCallsResponse:
         if len(request.results) > _MOST_RESULTS:
             raise invalid("results", f"may have at most {_MOST_RESULTS} entries")
         completions = []
@@ -83,17 +81,16 @@ class ToolService:
         receipts = [self._submit(*completion) for completion in completions]
         return pb.CompleteToolCallsResponse(receipts=[_receipt(await receipt) for receipt in receipts])
 
-    def _submit(self, session_id: str, rule: Rule[Receipt]) -> asyncio.Future[Receipt]:
-        with self._engine.session(session_id) as live:
-            return live.submit_result(rule)
+    def _submit(self, session_id: str, completion: Complete) -> asyncio.Future[Receipt]:
+        with self._engine.visit(session_id) as visit:
+            return visit.submit_result(completion)
 
-    async def ListTools(self, request: pb.ListToolsRequest, call: Call) -> pb.ListToolsResponse:
+    async def ListTools(self, request: pb.ListToolsRequest, rpc: Rpc) -> pb.ListToolsResponse:
         most, first = paging.page_size(request.page_size), paging.place("tools", request.page_token, str, "")
-        await self._context.sources.listed_soon()
-        tools, count = (await self._context.registry.current()).tools, self._context.broker.worker_count
-        listed = ((name, outbound.tool(tools[name], count(name))) for name in sorted(tools) if name >= first)
+        tools, worker_count, statuses = await self._engine.list_tools()
+        listed = ((name, outbound.tool(tools[name], worker_count(name))) for name in sorted(tools) if name >= first)
         page, rest = paging.fill(listed, most)
-        sources = [] if first else [pb.ToolSource(**status._asdict()) for status in self._context.sources.statuses()]
+        sources = [] if first else [pb.ToolSource(**status._asdict()) for status in statuses]
         return pb.ListToolsResponse(tools=page, next_page_token=paging.token("tools", rest), sources=sources)
 
 
@@ -105,11 +102,11 @@ def _add_invocations(message: pb.ServeToolsResponse, host: HostStream) -> None:
         size += invocation.ByteSize()
 
 
-def _completion(request: pb.CompleteToolCallRequest) -> tuple[str, Rule[Receipt]]:
+def _completion(request: pb.CompleteToolCallRequest) -> tuple[str, Complete]:
     invocation_id, result = request.invocation_id, inbound.tool_result(request.result)
     if not invocation_id:
         raise invalid("invocation_id", "is required")
-    return inbound.session_id(request.session_id), lambda step: invocations.complete(step, invocation_id, result)
+    return inbound.session_id(request.session_id), Complete(invocation_id, result)
 
 
 def _receipt(receipt: Receipt) -> pb.CompleteToolCallResponse:

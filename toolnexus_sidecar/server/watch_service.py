@@ -1,124 +1,111 @@
 """WatchService: read-only views."""
 
 from collections.abc import Sequence
+from contextlib import aclosing, closing
 from typing import Annotated
 
 from msgspec import Meta
 
-from toolnexus_sidecar.core import transcripts, views
-from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
-from toolnexus_sidecar.core.state import Session
+from toolnexus_sidecar.core import transcripts
+from toolnexus_sidecar.core.reads import CheckWatch, Inspect
 from toolnexus_sidecar.core.values import HandleView
-from toolnexus_sidecar.engine.board import Follower
 from toolnexus_sidecar.engine.engine import Engine
-from toolnexus_sidecar.engine.feed import Delta, Event
+from toolnexus_sidecar.engine.watch.events import Delta, Event
+from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.server import events, inbound, outbound, paging
-from toolnexus_sidecar.server.calls import Call, Streams
+from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.store.queries import FIRST_HANDLE, HandleFilter
+from toolnexus_sidecar.v1 import handle_pb2
 from toolnexus_sidecar.v1 import watch_pb2 as pb
 
 _Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
 _HandlePlace = tuple[Annotated[str, Meta(pattern="^[0-9a-f]*$")], _Count]
-_TranscriptPlace = tuple[_Count, _Count, int]
+_TranscriptPlace = tuple[Annotated[int, Meta(ge=1, lt=1 << 31)], _Count, _Count, int]
 # Encoding more views than this at once would hold up the event loop.
 _VIEWS_AT_ONCE = 200
 
 
 class WatchService:
     def __init__(self, engine: Engine, streams: Streams) -> None:
-        self._engine, self._streams, self._queries = engine, streams, engine.context.store.queries
+        self._engine = engine
+        self._streams = streams
 
-    async def Watch(self, request: pb.WatchRequest, call: Call) -> None:
-        after, top = inbound.count("after_sequence", request.after_sequence), request.handle_id
-
-        def check(session: Session) -> str:
-            if session.uid and request.session_uid not in ("", session.uid):
-                message = f"the id {quoted(session.id)} now names a different session"
-                raise Refusal(Code.NOT_FOUND, message, field="session_uid")
-            session.handle(top)
-            if after > session.sequence:
-                raise invalid("after_sequence", f"is {after}, and the session's newest is {session.sequence}")
-            return session.uid
+    async def Watch(self, request: pb.WatchRequest, rpc: Rpc) -> None:
+        after = inbound.count("after_sequence", request.after_sequence)
+        top = request.handle_id
 
         def within(item: Event | Delta) -> bool:
             handle_id = events.origin(item)[0]
             return handle_id == top or handle_id.startswith(f"{top}/")
 
-        with self._engine.session(inbound.session_id(request.session_id)) as live:
-            uid = await live.read(check)
-            reader = live.follow(after, with_deltas=request.include_deltas, uid=uid)
-            try:
-                await call.send(pb.WatchResponse(session_uid=uid))
-                with self._streams.waking(reader.wake):
-                    while not (reader.feed.root_closed and reader.sequence >= reader.feed.sequence):
-                        items = await reader.read()
-                        for batch in events.batches(live.id, filter(within, items) if top else items):
-                            await call.send(batch)
-                        await call.keep_alive()
-            finally:
-                reader.close()
+        with self._engine.visit(inbound.session_id(request.session_id)) as visit:
+            uid = await visit.read(CheckWatch(top, request.session_uid, after))
+            reader = visit.follow(after, with_deltas=request.include_deltas, session_uid=uid)
+            with closing(reader), self._streams.waking(reader.wake):
+                await rpc.send(pb.WatchResponse(session_uid=uid))
+                while not (reader.feed.root_closed and reader.sequence >= reader.feed.sequence):
+                    items = await reader.read()
+                    for batch in events.batches(visit.session_id, filter(within, items) if top else items):
+                        await rpc.send(batch)
+                    await rpc.keep_alive()
 
-    async def WatchHandles(self, request: pb.WatchHandlesRequest, call: Call) -> None:
+    async def WatchHandles(self, request: pb.WatchHandlesRequest, rpc: Rpc) -> None:
         wanted = inbound.handle_filter(request.filter)
-        follower = Follower(wanted)
-        try:
-            await self._engine.follow_handles(follower)
-            await self._list_all(wanted, follower, call)
+        with closing(await self._engine.follow_handles(wanted)) as follower:
+            await self._list_all(wanted, follower, rpc)
             with self._streams.waking(follower.ready.set):
                 while True:
                     await follower.ready.wait()
                     changed, removed = follower.take(_VIEWS_AT_ONCE)
-                    await _send_views(call, "removed", removed)
-                    await _send_views(call, "handles", changed)
-                    await call.keep_alive()
-                    await self._engine.context.board.pace()
-        finally:
-            self._engine.context.board.followers.discard(follower)
+                    await _send_views(rpc, "removed", removed)
+                    await _send_views(rpc, "handles", changed)
+                    await rpc.keep_alive()
+                    await follower.pace()
 
-    async def _list_all(self, wanted: HandleFilter, follower: Follower, call: Call) -> None:
+    async def _list_all(self, wanted: HandleFilter, follower: Follower, rpc: Rpc) -> None:
         after: tuple[str, int] | None = FIRST_HANDLE
         while after is not None:
-            listed, after = await self._queries.handles(wanted, after, _VIEWS_AT_ONCE)
+            listed, after = await self._engine.list_handles(wanted, after, _VIEWS_AT_ONCE)
             follower.listed(listed)
-            await _send_views(call, "handles", listed, synced=after is None)
+            await _send_views(rpc, "handles", listed, synced=after is None)
         follower.listing = False
 
-    async def ListHandles(self, request: pb.ListHandlesRequest, call: Call) -> pb.ListHandlesResponse:
+    async def ListHandles(self, request: pb.ListHandlesRequest, rpc: Rpc) -> pb.ListHandlesResponse:
         wanted, most = inbound.handle_filter(request.filter), paging.page_size(request.page_size)
         after = paging.place("handles", request.page_token, _HandlePlace, FIRST_HANDLE)
-        listed, more = await self._queries.handles(wanted, after, most)
+        listed, more = await self._engine.list_handles(wanted, after, most)
         encoded = (
-            ((view.session_uid, view.ordinal - 1), outbound.handle(view, content=call.sees_content)) for view in listed
+            ((view.session_uid, view.ordinal - 1), outbound.handle(view, content=rpc.sees_content)) for view in listed
         )
         page, cut = paging.fill(encoded, most)
         return pb.ListHandlesResponse(handles=page, next_page_token=paging.token("handles", cut or more))
 
-    async def Inspect(self, request: pb.InspectRequest, call: Call) -> pb.InspectResponse:
-        with self._engine.session(inbound.session_id(request.session_id)) as live:
-            view = await live.read(lambda session: views.handle_view(session, session.handle(request.handle_id)))
-        return pb.InspectResponse(handle=outbound.handle(view, content=call.sees_content))
+    async def Inspect(self, request: pb.InspectRequest, rpc: Rpc) -> pb.InspectResponse:
+        with self._engine.visit(inbound.session_id(request.session_id)) as visit:
+            view = await visit.read(Inspect(request.handle_id))
+        return pb.InspectResponse(handle=outbound.handle(view, content=rpc.sees_content))
 
-    async def GetTranscript(self, request: pb.GetTranscriptRequest, call: Call) -> pb.GetTranscriptResponse:
-        most = paging.page_size(request.page_size)
-        start = transcripts.Place(*paging.place("transcript", request.page_token, _TranscriptPlace, (0, 0, 0)))
+    async def GetTranscript(self, request: pb.GetTranscriptRequest, rpc: Rpc) -> pb.GetTranscriptResponse:
+        page = paging.Page[transcripts.Place, handle_pb2.Entry](paging.page_size(request.page_size))
+        start = transcripts.Place(*paging.place("transcript", request.page_token, _TranscriptPlace, (1, 0, 0, 0)))
+        with self._engine.visit(inbound.session_id(request.session_id)) as visit:
+            async with aclosing(visit.transcript(request.handle_id, start.task)) as tasks:
+                async for sequence, task in tasks:
+                    lines = transcripts.lines(task, start, sequence) if task else ()
+                    page.add((place, outbound.entry(place.task, line)) for place, line in lines)
+                    if page.rest:
+                        break
+        token = paging.token("transcript", page.rest and tuple(page.rest))
+        return pb.GetTranscriptResponse(entries=page.messages, next_page_token=token, sequence=sequence)
 
-        def page(session: Session) -> pb.GetTranscriptResponse:
-            lines = transcripts.lines(session.handle(request.handle_id), start, session.sequence)
-            entries, rest = paging.fill(((place, outbound.entry(task, line)) for place, task, line in lines), most)
-            token = paging.token("transcript", rest and tuple(rest))
-            return pb.GetTranscriptResponse(entries=entries, next_page_token=token, sequence=session.sequence)
 
-        with self._engine.session(inbound.session_id(request.session_id)) as live:
-            return await live.read(page)
-
-
-async def _send_views(call: Call, field: str, shown: Sequence[HandleView], *, synced: bool = False) -> None:
+async def _send_views(rpc: Rpc, field: str, shown: Sequence[HandleView], *, synced: bool = False) -> None:
     start: int | None = 0
     while start is not None and (shown or synced):
         encoded = (
-            (index, outbound.handle(shown[index], content=call.sees_content)) for index in range(start, len(shown))
+            (index, outbound.handle(shown[index], content=rpc.sees_content)) for index in range(start, len(shown))
         )
         page, start = paging.fill(encoded, len(shown))
         message = pb.WatchHandlesResponse(synced=synced and start is None)
         getattr(message, field).extend(page)
-        await call.send(message)
+        await rpc.send(message)

@@ -1,33 +1,46 @@
 """What the engine asks of a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
+from toolnexus_sidecar.core.ready import Append, HandleRow
 from toolnexus_sidecar.store import statements
-from toolnexus_sidecar.store.queries import Cursor, News, Queries
-from toolnexus_sidecar.store.statements import Change, Statement
+from toolnexus_sidecar.store.purging import PurgeBatch
+from toolnexus_sidecar.store.queries import Head, Queries
+from toolnexus_sidecar.store.statements import Statement
 
 
 class Transaction(ABC):
-    """One step of one session: catch up, decide, append. It ends with `commit`, `erase` or `close`."""
+    """One step of one session. It ends with `commit`, `erase`, `write` or `close`.
 
-    # For further reads within it.
-    queries: Queries
-    # None where the cursor is up to date.
-    news: News | None = None
-    # None where no other process can change the registry.
-    registry_version: int | None = None
-    # The epoch under which this process may run the session's effects, or zero where it may not.
-    epoch: int = 0
+    The first three raise Raced where nothing was stored, and StoreFailed where nobody knows whether it was.
+    """
+
+    # How the session stands in the store. None where the caller knows that already, as the only writer.
+    head: Head | None = None
+    # The epoch of the lease under which this process may run the session's effects, or zero where it may not.
+    lease_epoch: int = 0
+
+    @property
+    @abstractmethod
+    def queries(self) -> Queries:
+        """For further reads within it."""
 
     @abstractmethod
-    async def commit(self, change: Change | None, *, active: bool) -> None:
-        """Stores the change. The lease is this process's afterwards where `active` and `epoch` are both set."""
+    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, alone: bool) -> None:
+        """Stores a step. The lease is this process's afterwards where `active` and `lease_epoch` are both set.
+
+        `alone` says that the process has nothing else to do until this is stored.
+        """
 
     @abstractmethod
-    async def erase(self, uid: str, change: Change | None) -> None:
-        """`change` is the session's last, which is not kept."""
+    async def write(self, writes: list[Statement]) -> None:
+        """Stores something other than a step, and leaves the lease as it is."""
+
+    async def erase(self, uid: str, last_rows: Sequence[HandleRow]) -> None:
+        """The session is gone after this. What it had is left for `Store.purge`."""
+        await self.write(statements.erasing(uid, last_rows))
 
     @abstractmethod
     async def close(self) -> None:
@@ -39,13 +52,17 @@ class Store(ABC):
 
     @abstractmethod
     async def begin(
-        self, session_id: str, cursor: Cursor | None, *, write: bool, epoch: int, may_claim: bool
+        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
     ) -> Transaction:
-        """`cursor` is None where the process knows nothing of the session, and `epoch` is the lease that it holds."""
+        """`lease_epoch` is that of the lease which the process holds, and `may_claim` lets it take a free one."""
 
     @abstractmethod
     async def write(self, writes: list[Statement]) -> None:
         """Commits statements that belong to no session."""
+
+    @abstractmethod
+    async def purge(self, batch: PurgeBatch) -> None:
+        """Deletes some of the rows of erased sessions."""
 
     async def register(self, entries: Iterable[Agent | ToolSpec]) -> None:
         await self.write(statements.registering(entries))

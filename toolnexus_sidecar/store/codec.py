@@ -20,11 +20,11 @@ TOOL = msgspec.msgpack.Decoder(ToolSpec)
 VIEW = msgspec.msgpack.Decoder(HandleView)
 
 
-def decode(decoder: msgspec.msgpack.Decoder[_T], body: bytes) -> _T:
+def decode(decoder: msgspec.msgpack.Decoder[_T], body: bytes, damaged: type[Unreadable] = Unreadable) -> _T:
     try:
         return decoder.decode(body)
     except (ValueError, TypeError) as error:
-        raise Unreadable(f"a stored row cannot be decoded ({type(error).__name__})") from None
+        raise damaged(f"a stored row cannot be decoded ({type(error).__name__})") from None
 
 
 def label_key(name: str, value: str) -> bytes:

@@ -10,8 +10,12 @@ class StoreFailed(Exception):
 
 
 class Raced(Exception):
-    """Another replica got there first, and nothing was stored. Catch up, and decide again."""
+    """Nothing was stored, because another replica got there first or a connection was lost. Take the step again."""
 
 
 class Unreadable(Exception):
     """What is stored for one session is damaged."""
+
+
+class BadSnapshot(Unreadable):
+    """The damage is in a session's snapshot or history, which can be made again from its journal."""

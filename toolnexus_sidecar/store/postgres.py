@@ -6,6 +6,7 @@ replica that is paused mid-step idle in its transaction, which the server then e
 """
 
 import asyncio
+import contextlib
 import logging
 import re
 import secrets
@@ -13,13 +14,15 @@ import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, Self
 
-from toolnexus_sidecar.store import codec, statements
-from toolnexus_sidecar.store.base import Transaction
-from toolnexus_sidecar.store.errors import StoreFailed
-from toolnexus_sidecar.store.postgres_link import BEGIN, Connection, Pool, connect, connect_migrated, translated
-from toolnexus_sidecar.store.queries import REGISTRY_VERSION, Cursor, News, Queries, decode_views
-from toolnexus_sidecar.store.shared import ERASED_SECONDS, HandleChanges, SharedStore
-from toolnexus_sidecar.store.statements import Change, Statement
+from toolnexus_sidecar.core.ready import Append
+from toolnexus_sidecar.store import statements
+from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed
+from toolnexus_sidecar.store.postgres_link import BEGIN, Connection, connect, connect_migrated, translated
+from toolnexus_sidecar.store.postgres_pool import ConnectionLost, Pool, Server
+from toolnexus_sidecar.store.purging import PurgeBatch
+from toolnexus_sidecar.store.queries import REGISTRY_VERSION, Head, Queries, decode_views
+from toolnexus_sidecar.store.shared import ERASED_SECONDS, HandleChanges, SharedStore, SharedTransaction
+from toolnexus_sidecar.store.statements import Statement
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _CHANNEL = "toolnexus_sidecar"
@@ -31,7 +34,7 @@ _WAITING_CONNECTIONS = 4
 _RETRY_SECONDS = 0.005, 0.25
 _UPKEEP_CONNECTIONS = 3
 _PATIENCE_SECONDS = 10.0
-# However short the lease, a step gets this long to fold its session.
+# However short the lease, a step may keep its session locked for this long.
 _LEAST_LOCK_MS = 1000
 # The driver gives no SQLSTATE for a connection that was refused.
 _CROWDED = re.compile("too many (clients|connections)|connection slots are reserved|no more connections")
@@ -39,8 +42,12 @@ _LAPSED = (
     f"(lease_until < {_NOW} AND NOT EXISTS"
     f" (SELECT 1 FROM sidecar_holds WHERE held = uid || '/' || epoch AND held_until >= {_NOW}))"
 )
-_HEAD = f"SELECT uid, position, owner, epoch, {_LAPSED}, ({REGISTRY_VERSION}) FROM sidecar_sessions WHERE id = ?"
-_NO_HEAD = f"SELECT ({REGISTRY_VERSION}), EXISTS (SELECT 1 FROM sidecar_sessions WHERE id = ?)"
+# Both begin with what every transaction is told. {} is for its id, which only one that writes has.
+_HEAD = (
+    f"SELECT ({REGISTRY_VERSION}), {_NOW}, {{}}, uid, position, idle_since, owner, epoch, {_LAPSED}"
+    " FROM sidecar_sessions WHERE id = ?"
+)
+_NO_HEAD = f"SELECT ({REGISTRY_VERSION}), {_NOW}, {{}}, EXISTS (SELECT 1 FROM sidecar_sessions WHERE id = ?)"
 _HOLDING = "INSERT INTO sidecar_holds {} ON CONFLICT (held) DO UPDATE SET held_until = excluded.held_until"
 _STAMPED = {
     sql: sql.replace(" SET ", " SET written = pg_current_xact_id(), ") for sql in (statements.HANDLE, statements.VIEW)
@@ -48,13 +55,22 @@ _STAMPED = {
 _UNSEEN = "written >= pg_snapshot_xmin(?::pg_snapshot) AND NOT pg_visible_in_snapshot(written, ?::pg_snapshot)"
 
 
-class _Transaction(Transaction):
+class _Transaction(SharedTransaction):
     def __init__(self, store: "PostgresStore", connection: Connection) -> None:
-        self._store, self._lock_ms = store, store.lock_ms
+        self._store = store
+        self._lock_ms = store.lock_ms
         self._connection: Connection | None = connection
-        self.queries = Queries(self._fetch)
+        self._id = ""
         self._uid = ""
-        self._opened = self._locked = self._leased = self._keeps_lease = False
+        self._opened = False
+        self._locked = False
+        # Some replica has the session's lease, and this replica has it under the epoch that it knows.
+        self._leased = False
+        self._keeps_lease = False
+
+    @property
+    def queries(self) -> Queries:
+        return Queries(self._fetch)
 
     async def _send(self, batch: list[Statement]) -> list[Any]:
         assert self._connection is not None
@@ -73,54 +89,57 @@ class _Transaction(Transaction):
         opened, self._opened = self._opened, True
         return [] if opened else [(BEGIN, ()), ("SET LOCAL idle_in_transaction_session_timeout = ?", (self._lock_ms,))]
 
-    async def start(self, session_id: str, cursor: Cursor | None, write: bool, epoch: int, may_claim: bool) -> bool:
+    async def start(self, session_id: str, write: bool, lease_epoch: int, may_claim: bool) -> bool:
         """False where the session is another transaction's for now."""
-        store, batch = self._store, list[Statement]([(_HEAD, (session_id,))])
+        own_id = "pg_current_xact_id()::text" if write else "''"
         if write:
-            batch = [*self._opening(), (_HEAD + " FOR UPDATE SKIP LOCKED", (session_id,))]
-        rows = await self._send(batch)
+            locking = (_HEAD.format(own_id) + " FOR UPDATE SKIP LOCKED", (session_id,))
+            rows = await self._send([*self._opening(), locking])
+        else:
+            rows = await self._send([(_HEAD.format(own_id), (session_id,))])
         self._locked = write
+        [row] = rows or await self._send([(_NO_HEAD.format(own_id), (session_id,))])
+        self.registry_version, self.database_time, self._id = row[:3]
         if not rows:
-            [(self.registry_version, exists)] = await self._send([(_NO_HEAD, (session_id,))])
-            self.news, self.epoch = News(), int(write and may_claim)
+            self.head = Head()
+            self.lease_epoch = int(write and may_claim)
+            exists = row[3]
             return not exists
-        self._uid, position, owner, stored_epoch, lapsed, self.registry_version = rows[0]
-        self._leased, mine = owner is not None, owner == store.replica
-        if mine and epoch == stored_epoch:
+        self.head = Head(*row[3:6])
+        self._uid = self.head.uid
+        owner, stored_epoch, lapsed = row[6:]
+        self._leased = owner is not None
+        mine = owner == self._store.replica
+        if mine and lease_epoch == stored_epoch:
             # The row stays locked until the append, so the epoch cannot change in between.
-            self.epoch, self._keeps_lease = epoch, True
+            self.lease_epoch = lease_epoch
+            self._keeps_lease = True
         elif write and may_claim and (owner is None or mine or lapsed):
-            self.epoch = stored_epoch + 1
-        if cursor is None or (cursor.uid, cursor.position) != (self._uid, position):
-            self.news = await self.queries.news(session_id, cursor or Cursor())
+            self.lease_epoch = stored_epoch + 1
         return True
 
-    async def commit(self, change: Change | None, *, active: bool) -> None:
+    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, alone: bool) -> None:
         if not self._locked:
             return
         writes: list[Statement] = []
-        if change:
-            self._uid = change.session.uid
-            if change.definitions:
+        if append:
+            self._uid = append.session.uid
+            if append.definitions:
                 writes.append(("SELECT pg_advisory_xact_lock_shared(?)", (_DEFINITIONS,)))
-            writes += [(_STAMPED.get(sql, sql), row) for sql, row in statements.appending(change)]
-        if active and self.epoch and not self._keeps_lease:
+            writes += [(_STAMPED.get(sql, sql), row) for sql, row in statements.appending(append, page_body)]
+        if active and self.lease_epoch and not self._keeps_lease:
             lease = f"UPDATE sidecar_sessions SET owner = ?, epoch = ?, lease_until = {_NOW} + ? WHERE uid = ?"
-            writes.append((lease, (self._store.replica, self.epoch, self._store.lease_ms, self._uid)))
+            writes.append((lease, (self._store.replica, self.lease_epoch, self._store.lease_ms, self._uid)))
         elif self._leased and not active:
             writes.append(("UPDATE sidecar_sessions SET owner = NULL WHERE uid = ?", (self._uid,)))
-        await self._end(writes)
+        await self.write(writes)
 
-    async def erase(self, uid: str, change: Change | None) -> None:
-        last = {view.ordinal: codec.encode(view) for view in change.views} if change else {}
-        keep = "INSERT INTO sidecar_erased_handles (body) "
-        writes: list[Statement] = [(keep + "VALUES (?)", (body,)) for body in last.values()]
-        rest = "SELECT body FROM sidecar_handles WHERE uid = ? AND ordinal <> ALL (?::integer[])"
-        writes += [(keep + rest, (uid, list(last))), ("SELECT pg_advisory_xact_lock(?)", (_DEFINITIONS,))]
-        await self._end(writes + statements.erasing(uid))
-
-    async def _end(self, writes: list[Statement]) -> None:
-        await self._send([*writes, ("COMMIT", ())])
+    async def write(self, writes: list[Statement]) -> None:
+        try:
+            await self._send([*writes, ("COMMIT", ())])
+        except ConnectionLost:
+            if not await self._store.was_committed(self._id):
+                raise
         await self.close()
 
     async def close(self) -> None:
@@ -131,13 +150,15 @@ class _Transaction(Transaction):
 
 class PostgresStore(SharedStore):
     def __init__(self, url: str, lease_ms: int) -> None:
-        self._url, self.lease_ms = url, lease_ms
+        self._url = url
+        self._server = Server(url)
+        self.lease_ms = lease_ms
         # How long a replica that is paused mid-step keeps its row lock, and so how long another step may wait.
         self.lock_ms = max(lease_ms, _LEAST_LOCK_MS)
         self.replica = secrets.token_hex(8)
-        self.steps = Pool(url, _STEP_CONNECTIONS, self.lock_ms / 1000 + _PATIENCE_SECONDS)
+        self.steps = Pool(self._server, _STEP_CONNECTIONS, self.lock_ms / 1000 + _PATIENCE_SECONDS)
         # Leases are renewed on connections of their own, so that no load of steps can starve them.
-        self._upkeep = Pool(url, _UPKEEP_CONNECTIONS, _PATIENCE_SECONDS)
+        self._upkeep = Pool(self._server, _UPKEEP_CONNECTIONS, _PATIENCE_SECONDS)
         self._waiting_room = asyncio.Semaphore(_WAITING_CONNECTIONS)
         self.queries = Queries(lambda sql, values: self.steps.run((sql, values)))
 
@@ -145,8 +166,12 @@ class PostgresStore(SharedStore):
     async def open(cls, url: str, lease_ms: int) -> Self:
         # The pool warns of every connection that it replaces; the engine reports an outage once.
         logging.getLogger("psycopg").setLevel(logging.ERROR)
-        await (await connect_migrated(url)).close()
         store = cls(url, lease_ms)
+        async with await connect_migrated(url) as connection:
+            try:
+                await store._server.has_restarted(connection)
+            except StoreFailed as error:
+                raise CannotOpen(f"cannot open the PostgreSQL store: {error}") from None
         await store.steps.open()
         await store._upkeep.open()
         return store
@@ -155,18 +180,21 @@ class PostgresStore(SharedStore):
         return await self._upkeep.run((sql, values))
 
     async def begin(
-        self, session_id: str, cursor: Cursor | None, *, write: bool, epoch: int, may_claim: bool
-    ) -> Transaction:
+        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
+    ) -> SharedTransaction:
         """Behind a replica that is paused with many locks, steps that waited in the database would use up the pool."""
-        give_up, (pause, longest), contended = time.monotonic() + self.steps.patience, _RETRY_SECONDS, False
+        give_up = time.monotonic() + self.steps.patience
+        pause, longest_pause = _RETRY_SECONDS
+        contended = False
         while True:
             transaction = _Transaction(self, await self.steps.borrow())
             try:
-                if contended and not self._waiting_room.locked():
-                    async with self._waiting_room:
-                        await transaction.wait_for_lock(session_id)
-                if await transaction.start(session_id, cursor, write, epoch, may_claim):
-                    return transaction
+                with contextlib.suppress(ConnectionLost):
+                    if contended and write and not self._waiting_room.locked():
+                        async with self._waiting_room:
+                            await transaction.wait_for_lock(session_id)
+                    if await transaction.start(session_id, write, lease_epoch, may_claim):
+                        return transaction
             except BaseException:
                 await transaction.close()
                 raise
@@ -174,17 +202,37 @@ class PostgresStore(SharedStore):
             if time.monotonic() > give_up:
                 raise StoreFailed("a session's row stays locked")
             if contended:
-                await asyncio.sleep(pause := min(2 * pause, longest))
+                pause = min(2 * pause, longest_pause)
+                await asyncio.sleep(pause)
             contended = True
+
+    async def was_committed(self, transaction_id: str) -> bool:
+        """For a transaction whose connection was lost as it committed. Raises StoreFailed where that stays open."""
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < give_up:
+            [(status,)] = await self._do("SELECT pg_xact_status(?::xid8)", transaction_id)
+            if status in ("committed", "aborted"):
+                return bool(status == "committed")
+            await asyncio.sleep(_RETRY_SECONDS[0])
+        raise StoreFailed("a connection was lost, and its transaction has not ended")
 
     async def write(self, writes: list[Statement]) -> None:
         await self.steps.run(*writes)
+
+    async def purge(self, batch: PurgeBatch) -> None:
+        writes: list[Statement] = []
+        if batch.handles:
+            select, values = batch.handles
+            writes.append((f"INSERT INTO sidecar_erased_handles (body) {select}", values))
+        if batch.deletes_definitions:
+            writes.append(("SELECT pg_advisory_xact_lock(?)", (_DEFINITIONS,)))
+        await self.write(writes + batch.deletions)
 
     async def probe(self) -> None:
         pools, crowded = (self.steps, self._upkeep), False
         try:
             # Not through a pool, which would wait for a connection where this should fail at once.
-            await (await connect(self._url)).close()
+            await self._server.visit()
         except StoreFailed as error:
             if not (crowded := bool(_CROWDED.search(str(error)))):
                 for pool in pools:
@@ -222,14 +270,15 @@ class PostgresStore(SharedStore):
         releasing = f"UPDATE sidecar_sessions SET owner = NULL WHERE uid IN (SELECT uid {own} FOR UPDATE SKIP LOCKED)"
         return int((await self._do(f"{releasing}; SELECT count(*) {own}", self.replica, self.replica))[0][0])
 
-    async def claim(self, most: int) -> list[str]:
-        # now() holds still within a statement, which lets the index of due_at serve.
+    async def claim(self, most: int, clock_step_ms: int) -> list[str]:
+        # now() holds still within a statement, which lets the indexes serve.
+        now = "(extract(epoch FROM now()) * 1000)::bigint"
         rows = await self._do(
             f"UPDATE sidecar_sessions SET owner = ?, epoch = epoch + 1, lease_until = {_NOW} + ? WHERE uid IN"
             " (SELECT uid FROM sidecar_sessions"
-            " WHERE (active = 1 OR due_at <= (extract(epoch FROM now()) * 1000)::bigint)"
+            f" WHERE (active = 1 OR due_at <= {now} OR due_set_at > {now} + ?)"
             f" AND (owner IS NULL OR {_LAPSED}) LIMIT ? FOR UPDATE SKIP LOCKED) RETURNING id",
-            *(self.replica, self.lease_ms, most),
+            *(self.replica, self.lease_ms, clock_step_ms, most),
         )
         return [session_id for (session_id,) in rows]
 

@@ -1,7 +1,7 @@
 """Every read that both databases share."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
 import structlog
 from msgspec.structs import replace
@@ -18,25 +18,19 @@ REGISTRY_VERSION = "SELECT number FROM sidecar_meta WHERE name = 'registry'"
 
 _log = structlog.get_logger()
 _PAGES_AT_ONCE = 256
+ROWS_AT_ONCE = 64
 _BYTES_AT_ONCE = 2 << 20
 # Open Requests can make a view megabytes long. Views past this size are read one at a time, to bound what is held.
 _SMALL_VIEW = 8 << 10
 
 
-class Cursor(NamedTuple):
-    """How much of a session a process has folded."""
+class Head(NamedTuple):
+    """How a session stands in the store. It has no uid where there is no such session."""
 
     uid: str = ""
     position: int = 0
-    sequence: int = 0
-
-
-class News(NamedTuple):
-    """A session's encoded pages after a cursor, or all of them where the uid is another. No uid: no such session."""
-
-    uid: str = ""
-    position: int = 0
-    bodies: Sequence[bytes] = ()
+    # Set where retention applies.
+    idle_since: int | None = None
 
 
 class Registered(NamedTuple):
@@ -84,44 +78,62 @@ def decode_views(bodies: Iterable[bytes]) -> list[HandleView]:
     return views
 
 
+def small_body(column: str) -> str:
+    """SQL for a column that is NULL where it is large. Such rows are then read one at a time, to bound what is held."""
+    return f"CASE WHEN length({column}) <= {_BYTES_AT_ONCE // ROWS_AT_ONCE} THEN {column} END"
+
+
 class Queries:
     def __init__(self, fetch: Fetch) -> None:
-        self._fetch = fetch
+        self.fetch = fetch
 
-    async def news(self, session_id: str, cursor: Cursor) -> News:
-        rows = await self._fetch(
-            "SELECT s.uid, s.position, j.body FROM sidecar_sessions s LEFT JOIN sidecar_journal j ON j.uid = s.uid"
-            " AND j.sequence >= CASE WHEN s.uid = ? THEN ? ELSE 0 END"
-            " AND j.position > CASE WHEN s.uid = ? THEN ? ELSE 0 END"
-            " WHERE s.id = ? ORDER BY j.sequence, j.position",
-            (cursor.uid, cursor.sequence, cursor.uid, cursor.position, session_id),
-        )
-        return News(rows[0][0], rows[0][1], [row[2] for row in rows if row[2] is not None]) if rows else News()
+    async def head(self, session_id: str) -> Head:
+        rows = await self.fetch("SELECT uid, position, idle_since FROM sidecar_sessions WHERE id = ?", (session_id,))
+        return Head(*rows[0]) if rows else Head()
+
+    async def page_bodies(self, uid: str, sequence: int, position: int, last_position: int) -> AsyncIterator[bytes]:
+        """The encoded pages after the one with this sequence and position, up to `last_position`."""
+        while position < last_position:
+            rows = await self.fetch(
+                f"SELECT sequence, position, {small_body('body')} FROM sidecar_journal"
+                " WHERE uid = ? AND (sequence, position) > (?, ?) ORDER BY sequence, position LIMIT ?",
+                (uid, sequence, position, min(ROWS_AT_ONCE, last_position - position)),
+            )
+            if not rows:
+                return
+            for sequence, position, body in rows:
+                yield await self._page_body(uid, sequence, position) if body is None else body
+
+    async def _page_body(self, uid: str, sequence: int, position: int) -> bytes:
+        one = "SELECT body FROM sidecar_journal WHERE uid = ? AND sequence = ? AND position = ?"
+        if not (rows := await self.fetch(one, (uid, sequence, position))):
+            raise Unreadable(f"page {position} is missing")
+        return cast(bytes, rows[0][0])
 
     async def pages_after(self, uid: str, sequence: int) -> list[Page]:
         """The next few pages with events past `sequence`. Their sizes are read first, to bound what is held."""
         where = "FROM sidecar_journal WHERE uid = ? AND sequence > ? ORDER BY sequence, position LIMIT ?"
         count = total = 0
-        for (size,) in await self._fetch(f"SELECT length(body) {where}", (uid, sequence, _PAGES_AT_ONCE)):
+        for (size,) in await self.fetch(f"SELECT length(body) {where}", (uid, sequence, _PAGES_AT_ONCE)):
             if count and total + size > _BYTES_AT_ONCE:
                 break
             count, total = count + 1, total + size
-        rows = await self._fetch(f"SELECT body {where}", (uid, sequence, count))
+        rows = await self.fetch(f"SELECT body {where}", (uid, sequence, count))
         return [codec.decode(codec.PAGE, body) for (body,) in rows]
 
     async def definition(self, digest: str) -> Agent | Toolset:
-        rows = await self._fetch("SELECT body FROM sidecar_definitions WHERE digest = ?", (digest,))
+        rows = await self.fetch("SELECT body FROM sidecar_definitions WHERE digest = ?", (digest,))
         if not rows:
             raise Unreadable(f"the definition {digest} is missing")
         return codec.decode(codec.DEFINITION, rows[0][0])
 
     async def registry_version(self) -> int:
-        return int((await self._fetch(REGISTRY_VERSION, ()))[0][0])
+        return int((await self.fetch(REGISTRY_VERSION, ()))[0][0])
 
     async def registered(self) -> Registered:
         # The version is read first, so that it is never newer than the entries.
         registered = Registered(await self.registry_version(), {}, {})
-        for kind, name, body in await self._fetch("SELECT kind, name, body FROM sidecar_registry", ()):
+        for kind, name, body in await self.fetch("SELECT kind, name, body FROM sidecar_registry", ()):
             try:
                 if kind == "agent":
                     registered.agents[name] = codec.decode(codec.AGENT, body)
@@ -132,34 +144,37 @@ class Queries:
         return registered
 
     async def session_id(self, uid: str) -> str | None:
-        rows = await self._fetch("SELECT id FROM sidecar_sessions WHERE uid = ?", (uid,))
+        rows = await self.fetch("SELECT id FROM sidecar_sessions WHERE uid = ?", (uid,))
         return str(rows[0][0]) if rows else None
 
     async def active_sessions(self) -> list[str]:
         return await self._ids("active = 1", ())
 
-    async def due_sessions(self, now: int, most: int) -> list[str]:
-        return await self._ids("due_at <= ? ORDER BY due_at LIMIT ?", (now, most))
+    async def due_sessions(self, now: int, future: int, most: int) -> list[str]:
+        """Those with a timer that is due, or that was set later than `future`, by a clock that has since gone back."""
+        rows = await self.fetch(
+            "SELECT id FROM sidecar_sessions WHERE due_at <= ?"
+            " UNION ALL SELECT id FROM sidecar_sessions WHERE due_set_at > ? LIMIT ?",
+            (now, future, most),
+        )
+        return [session_id for (session_id,) in rows]
 
     async def idle_sessions(self, since: int, most: int) -> list[str]:
         return await self._ids("idle_since <= ? ORDER BY idle_since LIMIT ?", (since, most))
 
     async def _ids(self, where: str, values: Sequence[Any]) -> list[str]:
-        return [id_ for (id_,) in await self._fetch(f"SELECT id FROM sidecar_sessions WHERE {where}", values)]
+        return [id_ for (id_,) in await self.fetch(f"SELECT id FROM sidecar_sessions WHERE {where}", values)]
 
-    async def indexed_views(self, uid: str) -> list[HandleView]:
-        return decode_views(
-            body for (body,) in await self._fetch("SELECT body FROM sidecar_handles WHERE uid = ?", (uid,))
-        )
+    async def erased_sessions(self, most: int) -> list[str]:
+        """The uids of those that still have rows to purge."""
+        return [uid for (uid,) in await self.fetch("SELECT uid FROM sidecar_erasing ORDER BY uid LIMIT ?", (most,))]
 
     async def count_handles(self) -> dict[State, int]:
-        rows = await self._fetch("SELECT state, count(*) FROM sidecar_handles GROUP BY state", ())
+        rows = await self.fetch("SELECT state, count(*) FROM sidecar_handles GROUP BY state", ())
         return dict.fromkeys(State, 0) | {State(state): count for state, count in rows}
 
     async def count_open_requests(self) -> int:
-        rows = await self._fetch(
-            "SELECT sum(requests) FROM sidecar_handles WHERE state IN ('running', 'suspended')", ()
-        )
+        rows = await self.fetch("SELECT sum(requests) FROM sidecar_handles WHERE state IN ('running', 'suspended')", ())
         return int(rows[0][0] or 0)
 
     async def handles(
@@ -192,7 +207,7 @@ class Queries:
             terms.append(f"h.state {'IN' if len(wanted.states) == 1 else 'NOT IN'} ({marks(states)})")
             values += map(str, states)
         terms += ["EXISTS (SELECT 1 FROM sidecar_labels x WHERE x.uid = h.uid AND x.label = ?)"] * len(labels)
-        rows = await self._fetch(
+        rows = await self.fetch(
             f"SELECT h.uid, h.ordinal, s.sequence, CASE WHEN length(h.body) <= {_SMALL_VIEW} THEN h.body END"
             f" FROM {source} CROSS JOIN sidecar_sessions s"
             f" WHERE {' AND '.join(terms)} ORDER BY {order}, h.ordinal LIMIT ?",
@@ -205,7 +220,7 @@ class Queries:
                 return views, (rows[taken - 1][0], rows[taken - 1][1])
             if body is None:
                 one = "SELECT body FROM sidecar_handles WHERE uid = ? AND ordinal = ?"
-                bodies = [large for (large,) in await self._fetch(one, (uid, ordinal))]
+                bodies = [large for (large,) in await self.fetch(one, (uid, ordinal))]
                 views += filter(wanted.matches_state, _as_of(sequence, bodies))
                 size += sum(map(len, bodies))
             else:

@@ -60,8 +60,26 @@ MIGRATIONS = (
             "CREATE TABLE sidecar_holds (held {name} PRIMARY KEY, held_until BIGINT NOT NULL)",
         ),
     ),
-    # The tables stay as they are. Records have new fields and tags, which a daemon of format 1 would misread.
-    Migration(both=()),
+    # Records also have new fields and tags, which a daemon of format 1 would misread. No stored row changes: a session
+    # gets its first snapshot when it is next loaded.
+    Migration(
+        both=(
+            # These two follow from the journal: see core/snapshots.py.
+            """CREATE TABLE sidecar_snapshots (
+                uid {name} PRIMARY KEY, version INTEGER NOT NULL, position BIGINT NOT NULL, body {bytes} NOT NULL)""",
+            "CREATE TABLE sidecar_history (uid {name}, item {bytes}, body {bytes} NOT NULL, PRIMARY KEY (uid, item))",
+            # The sessions that are erased, and whose rows in the other tables have yet to be deleted.
+            "CREATE TABLE sidecar_erasing (uid {name} PRIMARY KEY) {keyed}",
+            # When `due_at` was set. This finds the timers that were set before the clock was stepped back.
+            "ALTER TABLE sidecar_sessions ADD due_set_at BIGINT",
+            "CREATE INDEX sidecar_sessions_due_set ON sidecar_sessions (due_set_at) WHERE due_set_at IS NOT NULL",
+        ),
+        postgres=(
+            # One random number. A crash or a failover empties an unlogged table, so a replica can tell those from a
+            # connection that was merely closed.
+            "CREATE UNLOGGED TABLE sidecar_boot (one INTEGER PRIMARY KEY, token BIGINT NOT NULL)",
+        ),
+    ),
 )
 
 

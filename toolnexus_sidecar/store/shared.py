@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple
 
 from toolnexus_sidecar.core.values import HandleView
-from toolnexus_sidecar.store.base import Store
+from toolnexus_sidecar.store.base import Store, Transaction
 
 # How long `handle_changes` can still tell of an erased handle.
 ERASED_SECONDS = 60
@@ -18,7 +18,19 @@ class HandleChanges(NamedTuple):
     erased: list[HandleView]
 
 
+class SharedTransaction(Transaction):
+    # As of its start: the version of the registered agents and tools, and the database's clock.
+    registry_version: int
+    database_time: int
+
+
 class SharedStore(Store):
+    @abstractmethod
+    async def begin(
+        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
+    ) -> SharedTransaction:
+        """The transaction always has a head. One that writes has locked the session."""
+
     @abstractmethod
     async def now(self) -> int:
         """The database's clock, which is the one that all replicas go by."""
@@ -32,8 +44,11 @@ class SharedStore(Store):
         """Gives up this replica's leases, and tells how many it could not since their sessions are locked."""
 
     @abstractmethod
-    async def claim(self, most: int) -> list[str]:
-        """Takes the leases of sessions with orphaned work or a due timer, and gives their ids."""
+    async def claim(self, most: int, clock_step_ms: int) -> list[str]:
+        """Takes the leases of sessions with orphaned work or a due timer, and gives their ids.
+
+        So it does where a timer was set more than `clock_step_ms` in the future, by a clock that has since gone back.
+        """
 
     @abstractmethod
     async def positions(self, uids: Collection[str]) -> dict[str, int]: ...

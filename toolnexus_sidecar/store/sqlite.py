@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.store import sqlite_file, statements
 from toolnexus_sidecar.store.base import Store, Transaction
 from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed, Unreadable
-from toolnexus_sidecar.store.queries import Cursor, News, Queries
-from toolnexus_sidecar.store.sqlite_writer import HEAVY, Writer
-from toolnexus_sidecar.store.statements import Change, Statement
+from toolnexus_sidecar.store.purging import PurgeBatch
+from toolnexus_sidecar.store.queries import Queries
+from toolnexus_sidecar.store.sqlite_writer import QUICK_SECONDS, Writer
+from toolnexus_sidecar.store.statements import Statement
 
 _READERS = 2
 
@@ -22,20 +24,22 @@ _READERS = 2
 class _Transaction(Transaction):
     """The engine takes one step of a session at a time, and no other process writes, so nothing needs a lock."""
 
-    epoch = 1
+    lease_epoch = 1
 
     def __init__(self, queries: Queries, writer: Writer) -> None:
-        self.queries, self._writer = queries, writer
+        self._queries = queries
+        self._writer = writer
 
-    async def commit(self, change: Change | None, *, active: bool) -> None:
-        if change:
-            writes = statements.appending(change)
-            weight = change.size + sum([len(each.encoded) for each in change.definitions])
-            if not (change.alone and self._writer.write_in_place(writes, weight)):
-                await self._writer.write(writes, weight)
+    @property
+    def queries(self) -> Queries:
+        return self._queries
 
-    async def erase(self, uid: str, change: Change | None) -> None:
-        await self._writer.write(statements.erasing(uid), HEAVY, erases=True)
+    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, alone: bool) -> None:
+        if append:
+            await self._writer.write(statements.appending(append, page_body), alone=alone)
+
+    async def write(self, writes: list[Statement]) -> None:
+        await self._writer.write(writes)
 
     async def close(self) -> None:
         pass
@@ -51,51 +55,64 @@ class SqliteStore(Store):
             os.close(self._lock)
             raise
         self._threads = ThreadPoolExecutor(_READERS, "sqlite-reader")
-        self._readers: list[sqlite3.Connection] = []
+        self._idle_readers: list[sqlite3.Connection] = []
+        self._reads_under_way = 0
         self.queries = Queries(self._fetch)
+        self._quick_queries = Queries(self._fetch_quickly)
 
-    async def _fetch(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._read, sql, values)
-
-    def _read(self, sql: str, values: Sequence[Any], spare: sqlite3.Connection | None = None) -> list[Any]:
+    async def _fetch(self, sql: str, values: Sequence[Any], *, stand_still_seconds: float = 0) -> list[Any]:
+        reading = self._threads.submit(self._read, sql, values)
+        if stand_still_seconds and self._reads_under_way < _READERS:
+            with contextlib.suppress(TimeoutError):
+                return reading.result(stand_still_seconds)
+        self._reads_under_way += 1
         try:
-            if spare:
-                with contextlib.suppress(sqlite3.OperationalError):
-                    return spare.execute(sql, values).fetchall()
+            return await asyncio.wrap_future(reading)
+        finally:
+            self._reads_under_way -= 1
+
+    async def _fetch_quickly(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        """For one probe of an index. Standing still for a free thread costs the loop less than being woken by it."""
+        return await self._fetch(sql, values, stand_still_seconds=QUICK_SECONDS)
+
+    def _read(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        try:
             try:
-                connection = self._readers.pop()
+                connection = self._idle_readers.pop()
             except IndexError:
                 connection = sqlite_file.connect(self._path, "ro")
             try:
                 return connection.execute(sql, values).fetchall()
             finally:
-                self._readers.append(connection)
+                self._idle_readers.append(connection)
         except sqlite3.Error as error:
             damaged = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF == sqlite3.SQLITE_CORRUPT
             raise (Unreadable if damaged else StoreFailed)(str(error)[:60]) from None
 
     async def begin(
-        self, session_id: str, cursor: Cursor | None, *, write: bool, epoch: int, may_claim: bool
+        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
     ) -> Transaction:
-        transaction = _Transaction(self.queries, self._writer)
-        if cursor is None:
-            # Most ids that are not in memory are new. One probe of an index costs far less than a trip to a thread.
-            stored = self._read("SELECT 1 FROM sidecar_sessions WHERE id = ?", (session_id,), self._writer.spare())
-            transaction.news = await self.queries.news(session_id, Cursor()) if stored else News()
+        transaction = _Transaction(self._quick_queries, self._writer)
+        if want_head:
+            transaction.head = await transaction.queries.head(session_id)
         return transaction
 
     async def write(self, writes: list[Statement]) -> None:
-        await self._writer.write(writes, HEAVY)
+        await self._writer.write(writes)
+
+    async def purge(self, batch: PurgeBatch) -> None:
+        await self._writer.write(batch.deletions, erases=True)
 
     async def tidy(self) -> None:
         if self._writer.log_has_erased:
-            await self._writer.write([], HEAVY, erases=True)
+            await self._writer.write([], erases=True)
 
     async def close(self) -> None:
+        # Writes are committed in order, so this waits for all of them.
         with contextlib.suppress(StoreFailed):
-            await self._writer.write([], HEAVY)
+            await self._writer.write([])
         self._threads.shutdown()
-        for connection in self._readers:
+        for connection in self._idle_readers:
             connection.close()
         self._writer.close()
         os.close(self._lock)

@@ -6,18 +6,19 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from toolnexus_sidecar.store.errors import StoreFailed
 from toolnexus_sidecar.store.statements import Statement
 
+# How long a commit waits for another program's lock on the file.
 _BUSY_SECONDS = 2.0
-# After a commit that took longer, the event loop does not wait for the disk itself.
-_QUICK_SECONDS = 0.004
-# Up to this many bytes of pages, a group is staged on the event loop: see `Writer`.
-_LIGHT = 256 << 10
-HEAVY = _LIGHT + 1
+# A commit that takes longer than this has hung.
+HUNG_SECONDS = 5.0
+_HUNG = f"the disk has not finished a commit within {HUNG_SECONDS:g} s"
+# The longest that the event loop stands still for the thread.
+QUICK_SECONDS = 0.004
 # A commit costs much the same however many writes it has. So for each other session that was just writing, groups
 # start this much further apart. A session that has the store to itself never waits.
 _GATHER_SECONDS = 0.001
@@ -26,16 +27,36 @@ _LONGEST_GATHER_SECONDS = 0.015
 
 class _Write(NamedTuple):
     statements: list[Statement]
-    weight: int
     done: asyncio.Future[None]
-    erases: bool = False
+    erases: bool
+
+
+def _held_lock() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock
+
+
+@dataclass(slots=True)
+class _Group:
+    """The writes of one commit."""
+
+    writes: list[_Write]
+    # The thread releases these once it has run the statements, and once it has set `errors`.
+    staged: threading.Lock = field(default_factory=_held_lock)
+    finished: threading.Lock = field(default_factory=_held_lock)
+    # For each write, why it failed, or None.
+    errors: list[Exception | None] = field(default_factory=list)
+    # Set where the event loop has gone on to other work, and must be woken at the end.
+    watchdog: asyncio.TimerHandle | None = None
 
 
 class Writer:
     """Group commit. A thread waits for the disk, while the writes that arrive meanwhile gather as the next group.
 
-    sqlite3 gives up the GIL at every statement, and a thread must then win it back from a busy event loop. So light
-    groups run their statements, which only touch the page cache, on the loop, and leave the thread just the COMMIT.
+    Only the thread touches the file, so a disk that hangs cannot stop the event loop. The loop does stand still for a
+    moment while the thread runs a group's statements: sqlite3 gives up the GIL at each one, and winning it back from a
+    busy loop would take longer than all of them. Where it has nothing else to do, it waits for a quick disk as well.
     """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -44,118 +65,133 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Write] = []
         self._busy = False
-        self._started = self._last_commit_seconds = 0.0
-        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._hung = False
+        self._group_started = 0.0
+        self._last_commit_seconds = 0.0
+        self._groups: queue.SimpleQueue[_Group | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="sqlite-writer", daemon=True)
         self._thread.start()
         # Erased content is still in the write-ahead log. It may be after a crash, too.
         self.log_has_erased = True
 
-    def write(self, writes: list[Statement], weight: int, *, erases: bool = False) -> asyncio.Future[None]:
+    def write(self, writes: list[Statement], *, erases: bool = False, alone: bool = False) -> asyncio.Future[None]:
+        """`alone` says that the event loop has nothing else to do until this is stored."""
+        if self._hung:
+            raise StoreFailed(_HUNG)
         done = self._loop.create_future()
-        self._waiting.append(_Write(writes, weight, done, erases))
+        self._waiting.append(_Write(writes, done, erases))
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._start_group)
+            if alone and self._last_commit_seconds < QUICK_SECONDS:
+                self._start_group(wait_for_disk=True)
+            else:
+                self._loop.call_soon(self._start_group)
         return done
 
-    def spare(self) -> sqlite3.Connection | None:
-        """Its connection, whose cache is warm, where the event loop may read from it now."""
-        return None if self._busy else self._connection
-
-    def write_in_place(self, writes: list[Statement], weight: int) -> bool:
-        """For when nothing else needs the event loop: waking the thread, and being woken, cost more than a quick disk.
-
-        False where the write is not stored, and must take the usual way.
-        """
-        if self._busy or weight > _LIGHT or self._last_commit_seconds > _QUICK_SECONDS:
-            return False
-        began = time.monotonic()
-        try:
-            self._stage([writes])
-        except Exception:
-            with contextlib.suppress(sqlite3.Error):
-                self._connection.rollback()
-            return False
-        error = self._commit([], staged=True, patience=0)
-        self._last_commit_seconds = time.monotonic() - began
-        if error:
-            self._empty_log()
-            raise StoreFailed(str(error))
-        return True
-
     def close(self) -> None:
-        self._work.put(None)
-        self._thread.join()
-        self._connection.close()
+        self._groups.put(None)
+        if not self._hung:
+            self._thread.join(HUNG_SECONDS)
 
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()
+    # On the event loop
 
-    def _start_group(self) -> None:
-        group, self._waiting, self._started = self._waiting, [], time.monotonic()
-        if not group:
+    def _start_group(self, *, wait_for_disk: bool = False) -> None:
+        if not self._waiting:
             self._busy = False
             return
-        staged = False
-        if sum(write.weight for write in group) <= _LIGHT:
-            # The thread tries again whatever fails here: it may wait for a lock, and can tell whose fault it is.
-            with contextlib.suppress(Exception):
-                self._stage([write.statements for write in group])
-                staged = True
-        self._work.put(lambda: self._commit_group(group, staged))
+        group = _Group(self._waiting)
+        self._waiting = []
+        self._group_started = time.monotonic()
+        self._groups.put(group)
+        if not (wait_for_disk and group.finished.acquire(timeout=QUICK_SECONDS)):
+            group.staged.acquire(timeout=0 if wait_for_disk else QUICK_SECONDS)
+            # The thread looks at this after it has finished. If it finished before, the next line notices.
+            group.watchdog = self._loop.call_later(HUNG_SECONDS, self._give_up, group)
+            self._end_group_if_finished(group)
+        else:
+            self._end_group(group)
 
-    def _commit_group(self, group: list[_Write], staged: bool) -> None:
-        began = time.monotonic()
-        error = self._commit(group, staged)
-        self._last_commit_seconds = time.monotonic() - began
-        errors = [error] * len(group)
-        if error and not isinstance(error, sqlite3.OperationalError) and len(group) > 1:
-            # The fault may be that of one write, and must not fail the others.
-            errors = [self._commit([write], staged=False) for write in group]
-        if error or any(write.erases for write in group):
-            self._empty_log()
-        self._loop.call_soon_threadsafe(self._end_group, group, errors)
+    def _give_up(self, group: _Group) -> None:
+        """The commit may yet take effect, which StoreFailed allows for. Until it ends, every write fails at once."""
+        self._hung = True
+        for write in (*group.writes, *self._waiting):
+            if not write.done.done():
+                write.done.set_exception(StoreFailed(_HUNG))
+        self._waiting = []
 
-    def _end_group(self, group: list[_Write], errors: list[Exception | None]) -> None:
-        for write, error in zip(group, errors, strict=True):
-            if write.done.cancelled():
+    def _end_group_if_finished(self, group: _Group) -> None:
+        if group.finished.acquire(blocking=False):
+            self._end_group(group)
+
+    def _end_group(self, group: _Group) -> None:
+        if group.watchdog:
+            group.watchdog.cancel()
+            group.watchdog = None
+        self._hung = False
+        for write, error in zip(group.writes, group.errors, strict=True):
+            if write.done.done():
                 continue
             if error:
                 write.done.set_exception(StoreFailed(str(error)))
             else:
                 write.done.set_result(None)
-        pause = min((len(group) + len(self._waiting) - 1) * _GATHER_SECONDS, _LONGEST_GATHER_SECONDS)
-        if (left := self._started + pause - time.monotonic()) > 0:
+        pause = min((len(group.writes) + len(self._waiting) - 1) * _GATHER_SECONDS, _LONGEST_GATHER_SECONDS)
+        if (left := self._group_started + pause - time.monotonic()) > 0:
             self._loop.call_later(left, self._start_group)
         else:
             self._start_group()
 
-    def _stage(self, writes: list[list[Statement]]) -> None:
-        execute = self._connection.execute
-        execute("BEGIN IMMEDIATE")
-        for write in writes:
-            for sql, values in write:
-                execute(sql, values)
+    # On the thread
 
-    def _commit(self, group: list[_Write], staged: bool, patience: float = _BUSY_SECONDS) -> Exception | None:
-        give_up = time.monotonic() + patience
+    def _serve(self) -> None:
+        while group := self._groups.get():
+            self._commit_group(group)
+            group.finished.release()
+            if group.watchdog:
+                # The loop is closed where the daemon stopped while the disk hung.
+                with contextlib.suppress(RuntimeError):
+                    self._loop.call_soon_threadsafe(self._end_group_if_finished, group)
+            del group
+        self._connection.close()
+
+    def _commit_group(self, group: _Group) -> None:
+        began = time.monotonic()
+        error = self._commit(group.writes, group.staged)
+        self._last_commit_seconds = time.monotonic() - began
+        group.errors = [error] * len(group.writes)
+        if error and not isinstance(error, sqlite3.OperationalError) and len(group.writes) > 1:
+            # The fault may be that of one write, and must not fail the others.
+            group.errors = [self._commit([write], _held_lock()) for write in group.writes]
+        if error or any(write.erases for write in group.writes):
+            self._empty_log()
+
+    def _commit(self, writes: list[_Write], staged: threading.Lock) -> Exception | None:
+        try:
+            try:
+                self._begin()
+                for write in writes:
+                    for sql, values in write.statements:
+                        self._connection.execute(sql, values)
+            finally:
+                staged.release()
+            self._connection.execute("COMMIT")
+        except Exception as error:
+            with contextlib.suppress(sqlite3.Error):
+                self._connection.rollback()
+            return error
+        return None
+
+    def _begin(self) -> None:
+        give_up = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
-                if not staged:
-                    self._connection.rollback()
-                    self._stage([write.statements for write in group])
-                self._connection.execute("COMMIT")
-            except Exception as error:
-                with contextlib.suppress(sqlite3.Error):
-                    self._connection.rollback()
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= give_up:
-                    return error
-                staged = False
+                self._connection.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= give_up:
+                    raise
                 time.sleep(0.005)
             else:
-                return None
+                return
 
     def _empty_log(self) -> None:
         """Gives freed pages back, and leaves no old page in the log. A long reader, such as a backup, defers it."""

@@ -2,24 +2,21 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
-from toolnexus_sidecar.core.records import Page, Spawned, StateChanged
-from toolnexus_sidecar.core.state import Session, Wait
-from toolnexus_sidecar.core.values import HandleView
+from toolnexus_sidecar.core.definitions import Agent, ToolSpec
+from toolnexus_sidecar.core.ready import Append, HandleRow, SessionRow
 from toolnexus_sidecar.store import codec
 
 Statement = tuple[str, Sequence[Any]]
 
 _NEW_SESSION = (
-    "INSERT INTO sidecar_sessions (position, sequence, active, due_at, idle_since, waiting, uid, id)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+    "INSERT INTO sidecar_sessions (position, sequence, active, due_at, due_set_at, idle_since, waiting, uid, id)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 )
 _SESSION = (
-    "UPDATE sidecar_sessions SET position = ?, sequence = ?, active = ?, due_at = ?, idle_since = ?, waiting = ?"
-    " WHERE uid = ?"
+    "UPDATE sidecar_sessions SET position = ?, sequence = ?, active = ?, due_at = ?, due_set_at = ?, idle_since = ?,"
+    " waiting = ? WHERE uid = ?"
 )
 _PAGE = "INSERT INTO sidecar_journal (uid, sequence, position, body) VALUES (?, ?, ?, ?)"
 # SQLite rewrites the entry of every index whose column is set, changed or not. Most steps need only these.
@@ -32,63 +29,46 @@ HANDLE = (
 )
 _LABEL = "INSERT INTO sidecar_labels (uid, label) VALUES (?, ?)"
 _DEFINITION = "INSERT INTO sidecar_definitions (digest, body) VALUES (?, ?) ON CONFLICT DO NOTHING"
-_USE = "INSERT INTO sidecar_uses (uid, digest) VALUES (?, ?)"
+_USE = "INSERT INTO sidecar_uses (uid, digest) VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
-@dataclass(slots=True)
-class Change:
-    """What one step adds to a session."""
-
-    session: Session
-    page: Page
-    definitions: list[Agent | Toolset]
-    views: list[HandleView]
-    # The process has nothing else to do until this is stored.
-    alone: bool = False
-    # Of the page, once it is encoded.
-    size: int = 0
-
-
-def appending(change: Change) -> list[Statement]:
-    session, page = change.session, change.page
-    uid, moved = session.uid, {record.handle for record in page.records if type(record) in (Spawned, StateChanged)}
-    statements = [_summary(session, page, bool(moved))]
-    if page.position == 1:
-        statements += [(_LABEL, (uid, codec.label_key(*label))) for label in session.labels.items()]
-    body = codec.encode(page)
-    change.size = len(body)
-    statements.append((_PAGE, (uid, session.sequence, page.position, body)))
+def appending(append: Append, page_body: bytes) -> list[Statement]:
+    session, position = append.session, append.page.position
+    statements = [_session_row(session, position)]
+    if position == 1:
+        statements += [(_LABEL, (session.uid, codec.label_key(*label))) for label in session.labels.items()]
+    statements.append((_PAGE, (session.uid, session.sequence, position, page_body)))
     # In one order everywhere, so that two replicas cannot deadlock over them.
-    for definition in sorted(change.definitions, key=lambda definition: definition.digest):
-        statements += [(_DEFINITION, (definition.digest, definition.encoded)), (_USE, (uid, definition.digest))]
-    for view in change.views:
-        task = session.handles[view.id].current
-        requests = task.waits.get(Wait.ANSWER, 0) if task else 0
-        if view.id in moved:
-            statements.append((HANDLE, (uid, view.ordinal, view.agent, view.state.value, requests, codec.encode(view))))
-        else:
-            statements.append((VIEW, (requests, codec.encode(view), uid, view.ordinal)))
+    for definition in sorted(append.definitions, key=lambda definition: definition.digest):
+        statements += [(_DEFINITION, (definition.digest, definition.encoded)), (_USE, (session.uid, definition.digest))]
+    statements += map(_handle_row, append.handles)
     return statements
 
 
-def _summary(session: Session, page: Page, states_changed: bool) -> Statement:
-    active, waiting = session.running_tasks > 0, " ".join(session.undispatched) or None
-    if active and not states_changed:
-        return _BUSY_SESSION, (page.position, session.sequence, waiting, session.uid)
-    first = None if active else session.timers.first()
-    due_at, idle_since = first[0] if first else None, page.time if session.expirable else None
-    summary = (page.position, session.sequence, int(active), due_at, idle_since, waiting, session.uid)
-    return (_NEW_SESSION, (*summary, session.id)) if page.position == 1 else (_SESSION, summary)
+def _session_row(session: SessionRow, position: int) -> Statement:
+    waiting = " ".join(session.waiting_tools) or None
+    if session.active and session.was_active:
+        return _BUSY_SESSION, (position, session.sequence, waiting, session.uid)
+    times = (session.due_at, session.due_set_at, session.idle_since)
+    row = (position, session.sequence, int(session.active), *times, waiting, session.uid)
+    return (_NEW_SESSION, (*row, session.id)) if position == 1 else (_SESSION, row)
 
 
-def erasing(uid: str) -> list[Statement]:
-    # An inline definition is the session's content too, unless another session uses the same one.
-    unshared = (
-        "DELETE FROM sidecar_definitions WHERE digest IN (SELECT digest FROM sidecar_uses WHERE uid = ?) AND NOT EXISTS"
-        " (SELECT 1 FROM sidecar_uses other WHERE other.digest = sidecar_definitions.digest AND other.uid <> ?)"
-    )
-    tables = ("uses", "labels", "handles", "journal", "sessions")
-    return [(unshared, (uid, uid)), *((f"DELETE FROM sidecar_{table} WHERE uid = ?", (uid,)) for table in tables)]
+def _handle_row(row: HandleRow) -> Statement:
+    view, body = row.view, codec.encode(row.view)
+    if row.state_changed:
+        return HANDLE, (view.session_uid, view.ordinal, view.agent, view.state.value, row.open_requests, body)
+    return VIEW, (row.open_requests, body, view.session_uid, view.ordinal)
+
+
+def erasing(uid: str, last_rows: Iterable[HandleRow]) -> list[Statement]:
+    """The handles get their last views, which is how those who watch them see them go."""
+    return [
+        ("DELETE FROM sidecar_sessions WHERE uid = ?", (uid,)),
+        ("DELETE FROM sidecar_labels WHERE uid = ?", (uid,)),
+        ("INSERT INTO sidecar_erasing (uid) VALUES (?)", (uid,)),
+        *map(_handle_row, last_rows),
+    ]
 
 
 def new_registry_version() -> Statement:

@@ -11,7 +11,18 @@ from toolnexus_sidecar.store import sqlite_file, statements
 from toolnexus_sidecar.store.errors import CannotOpen
 from toolnexus_sidecar.store.postgres_link import Connection, connect_migrated
 
-_TABLES = ("sessions", "journal", "handles", "labels", "definitions", "uses", "registry")
+_TABLES = (
+    "sessions",
+    "journal",
+    "handles",
+    "labels",
+    "definitions",
+    "uses",
+    "snapshots",
+    "history",
+    "erasing",
+    "registry",
+)
 
 
 async def transfer(path: Path, url: str) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from toolnexus_sidecar.core.state import Session, Task
+from toolnexus_sidecar.core.state import Session, Task, TaskId
 
 
 def _digest(size: int, *parts: object) -> int:
@@ -13,10 +13,9 @@ def trace_id(session: Session, task: Task) -> int:
     """The host's, or else one for the task and all that it delegates."""
     if task.traceparent:
         return int(task.traceparent[3:35], 16)
-    *_, first = task.lineage()
-    return _digest(16, session.uid, first.handle.id, first.number)
+    return _digest(16, session.uid, *task.run)
 
 
-def span_id(session: Session, task: Task, part: str | int = "") -> int:
+def span_id(session: Session, task: TaskId, part: str | int = "") -> int:
     """That of the task, or of a part of it: a call's or an invocation's id, or a model request's number."""
-    return _digest(8, session.uid, task.handle.id, task.number, part)
+    return _digest(8, session.uid, *task, part)

@@ -1,7 +1,6 @@
 """Prometheus metrics. Those that toolnexus has keep its names, labels and buckets, so that its dashboards work."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable, Mapping
 
 from prometheus_client import (
@@ -16,13 +15,13 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from toolnexus_sidecar.core.records import CallFinished, Page, RequestOpened, Spent, TaskSettled
-from toolnexus_sidecar.core.state import Call, Session
+from toolnexus_sidecar.core.state import Session, Task
 from toolnexus_sidecar.core.values import Status, Usage
+from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store.errors import Raced, StoreFailed, Unreadable
-from toolnexus_sidecar.store.queries import Queries
-from toolnexus_sidecar.telemetry.pages import UNKNOWN, call_of, ended_requests, failed, task_of
+from toolnexus_sidecar.telemetry.pages import UNKNOWN, PageCalls, ended_requests, failed, task_of
 
 _DURATIONS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _COMMITS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -95,19 +94,21 @@ class Metrics(Observer):
                 self._request_seconds.labels(model).observe((page.time - request.sent.time) / 1000)
             if request.reply:
                 self._spent(request.reply.usage)
+        calls = PageCalls()
         for record in page.records:
             if type(record) is Spent:
                 self._spent(record.usage)
             elif type(record) is RequestOpened:
-                call = call_of(task_of(session, record), record.request.call_id)
-                self._calls.labels(*self._tool(call), "false", "true").inc()
+                task = task_of(session, record)
+                name = calls.find(task, record.request.call_id).made.name
+                self._calls.labels(*self._tool(session, task, name), "false", "true").inc()
             elif type(record) is CallFinished:
-                call = call_of(task_of(session, record), record.record.call_id)
-                tool, source = self._tool(call)
+                task = task_of(session, record)
+                tool, source = self._tool(session, task, record.record.name)
                 self._calls.labels(tool, source, "true" if record.record.outcome.code else "false", "false").inc()
-                if call.started:
-                    ran_ms = call.child.wall_used if call.child else call.used_ms
-                    self._call_seconds.labels(tool).observe(ran_ms / 1000)
+                result = calls.find(task, record.record.call_id).result
+                if result and result.ran_ms is not None:
+                    self._call_seconds.labels(tool).observe(result.ran_ms / 1000)
             elif type(record) is TaskSettled:
                 ending = record.result.ending
                 self._tasks.labels(ending.status, ending.limit or "").inc()
@@ -123,23 +124,28 @@ class Metrics(Observer):
     def _model(self, name: str) -> str:
         return self._models.get(name, UNKNOWN)
 
-    def _tool(self, call: Call) -> tuple[str, str]:
-        """Its name and its source."""
-        spec = call.task.toolset.by_name.get(call.made.name)
+    def _tool(self, session: Session, task: Task, name: str) -> tuple[str, str]:
+        """The labels for a call of this name: its tool, and that tool's source."""
+        spec = session.toolset_of(task).by_name.get(name)
         if spec is None:
             return UNKNOWN, "custom"
         if len(self._tools) < MOST_TOOLS:
             self._tools.add(spec.name)
         return spec.name if spec.name in self._tools else _OTHER, spec.source
 
-    async def scrape(self, queries: Queries) -> bytes:
+    async def scrape(self, engine: Engine) -> bytes:
         """The gauges are counted in the store, where every session is. They are left out while it does not answer."""
         gauges: list[Metric] = []
-        with contextlib.suppress(StoreFailed, Unreadable, Raced, TimeoutError):
+        try:
             async with asyncio.timeout(_COUNT_SECONDS), self._counting:
-                handles = GaugeMetricFamily("toolnexus_handles", "Handles in the store.", labels=["state"])
-                for state, count in (await queries.count_handles()).items():
-                    handles.add_metric([state.value], count)
-                requests = await queries.count_open_requests()
-                gauges = [handles, GaugeMetricFamily("toolnexus_open_requests", "Requests with no Answer.", requests)]
+                by_state, open_requests = await engine.count_handles()
+        except StoreFailed as error:
+            engine.store_failed(error)
+        except (Unreadable, Raced, TimeoutError):
+            pass
+        else:
+            handles = GaugeMetricFamily("toolnexus_handles", "Handles in the store.", labels=["state"])
+            for state, count in by_state.items():
+                handles.add_metric([state.value], count)
+            gauges = [handles, GaugeMetricFamily("toolnexus_open_requests", "Requests with no Answer.", open_requests)]
         return generate_latest(_Families([*self._registry.collect(), *gauges]))

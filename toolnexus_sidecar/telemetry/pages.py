@@ -1,13 +1,13 @@
 """What a committed page says has ended, read with the session's state after it."""
 
-import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from toolnexus_sidecar.core.entries import CallResult, ReplyEntry
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.records import ModelReplied, ModelRequested, ModelRetried, Page, Record, TaskSettled
-from toolnexus_sidecar.core.state import Call, SentRequest, Session, Task
-from toolnexus_sidecar.core.values import Ending, Reply, Status
+from toolnexus_sidecar.core.state import SentRequest, Session, Task
+from toolnexus_sidecar.core.values import Ending, ModelCall, Reply, Status
 
 # In place of a name that a model made up. No tool can have it.
 UNKNOWN = "(unknown)"
@@ -24,14 +24,33 @@ class EndedRequest(NamedTuple):
     lost: bool = False
 
 
+class CallInReply(NamedTuple):
+    made: ModelCall
+    made_time: int
+    # None while it is open.
+    result: CallResult | None
+
+
 def task_of(session: Session, record: Record) -> Task:
-    return session.handles[record.handle].tasks[record.task - 1]
+    return session.task(record.handle, record.task)
 
 
-def call_of(task: Task, call_id: str) -> Call:
-    # The ids of a session's calls differ only in a number that counts up.
-    index = bisect.bisect_left(task.calls, (len(call_id), call_id), key=lambda call: (len(call.made.id), call.made.id))
-    return task.calls[index]
+class PageCalls:
+    """Finds the calls that one page names. A reply may have thousands, so each reply is gone through only once."""
+
+    def __init__(self) -> None:
+        self._by_task: dict[Task, dict[str, CallInReply]] = {}
+
+    def find(self, task: Task, call_id: str) -> CallInReply:
+        known = self._by_task.setdefault(task, {})
+        for entry in reversed(task.entries):
+            if call_id in known:
+                break
+            if isinstance(entry, ReplyEntry):
+                known |= {
+                    made.id: CallInReply(made, entry.time, entry.results.get(made.id)) for made in entry.reply.calls
+                }
+        return known[call_id]
 
 
 def failed(ending: Ending) -> bool:

@@ -27,7 +27,7 @@ class TaskLog(Observer):
             "session_id": session.id,
             "handle_id": record.handle,
             "task": record.task,
-            "agent": task.handle.agent,
+            "agent": session.handle_of(task).agent,
             "status": ending.status,
             "limit": ending.limit,
             "reason": ending.failure and ending.failure.code,

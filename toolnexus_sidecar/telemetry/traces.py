@@ -11,12 +11,21 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags, set_span_in_context
 
 from toolnexus_sidecar.core.records import CallFinished, InvocationEnded, Page, Stage, TaskSettled
-from toolnexus_sidecar.core.state import Call, Invocation, Session, Task
+from toolnexus_sidecar.core.state import Invocation, Session, Task
 from toolnexus_sidecar.core.values import Finish, TaskResult, Usage
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.telemetry import ids
-from toolnexus_sidecar.telemetry.pages import UNKNOWN, EndedRequest, call_of, cause, ended_requests, failed, task_of
+from toolnexus_sidecar.telemetry.pages import (
+    UNKNOWN,
+    CallInReply,
+    EndedRequest,
+    PageCalls,
+    cause,
+    ended_requests,
+    failed,
+    task_of,
+)
 
 _MODEL_NAME = 200
 _FINISH_REASONS = {
@@ -47,38 +56,44 @@ class Traces(Observer):
         self._sampler, self._tracer = provider.sampler, provider.get_tracer("toolnexus-sidecar")
 
     def traceparent(self, session: Session, invocation: Invocation) -> str:
-        task, call = invocation.task, invocation.call
+        task = session.task(*invocation.task)
         trace_id = ids.trace_id(session, task)
-        part = call.made.id if call and invocation.stage is Stage.TOOL else invocation.id
-        return f"00-{trace_id:032x}-{ids.span_id(session, task, part):016x}-{self._sampled(task, trace_id):02x}"
+        part = invocation.call_id if invocation.stage is Stage.TOOL else invocation.id
+        return f"00-{trace_id:032x}-{ids.span_id(session, task.id, part):016x}-{self._sampled(task, trace_id):02x}"
 
     def committed(self, session: Session, page: Page, seconds: float) -> None:
         for request in ended_requests(session, page):
             self._request(session, request)
+        calls = PageCalls()
         for record in page.records:
             if type(record) is CallFinished:
-                self._call(session, call_of(task_of(session, record), record.record.call_id))
-            elif type(record) is InvocationEnded and session.invocations[record.id].stage is not Stage.TOOL:
-                self._check(session, session.invocations[record.id])
+                task = task_of(session, record)
+                self._call(session, task, calls.find(task, record.record.call_id))
+            elif type(record) is InvocationEnded:
+                invocation = session.find_invocation(record.id)
+                if invocation and invocation.stage is not Stage.TOOL:
+                    self._check(session, invocation)
             elif type(record) is TaskSettled:
                 self._task(session, task_of(session, record), record.result)
 
     def _task(self, session: Session, task: Task, result: TaskResult) -> None:
-        ending, served = result.ending, task.serves
+        ending = result.ending
+        agent = session.handle_of(task).agent
+        served = task.delegation
         attributes = {
             # A task that never started has no definition.
             **self._model(task.model_name if task.start_time else ""),
             # As the task's budget counts it: with all that it delegated.
             **_usage(result.usage),
-            "gen_ai.agent.name": task.handle.agent,
+            "gen_ai.agent.name": agent,
             "toolnexus.status": ending.status.value,
             "toolnexus.limit": ending.limit and ending.limit.value,
             "toolnexus.turns": task.turns,
             "error.type": cause(ending) if failed(ending) else None,
         }
-        parent = ids.span_id(session, served.task, served.made.id) if served else None
+        parent = ids.span_id(session, served.caller, served.call_id) if served else None
         start = task.start_time or session.time
-        self._span(session, task, "", parent, start, "invoke_agent", task.handle.agent, attributes)
+        self._span(session, task, "", parent, start, "invoke_agent", agent, attributes)
 
     def _request(self, session: Session, request: EndedRequest) -> None:
         task, attributes = request.task, self._model(request.sent.model) | {"error.type": request.error or None}
@@ -88,34 +103,36 @@ class Traces(Observer):
                 "gen_ai.response.finish_reasons": ["tool_call" if reply.calls else _FINISH_REASONS[reply.finish]],
             }
         model = str(attributes.get("gen_ai.request.model", UNKNOWN))
-        parent = ids.span_id(session, task)
+        parent = ids.span_id(session, task.id)
         self._span(session, task, request.number, parent, request.sent.time, "chat", model, attributes)
 
-    def _call(self, session: Session, call: Call) -> None:
-        task, code = call.task, call.record and call.record.outcome.code
-        spec = task.toolset.by_name.get(call.made.name)
+    def _call(self, session: Session, task: Task, call: CallInReply) -> None:
+        assert call.result is not None
+        code = call.result.code
+        spec = session.toolset_of(task).by_name.get(call.made.name)
         name = spec.name if spec else UNKNOWN
         attributes = {
             "gen_ai.tool.name": name,
             "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": call.made.id,
             "toolnexus.tool.source": spec and spec.source,
-            "toolnexus.suspended": call.asked is not None,
+            "toolnexus.suspended": call.result.suspended,
             "error.type": code and code.value,
         }
-        parent = ids.span_id(session, task)
+        parent = ids.span_id(session, task.id)
         self._span(session, task, call.made.id, parent, call.made_time, "execute_tool", name, attributes)
 
     def _check(self, session: Session, invocation: Invocation) -> None:
         """A guard or a verifier. Its verdict is no error; that it gave none is."""
-        task, name = invocation.task, invocation.spec.name
+        task = session.task(*invocation.task)
+        name = invocation.tool
         attributes = {
             "gen_ai.tool.name": name,
             "toolnexus.stage": invocation.stage.value,
             "error.type": invocation.code and invocation.code.value,
         }
-        parent = ids.span_id(session, task, invocation.call.made.id if invocation.call else "")
-        self._span(session, task, invocation.id, parent, invocation.opened, "execute_tool", name, attributes)
+        parent = ids.span_id(session, task.id, invocation.call_id)
+        self._span(session, task, invocation.id, parent, invocation.open_time, "execute_tool", name, attributes)
 
     def _model(self, name: str) -> dict[str, Any]:
         if (model := self._models.get(name)) is None:
@@ -144,10 +161,10 @@ class Traces(Observer):
         attributes |= {
             "gen_ai.operation.name": operation,
             "gen_ai.conversation.id": session.id,
-            "toolnexus.handle.id": task.handle.id,
-            "toolnexus.task": task.number,
+            "toolnexus.handle.id": task.id.handle,
+            "toolnexus.task": task.id.number,
         }
-        self._ids.trace_id, self._ids.span_id = trace_id, ids.span_id(session, task, part)
+        self._ids.trace_id, self._ids.span_id = trace_id, ids.span_id(session, task.id, part)
         span = self._tracer.start_span(
             f"{operation} {subject}",
             _context(trace_id, parent, TraceFlags.SAMPLED, remote=False) if parent else _host_context(task),

@@ -16,7 +16,7 @@ from toolnexus_sidecar.telemetry.metrics import Metrics
 @contextlib.asynccontextmanager
 async def serving_http(listener: socket.socket, engine: Engine, metrics: Metrics) -> AsyncIterator[None]:
     async def scrape(request: web.Request) -> web.Response:
-        body = await metrics.scrape(engine.context.store.queries)
+        body = await metrics.scrape(engine)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(request: web.Request) -> web.Response:

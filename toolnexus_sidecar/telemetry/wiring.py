@@ -36,6 +36,6 @@ def serving_metrics(listener: socket.socket, engine: Engine) -> contextlib.Abstr
     from toolnexus_sidecar.telemetry.metrics import Metrics
     from toolnexus_sidecar.telemetry.web import serving_http
 
-    metrics = Metrics(engine.context.models)
-    engine.context.observers.append(metrics)
+    metrics = Metrics(engine.models)
+    engine.add_observer(metrics)
     return serving_http(listener, engine, metrics)

@@ -1,4 +1,4 @@
-"""Matches invocations with the workers that serve their tools, first come, first served."""
+"""Matches invocations with the workers that serve their tools. Where they must wait, sessions take turns."""
 
 import time
 from abc import ABC, abstractmethod
@@ -10,6 +10,7 @@ from typing import Protocol
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.views import Job
+from toolnexus_sidecar.tools.fair_queue import FairQueue, new_turn
 
 
 class Worker(ABC):
@@ -19,7 +20,7 @@ class Worker(ABC):
         self.tools = {tool.name: tool for tool in tools}
         # Zero means no cap.
         self.capacity = capacity
-        self.tickets: set[Ticket] = set()
+        self.tickets: set[ToolTicket] = set()
         self.last_chosen = 0
         self.detached = False
 
@@ -41,55 +42,56 @@ class Worker(ABC):
 class Holder(Protocol):
     """The session of a ticket."""
 
-    def assigned(self, ticket: "Ticket") -> None:
+    def assigned(self, ticket: "ToolTicket") -> None:
         """A ticket that had to wait has a worker now."""
 
-    def abandoned(self, ticket: "Ticket", *, delivered: bool) -> None:
+    def abandoned(self, ticket: "ToolTicket", *, delivered: bool) -> None:
         """The worker of a ticket whose dispatch was recorded is gone."""
 
 
 @dataclass(eq=False, slots=True)
-class Ticket:
+class ToolTicket:
     """An open invocation, as this process deals with it."""
 
     id: str
     spec: ToolSpec
+    session_id: str
     holder: Holder
-    worker: Worker | None = None
     # The attempt that was recorded as dispatched, or zero.
     attempt: int = 0
+    # Its job was handed to a worker.
     started: bool = False
-    place: int = 0
-    # When the invocation was opened, on the monotonic clock.
-    since: float = 0.0
+    worker: Worker | None = None
+    # Where it is not zero the tool may have run, so only a worker whose tool is idempotent may take the ticket.
+    earlier_attempts: int = 0
+    # Until this time on the monotonic clock, it waits for a worker with the schema that the model saw.
+    any_schema_from: float = 0.0
     # Another replica drives its session.
     foreign: bool = False
-    # An earlier attempt may have run, so only a worker whose tool is idempotent may take it.
-    repeat: bool = False
+    # Counts up in the order in which tickets were placed.
+    serial: int = 0
 
     @property
     def need(self) -> tuple[ToolSpec, bool]:
         """Tickets with the same need wait in one line."""
-        return self.spec, self.repeat
+        return self.spec, self.earlier_attempts > 0
 
 
 class Broker:
-    def __init__(self, patience: float = 0) -> None:
-        """For `patience` seconds, a call whose schema no worker here has is left to other replicas."""
-        self._patience = patience
+    def __init__(self) -> None:
         self._workers: dict[str, list[Worker]] = {}
-        self._lines: dict[tuple[ToolSpec, bool], dict[Ticket, None]] = {}
-        self._clock = count(1)
+        self._lines: dict[tuple[ToolSpec, bool], FairQueue[ToolTicket]] = {}
+        self._serials = count(1)
 
     def room(self, uncapped: int) -> dict[str, int]:
-        """For each tool that is served, the free places less the foreign tickets in line. No cap counts as so many."""
+        """For each tool that is served, the free places less the foreign sessions in line. No cap counts as so many."""
         room = {
             name: sum(each.capacity - len(each.tickets) if each.capacity else uncapped for each in workers)
             for name, workers in self._workers.items()
         }
         for (spec, _), line in self._lines.items():
             if spec.name in room:
-                room[spec.name] -= sum(ticket.foreign for ticket in line)
+                room[spec.name] -= sum(ticket.foreign for _, ticket in line.firsts())
         return room
 
     def worker_count(self, name: str) -> int:
@@ -113,28 +115,29 @@ class Broker:
         self.retire(worker)
         worker.detached = True
         tickets, worker.tickets = worker.tickets, set()
-        for ticket in sorted(tickets, key=lambda ticket: ticket.place):
+        for ticket in sorted(tickets, key=lambda ticket: ticket.serial):
             ticket.worker = None
             if ticket.attempt:
                 ticket.holder.abandoned(ticket, delivered=ticket.started and not worker.take_back(ticket.id))
             else:
-                self._lines.setdefault(ticket.need, {})[ticket] = None
+                self._join_line(ticket)
         self.serve_lines()
 
-    def place(self, ticket: Ticket, *, repeat: bool) -> bool:
+    def place(self, ticket: ToolTicket) -> bool:
         """Gives the ticket a worker, or else a place in line."""
-        ticket.place, ticket.repeat = next(self._clock), repeat
+        ticket.serial = next(self._serials)
         if ticket.need not in self._lines and (worker := self._choose(ticket)):
             self.give(ticket, worker)
             return True
-        self._lines.setdefault(ticket.need, {})[ticket] = None
+        self._join_line(ticket)
         return False
 
-    def give(self, ticket: Ticket, worker: Worker) -> None:
-        ticket.worker, worker.last_chosen = worker, next(self._clock)
+    def give(self, ticket: ToolTicket, worker: Worker) -> None:
+        ticket.worker = worker
+        worker.last_chosen = next(self._serials)
         worker.tickets.add(ticket)
 
-    def release(self, ticket: Ticket) -> None:
+    def release(self, ticket: ToolTicket) -> None:
         if worker := ticket.worker:
             ticket.worker = None
             worker.tickets.discard(ticket)
@@ -143,31 +146,43 @@ class Broker:
         else:
             self._leave_line(ticket)
 
-    def _leave_line(self, ticket: Ticket) -> None:
+    def _join_line(self, ticket: ToolTicket) -> None:
+        self._lines.setdefault(ticket.need, FairQueue()).add(ticket.session_id, ticket)
+
+    def _leave_line(self, ticket: ToolTicket) -> None:
         if (line := self._lines.get(ticket.need)) is not None:
-            line.pop(ticket, None)
+            line.discard(ticket.session_id, ticket)
             if not line:
                 del self._lines[ticket.need]
 
-    def _choose(self, ticket: Ticket) -> Worker | None:
+    def _choose(self, ticket: ToolTicket) -> Worker | None:
         """While any worker has the schema that the model saw, the call waits for room on one of those."""
         spec = ticket.spec
         workers = [each for each in self._workers.get(spec.name, ()) if each.tools[spec.name].source == spec.source]
-        if ticket.repeat:
+        if ticket.earlier_attempts:
             workers = [each for each in workers if each.tools[spec.name].idempotent]
         same = [each for each in workers if each.tools[spec.name].input_schema_json == spec.input_schema_json]
-        if same or time.monotonic() < ticket.since + self._patience:
+        if same or time.monotonic() < ticket.any_schema_from:
             workers = same
         if len(workers) > 1:
             workers.sort(key=lambda worker: (len(worker.tickets), worker.last_chosen))
         return next((worker for worker in workers if worker.has_room), None)
 
     def serve_lines(self) -> None:
-        while self._lines:
-            heads = sorted((next(iter(line)) for line in self._lines.values()), key=lambda ticket: ticket.place)
-            match = next(((ticket, worker) for ticket in heads if (worker := self._choose(ticket))), None)
-            if match is None:
-                return
-            self._leave_line(match[0])
-            self.give(*match)
-            match[0].holder.assigned(match[0])
+        while self._lines and (match := self._next_match()):
+            ticket, worker = match
+            self._leave_line(ticket)
+            # A host's places are shared by all its tools, so the session's turn ends in every line.
+            turn = new_turn()
+            for line in self._lines.values():
+                line.send_to_back(ticket.session_id, turn)
+            self.give(ticket, worker)
+            ticket.holder.assigned(ticket)
+
+    def _next_match(self) -> tuple[ToolTicket, Worker] | None:
+        """Among the first tickets of all lines, the one whose turn is earliest and that a worker has room for."""
+        firsts = [next(line.firsts()) for line in self._lines.values()]
+        for _, ticket in sorted(firsts, key=lambda first: (first[0], first[1].serial)):
+            if worker := self._choose(ticket):
+                return ticket, worker
+        return None

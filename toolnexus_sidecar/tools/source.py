@@ -11,6 +11,8 @@ from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.values import Answer, Outcome, Request
 from toolnexus_sidecar.core.views import Job
 
+DEFAULT_WAIT_SECONDS = 30
+
 
 class OutcomeUnknown(Exception):
     """The call started, and what ran it is gone. Only an idempotent tool is tried again."""
@@ -32,8 +34,10 @@ class Source(ABC):
     # For ListTools.
     name: str
     kind: str
-    # How the names of its tools begin. Until its first report, work that may name such a tool waits for it.
+    # How the names of its tools begin. Until it has been up, a task that may name such a tool waits for it.
     prefix: str
+    # Once it is down and the daemon has run for this long, tasks wait no more.
+    wait_seconds: float = DEFAULT_WAIT_SECONDS
 
     @abstractmethod
     async def run(self, report: SourceReport) -> None:

@@ -44,6 +44,10 @@ class _WaitingOnEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitingOn.V
     """Its parent is at maxConcurrent."""
     WAITING_ON_RETRY: _WaitingOn.ValueType  # 7
     """Beside MODEL: the request failed, and will be sent again."""
+    WAITING_ON_SOURCE: _WaitingOn.ValueType  # 8
+    """A source of its tools is starting or down. It waits for at most that
+    source's timeout, and a * then matches none of its tools.
+    """
 
 class WaitingOn(_WaitingOn, metaclass=_WaitingOnEnumTypeWrapper): ...
 
@@ -58,6 +62,10 @@ WAITING_ON_SLOT: WaitingOn.ValueType  # 6
 """Its parent is at maxConcurrent."""
 WAITING_ON_RETRY: WaitingOn.ValueType  # 7
 """Beside MODEL: the request failed, and will be sent again."""
+WAITING_ON_SOURCE: WaitingOn.ValueType  # 8
+"""A source of its tools is starting or down. It waits for at most that
+source's timeout, and a * then matches none of its tools.
+"""
 Global___WaitingOn: _TypeAlias = WaitingOn  # noqa: Y015
 
 @_typing.final

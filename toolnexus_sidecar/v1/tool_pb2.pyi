@@ -42,7 +42,9 @@ class Tool(_message.Message):
     again when its host is lost, up to three attempts.
     """
     timeout_ms: _builtins.int
-    """For waiting and running together; time suspended is free. Default 60 s."""
+    """For the wait for a host, and then again for the run, so that no call starts
+    without time to finish. Time suspended is free. Default 60 s.
+    """
     source: _builtins.str
     """Set by the sidecar: "host", "mcp", "skill", "http", "a2a" or "builtin"."""
     connected_hosts: _builtins.int

@@ -39,6 +39,9 @@ const (
 	WaitingOn_WAITING_ON_SLOT WaitingOn = 6
 	// Beside MODEL: the request failed, and will be sent again.
 	WaitingOn_WAITING_ON_RETRY WaitingOn = 7
+	// A source of its tools is starting or down. It waits for at most that
+	// source's timeout, and a * then matches none of its tools.
+	WaitingOn_WAITING_ON_SOURCE WaitingOn = 8
 )
 
 // Enum value maps for WaitingOn.
@@ -52,6 +55,7 @@ var (
 		5: "WAITING_ON_ANSWER",
 		6: "WAITING_ON_SLOT",
 		7: "WAITING_ON_RETRY",
+		8: "WAITING_ON_SOURCE",
 	}
 	WaitingOn_value = map[string]int32{
 		"WAITING_ON_UNSPECIFIED": 0,
@@ -62,6 +66,7 @@ var (
 		"WAITING_ON_ANSWER":      5,
 		"WAITING_ON_SLOT":        6,
 		"WAITING_ON_RETRY":       7,
+		"WAITING_ON_SOURCE":      8,
 	}
 )
 
@@ -997,7 +1002,7 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\treasoning\x18\x05 \x01(\tR\treasoning\x12.\n" +
 	"\x13provider_request_id\x18\x06 \x01(\tR\x11providerRequestId\x12\x1f\n" +
 	"\vduration_ms\x18\a \x01(\x03R\n" +
-	"durationMs*\xbf\x01\n" +
+	"durationMs*\xd6\x01\n" +
 	"\tWaitingOn\x12\x1a\n" +
 	"\x16WAITING_ON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10WAITING_ON_MODEL\x10\x01\x12\x13\n" +
@@ -1006,7 +1011,8 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x10WAITING_ON_CHILD\x10\x04\x12\x15\n" +
 	"\x11WAITING_ON_ANSWER\x10\x05\x12\x13\n" +
 	"\x0fWAITING_ON_SLOT\x10\x06\x12\x14\n" +
-	"\x10WAITING_ON_RETRY\x10\aBK\n" +
+	"\x10WAITING_ON_RETRY\x10\a\x12\x15\n" +
+	"\x11WAITING_ON_SOURCE\x10\bBK\n" +
 	"\x14toolnexus.sidecar.v1B\vHandleProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (

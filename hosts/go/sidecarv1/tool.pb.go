@@ -32,7 +32,8 @@ type Tool struct {
 	// Safe to run again with the same idempotency key. Only such a call is sent
 	// again when its host is lost, up to three attempts.
 	Idempotent bool `protobuf:"varint,4,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
-	// For waiting and running together; time suspended is free. Default 60 s.
+	// For the wait for a host, and then again for the run, so that no call starts
+	// without time to finish. Time suspended is free. Default 60 s.
 	TimeoutMs *int64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
 	// Set by the sidecar: "host", "mcp", "skill", "http", "a2a" or "builtin".
 	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`

@@ -28,6 +28,7 @@ class RemoteAgent(Source):
 
     def __init__(self, name: str, settings: RemoteAgentSettings, names: Names, keys: Sequence[str]) -> None:
         self.name, self.prefix = name, names.prefix
+        self.wait_seconds = min(self.wait_seconds, settings.timeout_ms / 1000)
         self._settings, self._names = settings, names
         self._redactor = Redactor(settings.headers, [settings.card, settings.url], keys)
         self._library: Library | None = None

@@ -14,10 +14,10 @@ from toolnexus_sidecar.tools.mcp.stdio import stdio_link
 from toolnexus_sidecar.tools.names import Names
 from toolnexus_sidecar.tools.redaction import Redactor
 from toolnexus_sidecar.tools.restarts import Down
-from toolnexus_sidecar.tools.source import NotSent, SourceReport
+from toolnexus_sidecar.tools.source import DEFAULT_WAIT_SECONDS, NotSent, SourceReport
 
-# Work that names a starting server's tools waits for its timeout, or this default, and for no less than the least.
-_PATIENCE_SECONDS, _LEAST_PATIENCE_SECONDS = 30, 10
+# A server that is starting counts as down after its timeout, but no sooner than this.
+_LEAST_PATIENCE_SECONDS = 10
 # A start may take much longer than that, since npx and uvx first download the server.
 _START_SECONDS = 180
 _PING_SECONDS = 15
@@ -28,7 +28,7 @@ _RELIST_SECONDS = 0.2
 class Server:
     def __init__(self, settings: McpServer, names: Names, redactor: Redactor, report: SourceReport) -> None:
         self._settings, self._names, self._redactor, self._report = settings, names, redactor, report
-        self._patience = max((settings.timeout_ms or 0) / 1000 or _PATIENCE_SECONDS, _LEAST_PATIENCE_SECONDS)
+        self._patience = max((settings.timeout_ms or 0) / 1000 or DEFAULT_WAIT_SECONDS, _LEAST_PATIENCE_SECONDS)
         self._connection: Connection | None = None
         self.calls = Calls(redactor)
 

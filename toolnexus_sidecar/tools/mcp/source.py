@@ -27,6 +27,8 @@ class McpSource(Source):
 
     def __init__(self, settings: McpServer, names: Names, keys: Sequence[str]) -> None:
         self.name, self.prefix = settings.name, names.prefix
+        if settings.timeout_ms:
+            self.wait_seconds = settings.timeout_ms / 1000
         self._settings, self._names = settings, names
         self._redactor = Redactor({**settings.env, **settings.headers}, [*settings.command, settings.url], keys)
         self._server: Server | None = None

@@ -15,6 +15,7 @@ defmodule ToolnexusSidecar.V1.WaitingOn do
   field :WAITING_ON_ANSWER, 5
   field :WAITING_ON_SLOT, 6
   field :WAITING_ON_RETRY, 7
+  field :WAITING_ON_SOURCE, 8
 end
 
 defmodule ToolnexusSidecar.V1.Handle.LabelsEntry do

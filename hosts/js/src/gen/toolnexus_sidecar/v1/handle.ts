@@ -32,6 +32,11 @@ export const WaitingOn = {
   SLOT: "WAITING_ON_SLOT",
   /** RETRY - Beside MODEL: the request failed, and will be sent again. */
   RETRY: "WAITING_ON_RETRY",
+  /**
+   * SOURCE - A source of its tools is starting or down. It waits for at most that
+   * source's timeout, and a * then matches none of its tools.
+   */
+  SOURCE: "WAITING_ON_SOURCE",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -46,6 +51,7 @@ export namespace WaitingOn {
   export type ANSWER = typeof WaitingOn.ANSWER;
   export type SLOT = typeof WaitingOn.SLOT;
   export type RETRY = typeof WaitingOn.RETRY;
+  export type SOURCE = typeof WaitingOn.SOURCE;
   export type UNRECOGNIZED = typeof WaitingOn.UNRECOGNIZED;
 }
 
@@ -75,6 +81,9 @@ export function waitingOnFromJSON(object: any): WaitingOn {
     case 7:
     case "WAITING_ON_RETRY":
       return WaitingOn.RETRY;
+    case 8:
+    case "WAITING_ON_SOURCE":
+      return WaitingOn.SOURCE;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -100,6 +109,8 @@ export function waitingOnToNumber(object: WaitingOn): number {
       return 6;
     case WaitingOn.RETRY:
       return 7;
+    case WaitingOn.SOURCE:
+      return 8;
     case WaitingOn.UNRECOGNIZED:
     default:
       return -1;

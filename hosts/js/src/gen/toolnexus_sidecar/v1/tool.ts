@@ -32,7 +32,10 @@ export interface Tool {
    * again when its host is lost, up to three attempts.
    */
   idempotent: boolean;
-  /** For waiting and running together; time suspended is free. Default 60 s. */
+  /**
+   * For the wait for a host, and then again for the run, so that no call starts
+   * without time to finish. Time suspended is free. Default 60 s.
+   */
   timeoutMs?:
     | number
     | undefined;

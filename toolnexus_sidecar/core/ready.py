@@ -1,0 +1,150 @@
+"""What a step gives the engine: one read-only value that says what to store, and what to do once that is stored."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from toolnexus_sidecar.core import transcripts, views
+from toolnexus_sidecar.core.definitions import Agent, Toolset
+from toolnexus_sidecar.core.phases import InvocationPhase, Phase
+from toolnexus_sidecar.core.records import Dispatched, ModelRequested, Page, Record, Spawned, StateChanged
+from toolnexus_sidecar.core.rules.turns import RequestId
+from toolnexus_sidecar.core.state import Handle, Session, Task, Wait
+from toolnexus_sidecar.core.step import Step
+from toolnexus_sidecar.core.transcripts import Transcript
+from toolnexus_sidecar.core.values import HandleView
+from toolnexus_sidecar.core.views import Job
+
+
+class SessionRow(NamedTuple):
+    """What the store's index says of a session, so that nothing has to be loaded to find work."""
+
+    id: str
+    uid: str
+    labels: dict[str, str]
+    sequence: int
+    active: bool
+    was_active: bool
+    # The first deadline of a session that is not active.
+    due_at: int | None
+    # With that deadline, the time of the session's last page. A clock that reads less has been set back.
+    due_set_at: int | None
+    # Set where retention applies.
+    idle_since: int | None
+    # The tools of the calls that no host has taken.
+    waiting_tools: tuple[str, ...]
+
+
+class HandleRow(NamedTuple):
+    view: HandleView
+    # How many of the handle's own calls have an open Request.
+    open_requests: int
+    # The handle is new, or in another state than before.
+    state_changed: bool
+
+
+class Append(NamedTuple):
+    """What one step adds to the store, in one commit."""
+
+    page: Page
+    definitions: Sequence[Agent | Toolset]
+    session: SessionRow
+    handles: Sequence[HandleRow]
+
+
+class ModelRequest(NamedTuple):
+    """A request that has been recorded, with all that its prompt is made from."""
+
+    id: RequestId
+    # The name under `models` of the one that it goes to.
+    model: str
+    agent: Agent
+    toolset: Toolset
+    transcript: Transcript
+
+
+class Ready(NamedTuple):
+    """The fields are in the order in which the engine must deal with them."""
+
+    # First: store this. None where the step emitted nothing.
+    append: Append | None
+    # Then: answer the step's inputs, and those who wait for a change of these handles.
+    changed_handles: Sequence[str]
+    # Only then: send these. What must be cancelled shows in the `Work` of the step's records.
+    model_requests: Sequence[ModelRequest]
+    jobs: Sequence[Job]
+    # Last: take another step at this time, if no input comes before it.
+    next_timer: int | None
+
+
+def finish(step: Step) -> Ready:
+    """Ends the step."""
+    session, records = step.session, step.records
+    if not records:
+        return Ready(None, (), (), (), next_timer(session))
+    session.position += 1
+    page = Page(session.position, step.after_sequence, step.now, records)
+    handles = changed_handles(session, records)
+    moved = {record.handle for record in records if isinstance(record, (Spawned, StateChanged))}
+    rows = [_handle_row(session, handle, handle.id in moved) for handle in handles if handle.parent_id]
+    return Ready(
+        Append(page, step.definitions, _session_row(session, step.was_active), rows),
+        [handle.id for handle in handles],
+        _model_requests(session, records),
+        _jobs(session, records),
+        next_timer(session),
+    )
+
+
+def next_timer(session: Session) -> int | None:
+    first = session.timers.first()
+    return first[0] if first else None
+
+
+def changed_handles(session: Session, records: Iterable[Record]) -> list[Handle]:
+    """The handles that a page, just applied, has changed: those of its records, and the ancestors that it touched."""
+    changed: dict[str, Handle] = {}
+    for handle_id in {record.handle: None for record in records}:
+        changed[handle_id] = handle = session.handle(handle_id)
+        for ancestor in session.ancestors(handle):
+            if ancestor.update_time == session.time:
+                changed[ancestor.id] = ancestor
+    return list(changed.values())
+
+
+def _session_row(session: Session, was_active: bool) -> SessionRow:
+    active = session.active
+    due_at = None if active else next_timer(session)
+    return SessionRow(
+        session.id,
+        session.uid,
+        session.labels,
+        session.sequence,
+        active,
+        was_active,
+        due_at=due_at,
+        due_set_at=None if due_at is None else session.time,
+        idle_since=session.time if session.expirable else None,
+        waiting_tools=tuple(session.undispatched),
+    )
+
+
+def _handle_row(session: Session, handle: Handle, state_changed: bool) -> HandleRow:
+    open_requests = task.waits.get(Wait.ANSWER, 0) if (task := handle.current) else 0
+    return HandleRow(views.handle_view(session, handle), open_requests, state_changed)
+
+
+def _model_requests(session: Session, records: Iterable[Record]) -> list[ModelRequest]:
+    tasks = (session.task(record.handle, record.task) for record in records if isinstance(record, ModelRequested))
+    return [model_request(session, task) for task in tasks if task.phase is Phase.AWAITING_MODEL]
+
+
+def model_request(session: Session, task: Task) -> ModelRequest:
+    """The latest request of a task that has started."""
+    transcript = transcripts.transcript(session, session.handle_of(task), range(1, task.id.number + 1))
+    agent, toolset = session.agent_of(task), session.toolset_of(task)
+    return ModelRequest(RequestId(task.id, task.requests), task.last_request.model, agent, toolset, transcript)
+
+
+def _jobs(session: Session, records: Iterable[Record]) -> list[Job]:
+    dispatched = (session.invocations.get(record.id) for record in records if isinstance(record, Dispatched))
+    return [views.job(session, each) for each in dispatched if each and each.phase is InvocationPhase.RUNNING]

@@ -1,0 +1,268 @@
+"""A task's turns: the model request, its reply or failure, and the Completion that a final answer must pass."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from toolnexus_sidecar.core import budgets, texts, views
+from toolnexus_sidecar.core.definitions import TASK_TOOL, Bounds
+from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.history import HistoryKey, task_keys
+from toolnexus_sidecar.core.phases import Phase
+from toolnexus_sidecar.core.records import (
+    AnswerRejected,
+    AskedAgain,
+    BackoffEnded,
+    ModelReplied,
+    ModelRequested,
+    ModelRetried,
+    Spent,
+    Stage,
+)
+from toolnexus_sidecar.core.rules import calls
+from toolnexus_sidecar.core.rules.endings import end_task, fail_task, within_result_cap
+from toolnexus_sidecar.core.state import Session, Task, TaskId
+from toolnexus_sidecar.core.step import Input, Progress, Step
+from toolnexus_sidecar.core.values import (
+    NO_USAGE,
+    Ending,
+    Failure,
+    Finish,
+    Limit,
+    Outcome,
+    Reply,
+    Request,
+    Status,
+    Usage,
+    utf8_size,
+)
+
+_LOST = Failure(Code.MODEL_UNAVAILABLE, "the request was lost with the sidecar process that sent it")
+_LARGEST_ARGUMENTS = (4 << 20) - (64 << 10)
+_UNVERIFIABLE = Failure(Code.EVIDENCE_TOO_LARGE, "as JSON, the evidence does not fit the verifier's 4 MiB message")
+_TRUNCATED = replace(
+    texts.no_answer(Limit.MAX_TOKENS),
+    failure=Failure(Code.OUTPUT_TRUNCATED, "the provider cut the reply at its output cap"),
+)
+_TIMES_TO_ASK_AGAIN = 2
+_NO_ANSWER = replace(
+    texts.no_answer(Limit.COMPLETION),
+    failure=Failure(Code.NO_ANSWER, "three replies in a row had neither an answer nor a call that could be read"),
+)
+
+
+class RequestId(NamedTuple):
+    """Names one model request, so that a late reply cannot be taken for that of a later one."""
+
+    task: TaskId
+    number: int
+
+
+class Review(NamedTuple):
+    """What the schemas say of a reply. The engine finds it out, since a hostile schema can take any time."""
+
+    # By the index of the call.
+    argument_problems: Mapping[int, str]
+    # The final answer as the host would get it, and why it does not fit the output schema.
+    answer: str
+    answer_problem: str = ""
+    # The text is no answer, but a call that the model should have made.
+    is_call_as_text: bool = False
+
+
+class Retry(NamedTuple):
+    """When and where a turn is tried next. The engine works it out, since it depends on the config and on chance."""
+
+    delay_ms: int
+    models: tuple[str, ...]
+    # As in ModelRetried.
+    held_since: int = 0
+    rules_out: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class BeginRequest(Input[None]):
+    """The engine has a model for a task that needs a reply, and has no request in flight for that task."""
+
+    task: TaskId
+    model: str
+    # Set where no model can take the request, so that the task fails.
+    failure: Failure | None = None
+
+    def rule(self, step: Step) -> None:
+        task = _unsettled(step.session, self.task)
+        if task is None or not task.needs_reply:
+            return
+        if self.failure:
+            fail_task(step, task, self.failure)
+        elif ending := stop_reason(step, task):
+            end_task(step, task, ending)
+        else:
+            if task.phase is Phase.AWAITING_MODEL:
+                step.emit(ModelRetried(*task.id, _LOST, task.attempts, 0, lost=True))
+            step.emit(ModelRequested(*task.id, self.model))
+
+
+@dataclass(frozen=True, slots=True)
+class RequestEnded(Input[None]):
+    """A model request is over. Where its task no longer awaits it, all that is recorded is what it cost."""
+
+    request: RequestId
+    usage: Usage
+
+    def needs(self, session: Session) -> Iterator[HistoryKey]:
+        return task_keys(*self.request.task)
+
+    def rule(self, step: Step) -> None:
+        task = _unsettled(step.session, self.request.task)
+        if task and task.phase is Phase.AWAITING_MODEL and task.requests == self.request.number:
+            self.go_on(step, task)
+        else:
+            self.count_usage(step)
+
+    def go_on(self, step: Step, task: Task) -> None:
+        """What follows for a task that awaits the request. An aborted one is left for the next driver to make again."""
+        self.count_usage(step)
+
+    def count_usage(self, step: Step) -> None:
+        # A database that has failed over may have forgotten the task, and a failed commit may have counted it.
+        task = step.session.find_task(*self.request.task)
+        if task and self.request.number in task.uncounted_requests and self.usage != NO_USAGE:
+            step.emit(Spent(*task.id, self.usage, self.request.number))
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyArrived(RequestEnded):
+    reply: Reply
+    review: Review
+
+    def go_on(self, step: Step, task: Task) -> None:
+        reply = self.reply
+        if reply.finish is Finish.TRUNCATED:
+            # Its calls may be cut anywhere, so none of them runs or is replayed.
+            step.emit(ModelReplied(*task.id, replace(reply, calls=(), replay=b"")))
+            end_task(step, task, _TRUNCATED)
+            return
+        if reply.calls:
+            made = tuple(replace(call, id=step.new_id("call", index)) for index, call in enumerate(reply.calls))
+            reply = replace(reply, calls=made)
+        step.emit(ModelReplied(*task.id, reply))
+        step.revisit(task.id.handle)
+        if reply.calls:
+            calls.admit(step, task, self.review.argument_problems)
+        elif reply.finish is not Finish.PAUSED:
+            _judge_answer(step, task, reply, self.review)
+
+
+@dataclass(frozen=True, slots=True)
+class RequestFailed(RequestEnded):
+    failure: Failure
+    partial_text: str = ""
+    # None where the task fails.
+    retry: Retry | None = None
+
+    def go_on(self, step: Step, task: Task) -> None:
+        retry = self.retry
+        if retry is None or step.now + retry.delay_ms >= budgets.task_deadline(step.session, task, step.now):
+            fail_task(step, task, self.failure, Progress(self.partial_text, self.usage))
+            return
+        self.count_usage(step)
+        retried = ModelRetried(*task.id, self.failure, task.attempts, retry.delay_ms, next_models=retry.models)
+        step.emit(replace(retried, held_since=retry.held_since, rules_out=retry.rules_out))
+
+
+@dataclass(frozen=True, slots=True)
+class SealsRefused(RequestEnded):
+    """The provider will not take the sealed reasoning of earlier replies. The turn is tried once more without it."""
+
+    failure: Failure
+    partial_text: str
+    models: tuple[str, ...]
+
+    def go_on(self, step: Step, task: Task) -> None:
+        if not step.session.handle_of(task).has_seals:
+            fail_task(step, task, self.failure, Progress(self.partial_text, self.usage))
+            return
+        self.count_usage(step)
+        step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=self.models, drops_seals=True))
+
+
+def _unsettled(session: Session, task_id: TaskId) -> Task | None:
+    handle = session.handles.get(task_id.handle)
+    return handle.tasks.get(task_id.number) if handle else None
+
+
+def stop_reason(step: Step, task: Task) -> Ending | None:
+    """Why the task may not make another model request."""
+    handle = step.session.handle_of(task)
+    if handle.closing and _lost_delegation(task):
+        # The close took part of its work away, so whatever it answered now would be no answer.
+        return texts.CLOSED
+    if task.ceiling_hit:
+        return texts.exhausted(Limit.MAX_TOOL_CALLS)
+    if task.turns >= (handle.budget.max_turns or 0):
+        return texts.no_answer(Limit.MAX_TURNS)
+    limit = budgets.spent(step.session, handle, step.now)
+    return texts.exhausted(limit) if limit else None
+
+
+def _lost_delegation(task: Task) -> bool:
+    entry = task.last_reply
+    return entry is not None and any(result.name == TASK_TOOL and result.code for result in entry.results.values())
+
+
+def end_backoff(step: Step, task: Task) -> None:
+    step.emit(BackoffEnded(*task.id))
+    step.revisit(task.id.handle)
+
+
+def _judge_answer(step: Step, task: Task, reply: Reply, review: Review) -> None:
+    """A reply without calls is the task's answer, unless something is wrong with it."""
+    if reply.finish is Finish.UNREADABLE:
+        _ask_again(step, task, texts.AFTER_UNREADABLE_CALL)
+    elif review.is_call_as_text:
+        _ask_again(step, task, texts.AFTER_CALL_AS_TEXT)
+    elif not reply.text.strip():
+        _ask_again(step, task, texts.AFTER_EMPTY_REPLY)
+    elif review.answer_problem:
+        _reject(step, task, review.answer_problem)
+    elif not step.session.toolset_of(task).verifier:
+        end_task(step, task, Ending(Status.DONE, review.answer))
+    elif _fits_a_message(step, task, review.answer):
+        calls.invoke(step, task, Stage.VERIFIER, text=review.answer)
+    else:
+        fail_task(step, task, _UNVERIFIABLE)
+
+
+def _ask_again(step: Step, task: Task, text: str) -> None:
+    if task.times_asked_again >= _TIMES_TO_ASK_AGAIN:
+        end_task(step, task, _NO_ANSWER)
+    else:
+        step.emit(AskedAgain(*task.id, text))
+
+
+def _fits_a_message(step: Step, task: Task, answer: str) -> bool:
+    """Within the default Bounds, a host need not raise its receive limit, and JSON may spell a byte with six."""
+    bounds, default = step.session.agent_of(task).bounds, Bounds()
+    raised = bounds.evidence_cap > default.evidence_cap or bounds.response_cap > default.response_cap
+    return raised or utf8_size(views.verifier_arguments(task, answer)) <= _LARGEST_ARGUMENTS
+
+
+def verified(step: Step, task: Task, answer: str, result: Outcome | Request) -> None:
+    """Goes on from the end of the verifier's invocation."""
+    if isinstance(result, Request):
+        _reject(step, task, f"the verifier suspended instead of deciding: {result.prompt}")
+    elif (outcome := within_result_cap(step, task, result)).code:
+        _reject(step, task, outcome.text or "the verifier gave no reason")
+    else:
+        end_task(step, task, Ending(Status.DONE, answer))
+
+
+def _reject(step: Step, task: Task, reason: str) -> None:
+    if task.rejections + 1 >= step.session.agent_of(task).completion.attempts:
+        end_task(step, task, texts.no_answer(Limit.COMPLETION))
+    else:
+        step.emit(AnswerRejected(*task.id, reason))
+        step.revisit(task.id.handle)

@@ -1,0 +1,29 @@
+"""Snapshots: a session's live state as of one page, stored together with the history that had finished by then.
+
+Loading a session reads its snapshot, and folds only the pages after it. The journal is still the truth. A snapshot that
+is missing, damaged or of another VERSION is made again from the journal, and so is the history.
+"""
+
+from collections.abc import Iterator
+
+from toolnexus_sidecar.core.history import HistoryKey, Kind
+from toolnexus_sidecar.core.state import Session
+
+# Raise it with any change to the types in `state` or `entries`, or to what a fold does to them.
+VERSION = 1
+
+
+def needs(session: Session) -> Iterator[HistoryKey]:
+    """The definitions of the unsettled tasks. A snapshot has only their digests, and any step may use them."""
+    for handle in session.handles.values() if session.unsettled_tasks else ():
+        for task in handle.tasks.values():
+            for digest in filter(None, (task.inline, task.agent, task.toolset)):
+                yield HistoryKey(Kind.DEFINITION, digest)
+
+
+def forget_history(session: Session) -> None:
+    """For when the store has a snapshot of the session as it now stands, and so has all of its history."""
+    history = session.history
+    history.saved_position = session.position
+    history.unsaved = {}
+    history.definitions = {key.name: history.definitions[key.name] for key in needs(session)}

@@ -1,0 +1,99 @@
+"""What a session's state wants done outside it: model requests and invocations.
+
+The engine holds its own books against these values. So it needs no code of its own for recovery: after a load, or on
+another replica, it is simply shown all the work that is open.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from toolnexus_sidecar.core import budgets
+from toolnexus_sidecar.core.definitions import ToolSpec
+from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.phases import InvocationPhase, Phase
+from toolnexus_sidecar.core.records import Dispatched, InvocationEnded, InvocationOpened, KeyUsed, Record, Requeued
+from toolnexus_sidecar.core.state import Session, Setbacks, Task, TaskId
+
+
+class WantedReply(NamedTuple):
+    """What admission must know of a task that needs a model's reply."""
+
+    model_name: str
+    setbacks: Setbacks
+    # When a timeout or a wall budget stops the task.
+    deadline: int
+    request_bytes: int
+
+
+class TurnStatus(NamedTuple):
+    # None where the task has no use for a reply now.
+    wanted: WantedReply | None = None
+    # The number of the request that it awaits, or zero.
+    awaited_request: int = 0
+    uncounted_requests: tuple[int, ...] = ()
+
+
+class OpenInvocation(NamedTuple):
+    spec: ToolSpec
+    running: bool
+    attempt: int
+    sender: int
+    open_time: int
+
+
+class EndedInvocation(NamedTuple):
+    # What whoever still runs it is told. None where it ended with a result.
+    cancel_reason: Code | None
+
+
+class Work(NamedTuple):
+    """How some of a session's tasks and invocations stand."""
+
+    turns: dict[TaskId, TurnStatus]
+    invocations: dict[str, OpenInvocation | EndedInvocation]
+
+
+def work_after(session: Session, records: Iterable[Record]) -> Work:
+    """That of the tasks and invocations which the records, just applied, were about."""
+    task_ids: dict[tuple[str, int], None] = {}
+    invocation_ids: dict[str, None] = {}
+    for record in records:
+        if isinstance(record, (InvocationOpened, Dispatched, Requeued, InvocationEnded)):
+            invocation_ids[record.id] = None
+        elif record.task and not isinstance(record, KeyUsed):
+            task_ids[record.handle, record.task] = None
+    return work_of(session, task_ids, invocation_ids)
+
+
+def open_work(session: Session) -> Work:
+    task_ids = [task.id for handle in session.handles.values() if (task := handle.current)] if session.active else []
+    return work_of(session, task_ids, session.invocations)
+
+
+def work_of(session: Session, task_ids: Iterable[tuple[str, int]], invocation_ids: Iterable[str]) -> Work:
+    """Those of the tasks and invocations that have finished must be in memory, or have been recalled."""
+    turns = {TaskId(*task_id): _turn_status(session, session.find_task(*task_id)) for task_id in task_ids}
+    return Work(turns, {invocation_id: _invocation_status(session, invocation_id) for invocation_id in invocation_ids})
+
+
+def _turn_status(session: Session, task: Task | None) -> TurnStatus:
+    if task is None:
+        return TurnStatus()
+    if not task.needs_reply:
+        return TurnStatus(None, 0, tuple(task.uncounted_requests))
+    deadline = budgets.task_deadline(session, task, session.time)
+    wanted = WantedReply(task.model_name, task.setbacks, deadline, session.handle_of(task).transcript_bytes)
+    awaited_request = task.requests if task.phase is Phase.AWAITING_MODEL else 0
+    return TurnStatus(wanted, awaited_request, tuple(task.uncounted_requests))
+
+
+def _invocation_status(session: Session, invocation_id: str) -> OpenInvocation | EndedInvocation:
+    invocation = session.find_invocation(invocation_id)
+    if invocation is None:
+        return EndedInvocation(Code.TOOL_CANCELLED)
+    if invocation.phase is InvocationPhase.ENDED:
+        timed_out = invocation.code is Code.TOOL_TIMEOUT
+        return EndedInvocation(invocation.code and (Code.TOOL_TIMEOUT if timed_out else Code.TOOL_CANCELLED))
+    spec = session.tool_of(session.task(*invocation.task), invocation.stage, invocation.call_id)
+    running = invocation.phase is InvocationPhase.RUNNING
+    return OpenInvocation(spec, running, invocation.attempt, invocation.sender, invocation.open_time)

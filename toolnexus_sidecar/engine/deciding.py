@@ -1,0 +1,134 @@
+"""The part of a step that runs the core's rules. Nothing here waits, so the state cannot change meanwhile."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from toolnexus_sidecar.core.errors import Refusal
+from toolnexus_sidecar.core.history import HistoryKey
+from toolnexus_sidecar.core.reads import Read
+from toolnexus_sidecar.core.ready import Ready, finish
+from toolnexus_sidecar.core.rules.flow import ClockStepped, decide, pass_time
+from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
+from toolnexus_sidecar.core.state import Session
+from toolnexus_sidecar.core.step import Input, Step
+from toolnexus_sidecar.core.work import Work, work_after
+from toolnexus_sidecar.engine.clock import STEP_MS
+from toolnexus_sidecar.engine.context import Context
+from toolnexus_sidecar.engine.effects.session import Effects
+from toolnexus_sidecar.engine.load import Share
+from toolnexus_sidecar.engine.mailbox import Batch, Envelope, Expire, Kind, Mailbox
+
+
+class FaultyCall(Exception):
+    """A fault in the rule of one command or read. The step can be taken again without it."""
+
+    def __init__(self, envelope: Envelope) -> None:
+        self.envelope = envelope
+
+
+class _ClockReading(NamedTuple):
+    """How far the wall clock was ahead of the steady one, at a step after which the session was at this page."""
+
+    session_uid: str
+    position: int
+    lead_ms: int
+
+
+def needs(session: Session, batch: Batch) -> Iterator[HistoryKey]:
+    for envelope in batch.envelopes:
+        if envelope.is_for(session.uid) and not isinstance(envelope.content, Expire):
+            yield from envelope.content.needs(session)
+
+
+def answer_reads(session: Session, batch: Batch) -> None:
+    """Call it before anything is decided, while all of the state is stored."""
+    for envelope in batch.envelopes:
+        if isinstance(envelope.content, Read):
+            try:
+                envelope.settle(envelope.content.answer(session))
+            except Refusal as refusal:
+                envelope.settle(refusal.with_traceback(None))
+            except Exception as error:
+                raise FaultyCall(envelope) from error
+
+
+class Decider:
+    def __init__(self, context: Context, mailbox: Mailbox, effects: Effects, share: Share) -> None:
+        self._context = context
+        self._mailbox = mailbox
+        self._effects = effects
+        self._share = share
+        self._last_reading: _ClockReading | None = None
+
+    def decide(self, session: Session, batch: Batch, *, driving: bool) -> tuple[Ready, Work]:
+        """Gives the step's result, and how the work that it concerned stands after it."""
+        context = self._context
+        now = context.clock.now()
+        step = Step(session, now, context.registry.catalog, context.caps, self._effects.models.progress)
+        if not batch.writes:
+            return finish(step), Work({}, {})
+        lead_ms = now - context.clock.steady.now()
+        if session.uid and (back_ms := self._stepped_back_ms(session, now, lead_ms)) > STEP_MS:
+            decide(step, ClockStepped(now, back_ms))
+        for envelope in batch.envelopes:
+            if isinstance(envelope.content, Input) and envelope.is_for(session.uid):
+                pass_time(step, _arrival_time(step, envelope))
+                self._decide_input(step, envelope, envelope.content)
+                self.count_load(session, driving=driving)
+        # A timer must not overtake an input that arrived before it was due, and is still in the mailbox.
+        pass_time(step, _arrival_time(step, self._mailbox.waiting[0]) if self._mailbox.waiting else step.now)
+        if driving and session.awaiting_source:
+            decide(step, ReviewSourceWaits())
+        work = self._grant_room(step, driving=driving)
+        ready = finish(step)
+        self._last_reading = _ClockReading(session.uid, session.position, lead_ms)
+        return ready, work
+
+    def count_load(self, session: Session, *, driving: bool) -> None:
+        if driving and session.active:
+            self._share.set(session.running_tasks, session.open_bytes)
+        else:
+            self._share.set(0, 0)
+
+    def _stepped_back_ms(self, session: Session, now: int, lead_ms: int) -> int:
+        """Exact where this process took the session's last step. Otherwise it is the least that the clock went back."""
+        back_ms = session.time - now
+        last = self._last_reading
+        if last and (last.session_uid, last.position) == (session.uid, session.position):
+            return max(back_ms, last.lead_ms - lead_ms)
+        return back_ms
+
+    def _decide_input(self, step: Step, envelope: Envelope, given: Input[object]) -> None:
+        step.overload = self._context.load.overload()
+        try:
+            envelope.answer = decide(step, given)
+        except Refusal as refusal:
+            # From here on it is an answer, and the frames of its rule are of no use to anyone.
+            envelope.answer = refusal.with_traceback(None)
+        except Exception as error:
+            if envelope.kind is Kind.REPORT:
+                raise
+            raise FaultyCall(envelope) from error
+
+    def _grant_room(self, step: Step, *, driving: bool) -> Work:
+        """Records the model requests and dispatches that there is room for, so that they share the step's commit."""
+        work = Work({}, {})
+        seen = 0
+        while True:
+            news = work_after(step.session, step.records[seen:])
+            seen = len(step.records)
+            work.turns.update(news.turns)
+            work.invocations.update(news.invocations)
+            if self._context.stopped:
+                return work
+            self._effects.seek_room(news, driving=driving)
+            grants = self._effects.take_grants(driving=driving)
+            if not grants:
+                return work
+            for grant in grants:
+                decide(step, grant)
+
+
+def _arrival_time(step: Step, envelope: Envelope) -> int:
+    return step.now - int((time.monotonic() - envelope.arrived) * 1000)

@@ -1,0 +1,170 @@
+"""The one place where a model request is admitted: choose its model, wait out a cool-down, get a slot and memory.
+
+A slot covers the request alone, so a parent never holds one for a child. Where requests must wait, sessions take turns.
+All times here are by the steady clock.
+"""
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.rules.turns import Retry
+from toolnexus_sidecar.core.state import Setbacks
+from toolnexus_sidecar.core.values import Failure
+from toolnexus_sidecar.engine.clock import SteadyClock
+from toolnexus_sidecar.engine.effects.cool_down import CoolDown
+from toolnexus_sidecar.models.base import Model
+from toolnexus_sidecar.models.errors import ModelError
+from toolnexus_sidecar.models.retries import LONGEST_WAIT_MS, RetryPolicy
+from toolnexus_sidecar.tools.fair_queue import FairQueue
+
+
+@dataclass(eq=False, slots=True)
+class ModelTicket:
+    """One request's claim on a model. It is ready once it has a slot, or a reason why it will get none in time."""
+
+    policy: RetryPolicy
+    # Those of its turn, before this request.
+    setbacks: Setbacks
+    deadline: int
+    on_ready: Callable[[], None]
+    session_id: str = ""
+    # About how much memory the request takes while it is in flight.
+    request_bytes: int = 0
+    # The model that it has a slot of, or waits for.
+    model: str = ""
+    refusal: Failure | None = None
+    # From 0 to 1: how late it comes back after a cool-down.
+    jitter: float = field(default_factory=random.random)
+    admitted_time: int = 0
+    # Since when cool-downs have held it back, with no request of the model succeeding in between. Zero where none has.
+    held_time: int = 0
+    has_slot: bool = False
+    timer: asyncio.TimerHandle | None = None
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """Those that it may go to, in order of preference."""
+        return self.policy.models_for(self.setbacks)
+
+    @property
+    def troubled_since(self) -> int:
+        return self.setbacks.since or self.held_time
+
+
+@dataclass(slots=True)
+class _Gate:
+    free_slots: int
+    cool_down: CoolDown
+    # The tickets that wait for a slot.
+    queue: FairQueue[ModelTicket] = field(default_factory=FairQueue)
+
+
+class ModelGates:
+    def __init__(self, models: Mapping[str, Model], clock: SteadyClock, room_bytes: Callable[[], int]) -> None:
+        """`room_bytes` gives the size that all the requests in flight may have together."""
+        configs = {name: model.config for name, model in models.items()}
+        self.policies = {name: RetryPolicy(name, configs) for name in configs}
+        self._gates = {name: _Gate(each.max_concurrent_requests, CoolDown(each)) for name, each in configs.items()}
+        self._clock = clock
+        self._room_bytes = room_bytes
+        self._bytes_in_flight = 0
+        # The tickets that would have a slot, and wait for other requests to end and free their memory.
+        self._memory_queue = FairQueue[ModelTicket]()
+
+    def first_choice(self, models: tuple[str, ...], jitter: float = 0) -> str:
+        """The first that is not cooling down or, where all are, the one that is back soonest."""
+        if len(models) == 1:
+            return models[0]
+        now = self._clock.now()
+        return min(models, key=lambda name: max(self._gates[name].cool_down.avoided_until(jitter), now))
+
+    def enter(self, ticket: ModelTicket, *, has_waited_for_memory: bool = False) -> bool:
+        """True where the ticket is ready now. Otherwise its `on_ready` is called when it is."""
+        now = self._clock.now()
+        ticket.model = self.first_choice(ticket.models, ticket.jitter)
+        gate = self._gates[ticket.model]
+        if gate.cool_down.success_time > ticket.held_time:
+            # The model serves, so this is a queue and no outage, however long it takes.
+            ticket.held_time = 0
+        if gate.cool_down.avoided_until(ticket.jitter) > now:
+            ticket.held_time = ticket.held_time or now
+            if (held_until := self._held_until(ticket, gate.cool_down, now)) is None:
+                message = f'the model "{ticket.model}" is cooling down for longer than the task can wait'
+                cause = gate.cool_down.cause
+                ticket.refusal = Failure(Code.MODEL_UNAVAILABLE, f"{message}: {cause.message}", cause.http_status)
+                return True
+            if held_until > now:
+                delay = (held_until - now + 1) / 1000
+                ticket.timer = asyncio.get_running_loop().call_later(delay, self._enter_again, ticket)
+                return False
+        if not gate.free_slots:
+            gate.queue.add(ticket.session_id, ticket)
+            return False
+        if not has_waited_for_memory and (self._memory_queue or not self._fits_in_memory(ticket)):
+            self._memory_queue.add(ticket.session_id, ticket)
+            return False
+        gate.free_slots -= 1
+        self._bytes_in_flight += ticket.request_bytes
+        ticket.has_slot = True
+        ticket.admitted_time = now
+        return True
+
+    def _fits_in_memory(self, ticket: ModelTicket) -> bool:
+        """A request that is alone always does, so that no size stops a task for good."""
+        return not self._bytes_in_flight or self._bytes_in_flight + ticket.request_bytes <= self._room_bytes()
+
+    @staticmethod
+    def _held_until(ticket: ModelTicket, cool_down: CoolDown, now: int) -> int | None:
+        """None where the provider asked for a longer wait than the ticket has time for."""
+        asked, guessed = cool_down.asked, cool_down.guessed
+        patient_until = ticket.troubled_since + ticket.policy.patience_ms(ticket.model, ticket.setbacks)
+        latest = min(ticket.deadline - 1, max(ticket.held_time + LONGEST_WAIT_MS, patient_until))
+        if asked.until > max(now, latest):
+            return None
+        # Our own guess is no reason to fail. A turn that is out of patience sits out one pause, and is then sent.
+        guessed_end = min(guessed.end(ticket.jitter), max(patient_until, ticket.held_time + guessed.longest_ms))
+        ends = (asked.end(ticket.jitter), guessed_end)
+        return max(asked.until, *(end for end in ends if end < ticket.deadline), now)
+
+    def _enter_again(self, ticket: ModelTicket, *, has_waited_for_memory: bool = False) -> None:
+        ticket.timer = None
+        if self.enter(ticket, has_waited_for_memory=has_waited_for_memory):
+            ticket.on_ready()
+
+    def leave(self, ticket: ModelTicket) -> None:
+        """For a ticket that has a slot, waits, or has left already."""
+        gate = self._gates[ticket.model]
+        gate.queue.discard(ticket.session_id, ticket)
+        self._memory_queue.discard(ticket.session_id, ticket)
+        if ticket.timer:
+            ticket.timer.cancel()
+            ticket.timer = None
+        if ticket.has_slot:
+            ticket.has_slot = False
+            gate.free_slots += 1
+            self._bytes_in_flight -= ticket.request_bytes
+        while gate.queue and gate.free_slots:
+            self._enter_again(gate.queue.pop())
+        while self._memory_queue and self._fits_in_memory(self._memory_queue.first()):
+            self._enter_again(self._memory_queue.pop(), has_waited_for_memory=True)
+
+    def succeeded(self, ticket: ModelTicket) -> None:
+        self._gates[ticket.model].cool_down.succeeded(ticket.admitted_time, self._clock.now())
+
+    def failed(self, ticket: ModelTicket, error: ModelError, failure: Failure) -> None:
+        """To be called before the ticket leaves, so that its slot does not send the next one into the same limit."""
+        gate = self._gates[ticket.model]
+        if gate.cool_down.failed(error, failure, ticket.admitted_time, self._clock.now()):
+            # Those in the queue may have a fallback to go to, or no time to wait.
+            waiting, gate.queue = gate.queue, FairQueue()
+            while waiting:
+                self._enter_again(waiting.pop())
+
+    def retry_after(self, ticket: ModelTicket, error: ModelError) -> Retry | None:
+        """When and where the turn of a request that failed is tried next. None where its task fails."""
+        earlier = ticket.setbacks._replace(since=ticket.troubled_since)
+        now = self._clock.now()
+        return ticket.policy.after_failure(ticket.model, error, earlier, now, ticket.deadline, self.first_choice)

@@ -1,0 +1,374 @@
+"""A session in memory, and the loop that takes its steps: catch up, decide, store, answer, act.
+
+What arrives during a commit is decided together in the next step. Nobody ever sees state that is not stored: if a step
+fails, the state is thrown away and loaded again.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+
+import structlog
+
+from toolnexus_sidecar.core.history import HistoryKey
+from toolnexus_sidecar.core.ready import Ready, changed_handles
+from toolnexus_sidecar.core.records import Page, Record
+from toolnexus_sidecar.core.state import Session, no_session
+from toolnexus_sidecar.core.views import handle_view
+from toolnexus_sidecar.core.work import Work, open_work, work_after
+from toolnexus_sidecar.engine import deciding, refusals
+from toolnexus_sidecar.engine.clock import AlarmClock
+from toolnexus_sidecar.engine.context import Context
+from toolnexus_sidecar.engine.effects.session import Effects
+from toolnexus_sidecar.engine.load import Share
+from toolnexus_sidecar.engine.mailbox import Batch, Expire, Mailbox, refuse
+from toolnexus_sidecar.engine.stored_state import PAGES_WITHIN_A_STEP, StoredState
+from toolnexus_sidecar.engine.watch.audience import Audience
+from toolnexus_sidecar.store import codec
+from toolnexus_sidecar.store.base import Transaction
+from toolnexus_sidecar.store.errors import BadSnapshot, Raced, StoreFailed, Unreadable
+from toolnexus_sidecar.store.queries import Head, Queries
+
+_log = structlog.get_logger()
+# A step that has lost this many races in a row takes the store for failing.
+_MOST_RACES = 20
+_NO_INPUTS = Batch([], writes=False)
+
+
+class LiveSession:
+    def __init__(self, context: Context, mailbox: Mailbox, on_rest: Callable[["LiveSession"], None]) -> None:
+        self.id = mailbox.session_id
+        self._context = context
+        self._on_rest = on_rest
+        self.mailbox = mailbox
+        self.stored = StoredState(context, self.id)
+        self.audience = Audience(self.id)
+        self.effects = Effects(context, mailbox, self.audience)
+        self.alarm = AlarmClock(context.clock, mailbox.poke)
+        self._share = Share(context.load)
+        self._decider = deciding.Decider(context, mailbox, self.effects, self._share)
+        # The lease under which this process drives the session, and when it was last extended, on the monotonic clock.
+        self.lease_epoch = 0
+        self.lease_renewed = 0.0
+        # How many callers keep it in memory.
+        self.pins = 0
+        # Why it is set aside, which is to say that it cannot be loaded. Empty for a sound session.
+        self.fault = ""
+        self._stepping: asyncio.Task[None] | None = None
+        # A write failed, which may yet have been stored. Only a later one tells whether the session has work.
+        self._in_doubt = False
+        # The state has moved by pages that the effects were not shown.
+        self._effects_are_behind = True
+        # The snapshot was found damaged: it must be discarded, or has just been.
+        self._must_discard_snapshot = False
+        self._discarded_snapshot = False
+
+    @property
+    def is_stepping(self) -> bool:
+        return self._stepping is not None
+
+    @property
+    def at_rest(self) -> bool:
+        """Nothing would be lost if it left memory."""
+        in_use = self.pins or self._stepping or self.lease_epoch or self._in_doubt or self.effects.tools.busy
+        return not in_use and self.mailbox.is_empty
+
+    def start_stepping(self) -> None:
+        if self._stepping is None:
+            self._context.load.stepping_sessions += 1
+            self._stepping = asyncio.get_running_loop().create_task(self._take_steps())
+
+    async def steps_taken(self) -> None:
+        if self.mailbox.wants_step:
+            self.mailbox.wake()
+        while self._stepping:
+            await asyncio.shield(self._stepping)
+
+    def give_up_lease(self) -> None:
+        self.lease_epoch = 0
+        self._share.set(0, 0)
+        self.effects.models.stop()
+
+    def stop_effects(self) -> None:
+        self.give_up_lease()
+        self.effects.tools.stop()
+        self.alarm.clear()
+
+    async def _take_steps(self) -> None:
+        failures = 0
+        try:
+            while self.mailbox.wants_step:
+                batch = self.mailbox.take(writable=self._context.health.ok)
+                if batch is None:
+                    continue
+                try:
+                    if self.fault or (batch.erasure and isinstance(batch.erasure.content, Expire)):
+                        await self._step_without_state(batch)
+                    else:
+                        await self._step(batch)
+                    batch = _NO_INPUTS
+                    if self.stored.snapshot_is_due() and not self._context.stopped:
+                        await self.stored.save_snapshot()
+                    failures = 0
+                except Exception as error:
+                    failures += 1
+                    too_often = isinstance(error, Raced) and failures > _MOST_RACES
+                    self._recover(batch, StoreFailed(str(error)) if too_often else error)
+        finally:
+            self._stepping = None
+            self._context.load.stepping_sessions -= 1
+            self._on_rest(self)
+
+    async def _step(self, batch: Batch) -> None:
+        transaction = await self._begin(batch)
+        try:
+            session, news = await self._read(transaction, batch)
+            if self.lease_epoch and self.lease_epoch != transaction.lease_epoch:
+                self.give_up_lease()
+            driving = bool(transaction.lease_epoch) and not self._context.stopped
+            takes_lease = driving and not self.lease_epoch
+            self._show_stored(session, batch, news, driving=driving, takes_lease=takes_lease)
+            ready, work = self._decider.decide(session, batch, driving=driving)
+            page_body = codec.encode(ready.append.page) if ready.append else b""
+            erases = batch.erasure is not None and batch.erasure.answer == session.uid
+            commit_began = time.monotonic()
+            if erases:
+                await transaction.erase(session.uid, ready.append.handles if ready.append else ())
+            else:
+                alone = self._share.is_all_the_work
+                await transaction.commit(ready.append, page_body, active=session.active, alone=alone)
+        finally:
+            await transaction.close()
+        # A lease that was given up during the commit is taken anew, by the step that follows.
+        keeps_lease = driving and session.active and (takes_lease or self.lease_epoch) and not self._context.stopped
+        self.lease_epoch = transaction.lease_epoch if keeps_lease else 0
+        if takes_lease:
+            self.lease_renewed = commit_began
+        if batch.writes:
+            self._in_doubt = False
+        self._discarded_snapshot = False
+        for envelope in batch.envelopes:
+            envelope.settle(envelope.answer)
+        self._publish(session, ready, len(page_body), time.monotonic() - commit_began)
+        self._act(session, ready, work)
+        session.history.recalled.clear()
+        if erases:
+            self._forget_erased()
+
+    # Catching up
+
+    async def _begin(self, batch: Batch) -> Transaction:
+        """A long way to the store's newest page is gone outside the transaction, so that nobody waits for its lock."""
+        if error := self.mailbox.history_error:
+            self.mailbox.history_error = None
+            raise error
+        if self._must_discard_snapshot:
+            await self.stored.discard_snapshot(self.audience.feed.uid)
+            self._must_discard_snapshot = False
+            self._discarded_snapshot = True
+        while True:
+            if self.stored.is_stale:
+                self.stored.drop()
+            transaction = await self._context.cluster.begin(
+                self.id, write=batch.writes, want_head=self.stored.session is None, lease_epoch=self.lease_epoch
+            )
+            head = transaction.head
+            is_far_behind = head is not None and self.stored.pages_behind(head) > PAGES_WITHIN_A_STEP
+            if not (is_far_behind or self.stored.is_stale):
+                return transaction
+            await transaction.close()
+            if head and is_far_behind:
+                try:
+                    await self._catch_up(head, self._context.store.queries, is_long=True)
+                except Raced:
+                    # Another replica has got further meanwhile, and its snapshot is the better place to start.
+                    self.stored.drop()
+
+    async def _read(self, transaction: Transaction, batch: Batch) -> tuple[Session, list[Record]]:
+        """Gives the stored state, with all the history that the step needs, and the records that are new in it."""
+        news = await self._catch_up(transaction.head, transaction.queries, is_long=False) if transaction.head else []
+        session = self.stored.session
+        assert session is not None
+
+        def needs() -> Iterator[HistoryKey]:
+            yield from deciding.needs(session, batch)
+            yield from self.audience.waiters.needs(session)
+            if self._effects_are_behind:
+                yield from self.effects.needs()
+
+        await self.stored.recall(session, transaction.queries, needs)
+        return session, news
+
+    async def _catch_up(self, head: Head, queries: Queries, *, is_long: bool) -> list[Record]:
+        """Gives the new records, unless the effects must be shown all of their work anyway."""
+        if self.audience.feed.uid not in ("", head.uid):
+            self._forget_erased()
+        elif head.position < self.audience.feed.position:
+            self.give_up_lease()
+            self.audience.start_over(refusals.store_unavailable())
+            raise Raced("the store has forgotten pages of the session")
+        feed = self.audience.feed
+        # The pages of a first load are history, and no news for anyone.
+        is_followed = bool(feed.uid) or self._in_doubt
+        feed.uid = head.uid
+        if is_long or self.stored.session is None:
+            self._effects_are_behind = True
+            self.audience.waiters.mark_all()
+        records: list[Record] = []
+
+        def on_page(page: Page, size: int) -> None:
+            if not self._effects_are_behind:
+                records.extend(page.records)
+            if is_followed and page.position > feed.position:
+                self._publish_found(session, page)
+            feed.publish(session, page, size)
+
+        try:
+            session = await self.stored.load(head, queries)
+            feed.skip_to(session)
+            await self.stored.fold_up_to(session, head, queries, on_page, is_long=is_long)
+        except Unreadable:
+            if (await queries.head(self.id)).uid != head.uid:
+                raise Raced("the session was erased while it was read") from None
+            raise
+        return records
+
+    def _publish_found(self, session: Session, page: Page) -> None:
+        """For a page of another replica, or of a commit of this process that had seemed to fail."""
+        handles = changed_handles(session, page.records)
+        self.audience.waiters.mark(handle.id for handle in handles)
+        self._context.cluster.found(handle_view(session, handle) for handle in handles if handle.parent_id)
+        self._context.sources.notice(self.id, page)
+
+    def _show_stored(
+        self, session: Session, batch: Batch, news: list[Record], *, driving: bool, takes_lease: bool
+    ) -> None:
+        """Brings the effects, the reads and the waiters up to the stored state, before anything is decided."""
+        if not self._context.stopped:
+            if self._effects_are_behind:
+                self.effects.follow(self.effects.all_work(session), driving=driving)
+            elif news:
+                self.effects.follow(work_after(session, news), driving=driving)
+            if takes_lease and session.active and not self._effects_are_behind:
+                self.effects.follow(open_work(session), driving=driving)
+        if (
+            driving
+            and session.awaiting_source
+            and not batch.writes
+            and (news or takes_lease or self._effects_are_behind)
+        ):
+            self.mailbox.poke()
+        self._effects_are_behind = False
+        deciding.answer_reads(session, batch)
+        self.audience.waiters.check(session)
+
+    # After the commit
+
+    def _publish(self, session: Session, ready: Ready, page_size: int, commit_seconds: float) -> None:
+        context = self._context
+        if append := ready.append:
+            self.stored.count_page(append.page, page_size)
+            self.audience.feed.publish(session, append.page, page_size)
+            self.audience.waiters.mark(ready.changed_handles)
+            context.cluster.committed(append)
+            context.sources.notice(self.id, append.page)
+            for observer in context.observers:
+                try:
+                    observer.committed(session, append.page, commit_seconds)
+                except Exception:
+                    _log.exception("an observer failed", session_id=self.id)
+        self.check_waiters(session)
+
+    def check_waiters(self, session: Session) -> None:
+        waiters = self.audience.waiters
+        waiters.check(session)
+        if waiters.has_unchecked:
+            # They need history, which only a step can recall.
+            self.mailbox.refresh()
+        elif self._context.stopped:
+            waiters.fail(refusals.shutting_down())
+        elif not self._context.health.ok:
+            waiters.fail(refusals.store_unavailable())
+
+    def _act(self, session: Session, ready: Ready, work: Work) -> None:
+        driving = bool(self.lease_epoch)
+        self._decider.count_load(session, driving=driving)
+        self.effects.act(session, ready, work, driving=driving)
+        # A session that another replica drives has its timers there.
+        if ready.next_timer is not None and (driving or not session.active) and not self._context.stopped:
+            self.alarm.set(ready.next_timer)
+        else:
+            self.alarm.clear()
+
+    # Erasure
+
+    async def _step_without_state(self, batch: Batch) -> None:
+        """For retention, and for a session that is set aside, which can only be erased."""
+        if not batch.envelopes:
+            return
+        erasure = batch.erasure
+        transaction = await self._context.store.begin(self.id, write=erasure is not None, want_head=True)
+        try:
+            head = transaction.head
+            assert head is not None
+            if self.fault and head.uid != self.audience.feed.uid:
+                self._forget_erased()
+                self.mailbox.put_back(batch.envelopes)
+            elif erasure and isinstance(erasure.content, Expire) and not _has_expired(head, erasure.content):
+                erasure.settle("")
+            elif erasure and head.uid:
+                await transaction.erase(head.uid, ())
+                self._forget_erased()
+                erasure.settle(head.uid)
+            else:
+                refuse(batch.envelopes, refusals.set_aside())
+        finally:
+            await transaction.close()
+
+    def _forget_erased(self) -> None:
+        self._context.cluster.erased(self.audience.feed.uid)
+        self.effects.tools.cancel_all()
+        self.stop_effects()
+        self.audience.start_over(no_session(self.id))
+        self.stored.drop()
+        self.fault = ""
+
+    # After a failure
+
+    def _recover(self, batch: Batch, error: Exception) -> None:
+        envelopes = batch.envelopes
+        self.stored.drop()
+        self.effects.forget_step()
+        self.alarm.clear()
+        if isinstance(error, StoreFailed):
+            self._in_doubt |= batch.writes and not self.fault
+            self._context.health.failed(error)
+            self.mailbox.put_off(envelopes)
+            self.audience.waiters.fail(refusals.store_unavailable())
+        elif isinstance(error, Raced):
+            self.mailbox.put_back(envelopes)
+        elif isinstance(error, deciding.FaultyCall):
+            _log.error("a command failed unexpectedly", session_id=self.id, exc_info=error.__cause__)
+            error.envelope.settle(refusals.internal())
+            self.mailbox.put_back([each for each in envelopes if each is not error.envelope])
+        elif isinstance(error, BadSnapshot) and not self._discarded_snapshot:
+            _log.warning("a damaged snapshot is made again from the journal", session_id=self.id, reason=str(error))
+            self._must_discard_snapshot = True
+            self.mailbox.put_back(envelopes)
+        elif self.fault:
+            refuse(envelopes, refusals.set_aside())
+        else:
+            self._set_aside(error)
+            self.mailbox.put_back(envelopes)
+
+    def _set_aside(self, error: Exception) -> None:
+        """Its journal stays as it is, and the next start tries it again."""
+        damaged = isinstance(error, Unreadable)
+        self.fault = str(error) if damaged else "the sidecar failed to handle it"
+        _log.error("a session is set aside", session_id=self.id, reason=self.fault, exc_info=None if damaged else error)
+        self.stop_effects()
+        self.audience.turn_away(refusals.set_aside())
+
+
+def _has_expired(head: Head, expire: Expire) -> bool:
+    return head.idle_since is not None and head.idle_since <= expire.idle_since

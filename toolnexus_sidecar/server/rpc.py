@@ -1,0 +1,76 @@
+"""One RPC as its servicer sees it, and the streams that are open."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from toolnexus_sidecar.server.access import ALL_SCOPES, may_read_content
+
+GrpcContext = grpc.aio.ServicerContext[Any, Any]
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+# A quiet stream gets an empty message about this often.
+KEEP_ALIVE_SECONDS = 15.0
+
+
+class Rpc:
+    __slots__ = ("_context", "_last_write", "scopes", "where")
+
+    def __init__(self, context: GrpcContext) -> None:
+        self._context = context
+        self.scopes = ALL_SCOPES
+        # For the ErrorInfo, should the RPC fail from here on.
+        self.where: dict[str, str] = {}
+        self._last_write = 0.0
+
+    def header(self, name: str) -> str:
+        for key, value in self._context.invocation_metadata() or ():
+            if key == name and isinstance(value, str):
+                return value
+        return ""
+
+    @property
+    def traceparent(self) -> str:
+        given = self.header("traceparent")
+        return given if given and _TRACEPARENT.fullmatch(given) else ""
+
+    @property
+    def sees_content(self) -> bool:
+        return may_read_content(self.scopes)
+
+    async def send(self, message: Message | bytes) -> None:
+        self._last_write = time.monotonic()
+        try:
+            await self._context.write(message if isinstance(message, bytes) else message.SerializeToString())
+        except Exception as error:
+            # A write fails only where the caller has gone, which gRPC otherwise reports by cancelling.
+            raise asyncio.CancelledError from error
+
+    async def keep_alive(self) -> None:
+        if time.monotonic() - self._last_write > KEEP_ALIVE_SECONDS / 2:
+            await self.send(b"")
+
+
+class Streams:
+    """The open streams, each by the function that wakes it."""
+
+    def __init__(self) -> None:
+        self._wakers: set[Callable[[], None]] = set()
+
+    @contextlib.contextmanager
+    def waking(self, wake: Callable[[], None]) -> Iterator[None]:
+        self._wakers.add(wake)
+        try:
+            yield
+        finally:
+            self._wakers.discard(wake)
+
+    def wake_all(self) -> None:
+        for wake in self._wakers:
+            wake()

@@ -1,0 +1,68 @@
+"""Deletes the rows of erased sessions a few at a time, so that no commit keeps other sessions waiting for long."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from toolnexus_sidecar.core.values import HandleView
+from toolnexus_sidecar.store.queries import Queries, decode_views, marks
+from toolnexus_sidecar.store.statements import Statement
+
+_ROWS_AT_ONCE = 500
+_BYTES_AT_ONCE = 1 << 20
+_DEFINITION_SIZE = "coalesce((SELECT length(body) FROM sidecar_definitions d WHERE d.digest = sidecar_uses.digest), 0)"
+# Each table with its key and the size of a row. The snapshot goes first, so that nobody reads a part of its history.
+_TABLES = (
+    ("sidecar_snapshots", "uid, position", "length(body)"),
+    ("sidecar_handles", "uid, ordinal", "length(body)"),
+    ("sidecar_history", "uid, item", "length(body)"),
+    ("sidecar_journal", "uid, sequence, position", "length(body)"),
+    ("sidecar_uses", "uid, digest", _DEFINITION_SIZE),
+)
+
+
+class PurgeBatch(NamedTuple):
+    deletions: list[Statement]
+    # What selects the rows of sidecar_handles that it deletes. None where it deletes none.
+    handles: Statement | None
+    deletes_definitions: bool
+    is_last: bool
+
+
+async def next_batch(queries: Queries, uids: Sequence[str]) -> PurgeBatch:
+    deletions: list[Statement] = []
+    handles = None
+    deletes_definitions = False
+    of_sessions = f"uid IN ({marks(uids)})"
+    rows_left, bytes_left = _ROWS_AT_ONCE, _BYTES_AT_ONCE
+    for table, key, size in _TABLES:
+        select = f"SELECT {size}, {key} FROM {table} WHERE {of_sessions} ORDER BY {key} LIMIT ?"
+        taken: list[Sequence[Any]] = []
+        for row_size, *row_key in await queries.fetch(select, (*uids, rows_left)):
+            taken.append(row_key)
+            rows_left -= 1
+            bytes_left -= row_size
+            if bytes_left <= 0:
+                break
+        if taken:
+            rows = f"FROM {table} WHERE {of_sessions} AND ({key}) <= ({marks(taken[-1])})"
+            deletions.append((f"DELETE {rows}", (*uids, *taken[-1])))
+            if table == "sidecar_handles":
+                handles = (f"SELECT body {rows}", (*uids, *taken[-1]))
+            elif table == "sidecar_uses":
+                deletions.append(_unused_definitions([digest for _, digest in taken]))
+                deletes_definitions = True
+        if rows_left <= 0 or bytes_left <= 0:
+            return PurgeBatch(deletions, handles, deletes_definitions, is_last=False)
+    deletions.append((f"DELETE FROM sidecar_erasing WHERE {of_sessions}", uids))
+    return PurgeBatch(deletions, handles, deletes_definitions, is_last=True)
+
+
+def _unused_definitions(digests: Sequence[str]) -> Statement:
+    """An inline definition is its session's content too, unless another session uses the same one."""
+    used = "SELECT 1 FROM sidecar_uses u WHERE u.digest = sidecar_definitions.digest"
+    return f"DELETE FROM sidecar_definitions WHERE digest IN ({marks(digests)}) AND NOT EXISTS ({used})", digests
+
+
+async def views_in(queries: Queries, batch: PurgeBatch) -> list[HandleView]:
+    """The last views of the handles that the batch will delete."""
+    return decode_views(body for (body,) in await queries.fetch(*batch.handles)) if batch.handles else []
