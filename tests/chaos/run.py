@@ -18,7 +18,7 @@ from pathlib import Path
 from tests.chaos.audit import audit
 from tests.chaos.link import GrpcLink
 from tests.chaos.workload import CONFIG, Story, play, watch
-from tests.support.daemon import Daemon, clean_environment
+from tests.support.daemon import FREQUENT_SNAPSHOTS, Daemon, clean_environment
 from tests.support.invariants import check_store
 from tests.support.postgres import Postgres
 
@@ -46,7 +46,9 @@ class Cluster:
         for number, address in enumerate(self.addresses):
             (home := folder / f"sidecar{number}").mkdir()
             limits = {"lease_ms": LEASE_MS, "host_grace_ms": HOST_GRACE_MS}
-            self.sidecars.append(Daemon(home, CONFIG | {"listen": address, "store": self.store, "limits": limits}))
+            config = CONFIG | {"listen": address, "store": self.store, "limits": limits}
+            # The story is too short for a snapshot to come by itself.
+            self.sidecars.append(Daemon(home, config, command=FREQUENT_SNAPSHOTS))
         self._ledger.touch()
 
     async def start(self):

@@ -1,8 +1,6 @@
 """Erasing a large session holds up no other, survives a kill, and reads nothing that it erases."""
 
-import contextlib
 import secrets
-import sqlite3
 from pathlib import Path
 
 import pytest
@@ -12,16 +10,10 @@ from tests.faults.memory import resident_mb
 from tests.support.contract import eventually, fails
 from tests.support.invariants import check_store
 from tests.support.postgres import query
+from tests.support.sql import execute
 
 SECRET = "only-in-the-large-session"
 SOON_DAYS = 0.000001
-
-
-def execute(store, sql):
-    if not store.startswith("sqlite"):
-        return query(store, sql)
-    with contextlib.closing(sqlite3.connect(store.removeprefix("sqlite:///"), isolation_level=None)) as connection:
-        return connection.execute(sql).fetchall()
 
 
 def secret_is_in_files(store):

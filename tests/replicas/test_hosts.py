@@ -71,7 +71,7 @@ def test_a_backlog_goes_to_a_host_with_another_schema_where_there_is_no_other(re
     assert {run.result().result.text for run in runs} == {"new"}
 
 
-def test_a_call_of_another_replica_gets_in_line_behind_local_ones(replicas, model, store):
+def test_a_call_of_another_replica_takes_turns_with_local_ones(replicas, model, store):
     first, second = replicas(lease_ms=60_000)
     model.behaviour = lambda seen: "over" if seen.results else calls(*["t"] * int(seen.said[0]))
     host = second.host({"t": None}, max_concurrent=1)
@@ -83,6 +83,6 @@ def test_a_call_of_another_replica_gets_in_line_behind_local_ones(replicas, mode
     assert first.Wait(**foreign, timeout_ms=1500).result.status == pb.TASK_STATUS_TIMEOUT
     second.Wake(**second.handle(session_id="later", tools=["t"]), prompt="40")
     eventually(lambda: query(store, "SELECT count(waiting) FROM sidecar_sessions") == [(3,)])
-    for index in range(40):
+    for index in range(3):
         host.finish(host.invocation(index), "ok")
-    assert host.invocation(40).session_id == "foreign"
+    assert [host.invocation(index).session_id for index in (1, 2, 3)] == ["s", "foreign", "later"]

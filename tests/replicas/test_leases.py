@@ -58,9 +58,9 @@ def test_a_replica_that_is_paused_with_a_row_lock_loses_it(replicas, store, mega
         with paused(first):
             blocker.commit()
             second.Post(**handle, item={"text": "through"}, deadline=40)
-    with fails("UNAVAILABLE"):
-        stuck.result()
-    assert second.Inspect(**handle).handle.inbox_size == 1
+    # The server has ended its transaction, so it takes the step again.
+    stuck.result()
+    assert [event.posted.text for event in second.events() if event.HasField("posted")] == ["through", "stuck"]
 
 
 def test_a_draining_replica_hands_over_without_waiting_for_the_lease(replicas, model):

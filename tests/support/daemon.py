@@ -16,7 +16,19 @@ from tests.support.host import ToolHost
 
 # With DAEMON_PYTHON, daemons and commands run in another environment than the tests.
 PYTHON = os.environ.get("DAEMON_PYTHON", sys.executable)
-COMMAND = [PYTHON, "-m", "toolnexus_sidecar"]
+_WITH_SNAPSHOTS_AFTER = """
+import runpy
+from toolnexus_sidecar.engine import stored_state
+stored_state.SNAPSHOT_AFTER = {}
+stored_state.COST_PER_SNAPSHOT_BYTE = 0
+stored_state.PAGES_WITHIN_A_STEP = 2
+runpy.run_module("toolnexus_sidecar", run_name="__main__")
+"""
+# Daemons that save a snapshot after every step, and after every dozen records or so.
+EAGER_SNAPSHOTS = [PYTHON, "-c", _WITH_SNAPSHOTS_AFTER.format(0)]
+FREQUENT_SNAPSHOTS = [PYTHON, "-c", _WITH_SNAPSHOTS_AFTER.format(200_000)]
+# With EAGER_SNAPSHOTS=1, every test runs on the first kind.
+COMMAND = EAGER_SNAPSHOTS if os.environ.get("EAGER_SNAPSHOTS") else [PYTHON, "-m", "toolnexus_sidecar"]
 # Without cached bytecode, every daemon would compile the package again.
 _WITHHELD = ("TOOLNEXUS_", "OPENAI_", "ANTHROPIC_", "PYTHONDONTWRITEBYTECODE")
 CHANNEL_OPTIONS = [

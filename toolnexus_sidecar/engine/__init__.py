@@ -1,8 +1,8 @@
 """Drives the core: decide, store, answer, act.
 
 - `engine` is all that the server and telemetry see.
-- `session` takes one session's steps. Its inputs wait in a `mailbox`, its state comes from `stored_state`, and
-  `deciding` runs the core's rules.
+- `session` takes one session's steps. Its inputs wait in a `mailbox`, `catching_up` brings its `stored_state` up to
+  date, and `deciding` runs the core's rules. An RPC holds a session through a `visit`.
 - `watch` tells callers what was stored, and `effects` does what the stored state calls for.
 - `cluster` is everything that differs between being alone and being a replica.
 

@@ -94,7 +94,7 @@ class Mailbox:
         self._wants_write = False
         self._wants_read = False
         # What went wrong in a read of the session's history outside a step. The next step recovers from it.
-        self.history_error: Exception | None = None
+        self._history_error: Exception | None = None
         self._gathering: asyncio.TimerHandle | None = None
 
     @property
@@ -130,8 +130,13 @@ class Mailbox:
         self.wake()
 
     def report_history_error(self, error: Exception) -> None:
-        self.history_error = error
+        self._history_error = error
         self.refresh()
+
+    def raise_history_error(self) -> None:
+        error, self._history_error = self._history_error, None
+        if error:
+            raise error
 
     def wake(self) -> None:
         if self._gathering:

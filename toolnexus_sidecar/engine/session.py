@@ -7,27 +7,26 @@ fails, the state is thrown away and loaded again.
 import asyncio
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import structlog
 
 from toolnexus_sidecar.core.history import HistoryKey
-from toolnexus_sidecar.core.ready import Ready, changed_handles
-from toolnexus_sidecar.core.records import Page, Record
+from toolnexus_sidecar.core.ready import Ready
 from toolnexus_sidecar.core.state import Session, no_session
-from toolnexus_sidecar.core.views import handle_view
 from toolnexus_sidecar.core.work import Work, open_work, work_after
 from toolnexus_sidecar.engine import deciding, refusals
+from toolnexus_sidecar.engine.catching_up import CatchUp, PagesForgotten, SessionErased
 from toolnexus_sidecar.engine.clock import AlarmClock
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.session import Effects
 from toolnexus_sidecar.engine.load import Share
 from toolnexus_sidecar.engine.mailbox import Batch, Expire, Mailbox, refuse
-from toolnexus_sidecar.engine.stored_state import PAGES_WITHIN_A_STEP, StoredState
+from toolnexus_sidecar.engine.stored_state import StoredState
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.store import codec
-from toolnexus_sidecar.store.base import Transaction
 from toolnexus_sidecar.store.errors import BadSnapshot, Raced, StoreFailed, Unreadable
-from toolnexus_sidecar.store.queries import Head, Queries
+from toolnexus_sidecar.store.queries import Head
 
 _log = structlog.get_logger()
 # A step that has lost this many races in a row takes the store for failing.
@@ -45,6 +44,7 @@ class LiveSession:
         self.audience = Audience(self.id)
         self.effects = Effects(context, mailbox, self.audience)
         self.alarm = AlarmClock(context.clock, mailbox.poke)
+        self._catch_up = CatchUp(context, self.id, self.stored, self.audience)
         self._share = Share(context.load)
         self._decider = deciding.Decider(context, mailbox, self.effects, self._share)
         # The lease under which this process drives the session, and when it was last extended, on the monotonic clock.
@@ -55,13 +55,6 @@ class LiveSession:
         # Why it is set aside, which is to say that it cannot be loaded. Empty for a sound session.
         self.fault = ""
         self._stepping: asyncio.Task[None] | None = None
-        # A write failed, which may yet have been stored. Only a later one tells whether the session has work.
-        self._in_doubt = False
-        # The state has moved by pages that the effects were not shown.
-        self._effects_are_behind = True
-        # The snapshot was found damaged: it must be discarded, or has just been.
-        self._must_discard_snapshot = False
-        self._discarded_snapshot = False
 
     @property
     def is_stepping(self) -> bool:
@@ -70,8 +63,8 @@ class LiveSession:
     @property
     def at_rest(self) -> bool:
         """Nothing would be lost if it left memory."""
-        in_use = self.pins or self._stepping or self.lease_epoch or self._in_doubt or self.effects.tools.busy
-        return not in_use and self.mailbox.is_empty
+        in_use = self.pins or self._stepping or self.lease_epoch or self.effects.tools.busy
+        return not (in_use or self._catch_up.write_in_doubt) and self.mailbox.is_empty
 
     def start_stepping(self) -> None:
         if self._stepping is None:
@@ -95,7 +88,7 @@ class LiveSession:
         self.alarm.clear()
 
     async def _take_steps(self) -> None:
-        failures = 0
+        races = 0
         try:
             while self.mailbox.wants_step:
                 batch = self.mailbox.take(writable=self._context.health.ok)
@@ -106,29 +99,38 @@ class LiveSession:
                         await self._step_without_state(batch)
                     else:
                         await self._step(batch)
+                    # These inputs are answered, and must not be taken again if the snapshot fails.
                     batch = _NO_INPUTS
                     if self.stored.snapshot_is_due() and not self._context.stopped:
                         await self.stored.save_snapshot()
-                    failures = 0
+                    races = 0
+                except Raced as error:
+                    races += 1
+                    self._recover(batch, StoreFailed(str(error)) if races > _MOST_RACES else error)
                 except Exception as error:
-                    failures += 1
-                    too_often = isinstance(error, Raced) and failures > _MOST_RACES
-                    self._recover(batch, StoreFailed(str(error)) if too_often else error)
+                    self._recover(batch, error)
         finally:
             self._stepping = None
             self._context.load.stepping_sessions -= 1
             self._on_rest(self)
 
     async def _step(self, batch: Batch) -> None:
-        transaction = await self._begin(batch)
+        self.mailbox.raise_history_error()
+        transaction = await self._catch_up.begin(write=batch.writes, lease_epoch=self.lease_epoch)
         try:
-            session, news = await self._read(transaction, batch)
+            session = await self._catch_up.finish(transaction)
+            await self.stored.recall(session, transaction.queries, partial(self._needs, session, batch))
             if self.lease_epoch and self.lease_epoch != transaction.lease_epoch:
                 self.give_up_lease()
+            # The process that drives a session makes its model requests, fires its timers and looks after its orphans.
             driving = bool(transaction.lease_epoch) and not self._context.stopped
             takes_lease = driving and not self.lease_epoch
-            self._show_stored(session, batch, news, driving=driving, takes_lease=takes_lease)
+            self._show_effects_what_is_stored(session, batch, driving=driving, takes_lease=takes_lease)
+            deciding.answer_reads(session, batch)
+            self.audience.waiters.check(session)
+
             ready, work = self._decider.decide(session, batch, driving=driving)
+
             page_body = codec.encode(ready.append.page) if ready.append else b""
             erases = batch.erasure is not None and batch.erasure.answer == session.uid
             commit_began = time.monotonic()
@@ -139,128 +141,42 @@ class LiveSession:
                 await transaction.commit(ready.append, page_body, active=session.active, alone=alone)
         finally:
             await transaction.close()
+
         # A lease that was given up during the commit is taken anew, by the step that follows.
         keeps_lease = driving and session.active and (takes_lease or self.lease_epoch) and not self._context.stopped
         self.lease_epoch = transaction.lease_epoch if keeps_lease else 0
         if takes_lease:
             self.lease_renewed = commit_began
         if batch.writes:
-            self._in_doubt = False
-        self._discarded_snapshot = False
+            self._catch_up.write_in_doubt = False
         for envelope in batch.envelopes:
             envelope.settle(envelope.answer)
         self._publish(session, ready, len(page_body), time.monotonic() - commit_began)
         self._act(session, ready, work)
-        session.history.recalled.clear()
+        self.stored.end_step(session)
         if erases:
-            self._forget_erased()
+            self._forget_erased(session.uid)
 
-    # Catching up
+    def _needs(self, session: Session, batch: Batch) -> Iterator[HistoryKey]:
+        """All the history that the step may look at."""
+        yield from deciding.needs(session, batch)
+        yield from self.audience.waiters.needs(session)
+        if self._catch_up.new_records is None:
+            yield from self.effects.needs()
 
-    async def _begin(self, batch: Batch) -> Transaction:
-        """A long way to the store's newest page is gone outside the transaction, so that nobody waits for its lock."""
-        if error := self.mailbox.history_error:
-            self.mailbox.history_error = None
-            raise error
-        if self._must_discard_snapshot:
-            await self.stored.discard_snapshot(self.audience.feed.uid)
-            self._must_discard_snapshot = False
-            self._discarded_snapshot = True
-        while True:
-            if self.stored.is_stale:
-                self.stored.drop()
-            transaction = await self._context.cluster.begin(
-                self.id, write=batch.writes, want_head=self.stored.session is None, lease_epoch=self.lease_epoch
-            )
-            head = transaction.head
-            is_far_behind = head is not None and self.stored.pages_behind(head) > PAGES_WITHIN_A_STEP
-            if not (is_far_behind or self.stored.is_stale):
-                return transaction
-            await transaction.close()
-            if head and is_far_behind:
-                try:
-                    await self._catch_up(head, self._context.store.queries, is_long=True)
-                except Raced:
-                    # Another replica has got further meanwhile, and its snapshot is the better place to start.
-                    self.stored.drop()
-
-    async def _read(self, transaction: Transaction, batch: Batch) -> tuple[Session, list[Record]]:
-        """Gives the stored state, with all the history that the step needs, and the records that are new in it."""
-        news = await self._catch_up(transaction.head, transaction.queries, is_long=False) if transaction.head else []
-        session = self.stored.session
-        assert session is not None
-
-        def needs() -> Iterator[HistoryKey]:
-            yield from deciding.needs(session, batch)
-            yield from self.audience.waiters.needs(session)
-            if self._effects_are_behind:
-                yield from self.effects.needs()
-
-        await self.stored.recall(session, transaction.queries, needs)
-        return session, news
-
-    async def _catch_up(self, head: Head, queries: Queries, *, is_long: bool) -> list[Record]:
-        """Gives the new records, unless the effects must be shown all of their work anyway."""
-        if self.audience.feed.uid not in ("", head.uid):
-            self._forget_erased()
-        elif head.position < self.audience.feed.position:
-            self.give_up_lease()
-            self.audience.start_over(refusals.store_unavailable())
-            raise Raced("the store has forgotten pages of the session")
-        feed = self.audience.feed
-        # The pages of a first load are history, and no news for anyone.
-        is_followed = bool(feed.uid) or self._in_doubt
-        feed.uid = head.uid
-        if is_long or self.stored.session is None:
-            self._effects_are_behind = True
-            self.audience.waiters.mark_all()
-        records: list[Record] = []
-
-        def on_page(page: Page, size: int) -> None:
-            if not self._effects_are_behind:
-                records.extend(page.records)
-            if is_followed and page.position > feed.position:
-                self._publish_found(session, page)
-            feed.publish(session, page, size)
-
-        try:
-            session = await self.stored.load(head, queries)
-            feed.skip_to(session)
-            await self.stored.fold_up_to(session, head, queries, on_page, is_long=is_long)
-        except Unreadable:
-            if (await queries.head(self.id)).uid != head.uid:
-                raise Raced("the session was erased while it was read") from None
-            raise
-        return records
-
-    def _publish_found(self, session: Session, page: Page) -> None:
-        """For a page of another replica, or of a commit of this process that had seemed to fail."""
-        handles = changed_handles(session, page.records)
-        self.audience.waiters.mark(handle.id for handle in handles)
-        self._context.cluster.found(handle_view(session, handle) for handle in handles if handle.parent_id)
-        self._context.sources.notice(self.id, page)
-
-    def _show_stored(
-        self, session: Session, batch: Batch, news: list[Record], *, driving: bool, takes_lease: bool
-    ) -> None:
-        """Brings the effects, the reads and the waiters up to the stored state, before anything is decided."""
-        if not self._context.stopped:
-            if self._effects_are_behind:
-                self.effects.follow(self.effects.all_work(session), driving=driving)
-            elif news:
-                self.effects.follow(work_after(session, news), driving=driving)
-            if takes_lease and session.active and not self._effects_are_behind:
+    def _show_effects_what_is_stored(self, session: Session, batch: Batch, *, driving: bool, takes_lease: bool) -> None:
+        new_records, self._catch_up.new_records = self._catch_up.new_records, []
+        if self._context.stopped or (new_records == [] and not (takes_lease and session.active)):
+            return
+        if new_records is None:
+            self.effects.follow(self.effects.all_work(session), driving=driving)
+        else:
+            self.effects.follow(work_after(session, new_records), driving=driving)
+            if takes_lease:
                 self.effects.follow(open_work(session), driving=driving)
-        if (
-            driving
-            and session.awaiting_source
-            and not batch.writes
-            and (news or takes_lease or self._effects_are_behind)
-        ):
+        if driving and session.awaiting_source and not batch.writes:
+            # The wait began in another process, and the source may be up in this one.
             self.mailbox.poke()
-        self._effects_are_behind = False
-        deciding.answer_reads(session, batch)
-        self.audience.waiters.check(session)
 
     # After the commit
 
@@ -312,21 +228,20 @@ class LiveSession:
             head = transaction.head
             assert head is not None
             if self.fault and head.uid != self.audience.feed.uid:
-                self._forget_erased()
-                self.mailbox.put_back(batch.envelopes)
-            elif erasure and isinstance(erasure.content, Expire) and not _has_expired(head, erasure.content):
+                raise SessionErased
+            if erasure and isinstance(erasure.content, Expire) and not _has_expired(head, erasure.content):
                 erasure.settle("")
             elif erasure and head.uid:
                 await transaction.erase(head.uid, ())
-                self._forget_erased()
+                self._forget_erased(head.uid)
                 erasure.settle(head.uid)
             else:
                 refuse(batch.envelopes, refusals.set_aside())
         finally:
             await transaction.close()
 
-    def _forget_erased(self) -> None:
-        self._context.cluster.erased(self.audience.feed.uid)
+    def _forget_erased(self, uid: str) -> None:
+        self._context.cluster.erased(uid)
         self.effects.tools.cancel_all()
         self.stop_effects()
         self.audience.start_over(no_session(self.id))
@@ -341,19 +256,25 @@ class LiveSession:
         self.effects.forget_step()
         self.alarm.clear()
         if isinstance(error, StoreFailed):
-            self._in_doubt |= batch.writes and not self.fault
+            self._catch_up.write_in_doubt |= batch.writes and not self.fault
             self._context.health.failed(error)
             self.mailbox.put_off(envelopes)
             self.audience.waiters.fail(refusals.store_unavailable())
         elif isinstance(error, Raced):
             self.mailbox.put_back(envelopes)
+        elif isinstance(error, SessionErased):
+            self._forget_erased(self.audience.feed.uid)
+            self.mailbox.put_back(envelopes)
+        elif isinstance(error, PagesForgotten):
+            self.give_up_lease()
+            self.audience.start_over(refusals.store_unavailable())
+            self.mailbox.put_back(envelopes)
         elif isinstance(error, deciding.FaultyCall):
             _log.error("a command failed unexpectedly", session_id=self.id, exc_info=error.__cause__)
             error.envelope.settle(refusals.internal())
             self.mailbox.put_back([each for each in envelopes if each is not error.envelope])
-        elif isinstance(error, BadSnapshot) and not self._discarded_snapshot:
+        elif isinstance(error, BadSnapshot) and self.stored.note_damaged_snapshot():
             _log.warning("a damaged snapshot is made again from the journal", session_id=self.id, reason=str(error))
-            self._must_discard_snapshot = True
             self.mailbox.put_back(envelopes)
         elif self.fault:
             refuse(envelopes, refusals.set_aside())

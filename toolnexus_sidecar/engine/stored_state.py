@@ -24,9 +24,9 @@ _PAGES_TO_FOLLOW = 64
 # the snapshots of a long task cost a fixed share of its pages.
 _RECORD_COST = 16 << 10
 SNAPSHOT_AFTER = 2 << 20
-_COST_PER_SNAPSHOT_BYTE = 3
+COST_PER_SNAPSHOT_BYTE = 3
 # While a long journal is folded, snapshots only bound the memory, and are this many times further apart.
-_LONG_FOLD_FACTOR = 8
+_LONG_FOLD_FACTOR = 4
 _PAUSE_AFTER_FAILURE_SECONDS = 30.0
 
 
@@ -43,6 +43,8 @@ class StoredState:
         self._tail_bytes = 0
         self._tail_records = 0
         self._no_snapshot_before = 0.0
+        self._snapshot_is_damaged = False
+        self._snapshot_was_discarded = False
 
     @property
     def weight(self) -> int:
@@ -55,6 +57,10 @@ class StoredState:
         self.session = None
         self.is_stale = False
         self._start_tail(0, 0)
+
+    def end_step(self, session: Session) -> None:
+        session.history.recalled.clear()
+        self._snapshot_was_discarded = False
 
     def count_page(self, page: Page, size: int) -> None:
         self._tail_bytes += size
@@ -121,6 +127,8 @@ class StoredState:
             # Another replica may have saved a later snapshot. Up to the page in memory, that changes none of these.
             positions = range(history.saved_position, session.position + 1)
             async for key, body in stored_snapshots.read_items(queries, session.uid, items, positions):
+                if body is None and key.kind is Kind.TASK and key.name in session.handles:
+                    raise BadSnapshot(f"task {key.number} is missing from the history")
                 history.recalled[key] = None if body is None else stored_snapshots.decode_item(key, body)
 
     # Snapshots
@@ -130,7 +138,7 @@ class StoredState:
             return False
         load_cost = self._snapshot_bytes + self._tail_bytes + _RECORD_COST * self._tail_records
         next_bytes = max(0, self._snapshot_bytes + self.session.open_bytes - self._open_bytes_in_snapshot)
-        if load_cost < factor * SNAPSHOT_AFTER + _COST_PER_SNAPSHOT_BYTE * next_bytes:
+        if load_cost < factor * SNAPSHOT_AFTER + COST_PER_SNAPSHOT_BYTE * next_bytes:
             return False
         return self._context.health.ok and time.monotonic() >= self._no_snapshot_before
 
@@ -164,9 +172,18 @@ class StoredState:
         finally:
             await transaction.close()
 
-    async def discard_snapshot(self, uid: str) -> None:
+    def note_damaged_snapshot(self) -> bool:
+        """False where it was made anew since the last step that succeeded, so that the damage is in the journal."""
+        self._snapshot_is_damaged = not self._snapshot_was_discarded
+        return self._snapshot_is_damaged
+
+    async def discard_damaged_snapshot(self, uid: str) -> None:
+        if not self._snapshot_is_damaged:
+            return
         transaction = await self._context.store.begin(self._session_id, write=True, want_head=False)
         try:
             await transaction.write(stored_snapshots.discarding(uid))
         finally:
             await transaction.close()
+        self._snapshot_is_damaged = False
+        self._snapshot_was_discarded = True

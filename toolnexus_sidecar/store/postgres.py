@@ -211,6 +211,9 @@ class PostgresStore(SharedStore):
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < give_up:
             [(status,)] = await self._do("SELECT pg_xact_status(?::xid8)", transaction_id)
+            if status == "committed":
+                # It may not have reached a synchronous standby. A later commit returns only once it has.
+                await self._upkeep.run(*statements.probing(0))
             if status in ("committed", "aborted"):
                 return bool(status == "committed")
             await asyncio.sleep(_RETRY_SECONDS[0])

@@ -192,7 +192,8 @@ class Replicas(Cluster):
         room = min(_CLAIMS_AT_ONCE, context.limits.running_tasks - context.load.running_tasks)
         # After an outage, the replicas that are alive get their chance to renew first.
         pause = min(self._lease_seconds / 2, 1.0) if context.health.has_failed else 0
-        if room > 0 and not context.draining and context.health.steady_for() >= pause:
+        has_room = room > 0 and not context.load.overload()
+        if has_room and not context.draining and context.health.steady_for() >= pause:
             for session_id in await self._store.claim(room, STEP_MS):
                 self._sessions.poke(session_id)
 
