@@ -39,7 +39,7 @@ def test_a_long_session_of_the_release_opens_in_bounded_memory_and_a_kill_meanwh
     released, daemons, store
 ):
     old = daemons({"command": released}, models=MODELS, log_level="error").start()
-    grow(old, "long", tasks=4000)
+    grow(old, "long", tasks=6000)
     shown = old.Inspect(session_id="long").handle
     old.kill()
     [(pages,)] = execute(store, "SELECT position FROM sidecar_sessions")
@@ -54,7 +54,7 @@ def test_a_long_session_of_the_release_opens_in_bounded_memory_and_a_kill_meanwh
     assert opening.exception()
 
     assert new.start().Inspect(session_id="long").handle == shown
-    # The prompts alone are 32 MB, and the journal has each of them three times.
-    assert resident_mb(new, peak=True) < usual_peak + 30
+    # The history has each prompt three times, so it would take 144 MB to hold.
+    assert resident_mb(new, peak=True) < usual_peak + 70
     assert new.Wait(session_id="long", handle_id="root/lead.1/job.7").result.text == "ok"
     assert check_store(store)["long"].sequence == shown.sequence

@@ -33,6 +33,8 @@ class CallResult(Value, frozen=True):
     sequence: int
     # How long its tool or its child ran. None where it never started.
     ran_ms: int | None
+    # How long it waited for a host or a source, in all.
+    waited_ms: int
     # A Request was opened for it at some point.
     suspended: bool
 

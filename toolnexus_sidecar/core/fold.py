@@ -589,8 +589,10 @@ def _invocation_ended(session: Session, record: r.InvocationEnded) -> None:
     if call := task.open_calls.get(invocation.call_id):
         call.invocation_id = ""
         _set_wait(task, call, None)
-        if invocation.stage is Stage.TOOL and invocation.attempt:
-            call.ran_ms += session.time - invocation.dispatch_time
+        if invocation.stage is Stage.TOOL:
+            ran_ms = session.time - invocation.dispatch_time if invocation.attempt else 0
+            call.ran_ms += ran_ms
+            call.waited_ms += session.time - invocation.open_time - ran_ms
     else:
         task.verifier_id = ""
 
@@ -654,6 +656,7 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
         outcome.error_kind,
         session.sequence,
         ran_ms if call.started else None,
+        call.waited_ms,
         suspended=call.asked_by is not None,
     )
     task.evidence_bytes += finished.size

@@ -126,8 +126,9 @@ class Call(Mutable):
     # The Answer to its latest Request, and the stage that had asked.
     answer: Answer | None = None
     asked_by: Stage | None = None
-    # How long its tool has run, in invocations that have ended.
+    # How long its tool has run, and has waited to be dispatched, in invocations that have ended.
     ran_ms: int = 0
+    waited_ms: int = 0
     # Its tool was dispatched, or its child was spawned.
     started: bool = False
 

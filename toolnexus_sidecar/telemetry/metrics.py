@@ -108,7 +108,7 @@ class Metrics(Observer):
                 self._calls.labels(tool, source, "true" if record.record.outcome.code else "false", "false").inc()
                 result = calls.find(task, record.record.call_id).result
                 if result and result.ran_ms is not None:
-                    self._call_seconds.labels(tool).observe(result.ran_ms / 1000)
+                    self._call_seconds.labels(tool).observe((result.waited_ms + result.ran_ms) / 1000)
             elif type(record) is TaskSettled:
                 ending = record.result.ending
                 self._tasks.labels(ending.status, ending.limit or "").inc()
