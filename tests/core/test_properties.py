@@ -113,7 +113,7 @@ class SessionHistory(RuleBasedStateMachine):
         return [each.current for each in self.session.handles.values() if each.current and each.current.needs_reply]
 
     def settled_after_a_request(self):
-        return [task for task in history_of(self.session, Kind.TASK) if task.requests]
+        return [task for task in history_of(self.session, Kind.TASK) if task.model_requests]
 
     def has_handles(self):
         return self.session.handles_spawned > 0
@@ -170,20 +170,20 @@ class SessionHistory(RuleBasedStateMachine):
         if not (request := self.world.request(task)) or delay == "pending":
             return
         if delay == "lost":
-            self.world.do(turns.BeginRequest(task.id, "other"))
+            self.world.do(turns.BeginModelRequest(task.id, "other"))
             return
         failure, usage = Failure(Code.MODEL_UNAVAILABLE, ""), Usage(1, 1)
         if delay == "seals":
             self.world.do(turns.SealsRefused(request, usage, failure, "", ("default",)))
         else:
             retry = None if delay is None else turns.Retry(delay, ("other", "default"))
-            self.world.do(turns.RequestFailed(request, usage, failure, "", retry))
+            self.world.do(turns.ModelRequestFailed(request, usage, failure, "", retry))
 
     @precondition(lambda self: self.settled_after_a_request())
     @rule(pick=PICK)
     def report_late_cost(self, pick):
         task = one_of(self.settled_after_a_request(), pick)
-        self.world.do(turns.RequestEnded(turns.RequestId(task.id, task.requests), Usage(2, 1)))
+        self.world.do(turns.ModelRequestEnded(turns.ModelRequestId(task.id, task.model_requests), Usage(2, 1)))
 
     @precondition(lambda self: self.world.open_invocations())
     @rule(pick=PICK, results=st.lists(RESULTS, min_size=1, max_size=4))

@@ -81,7 +81,7 @@ class Verbs:
     def fails(self, handle, retry_in=None):
         request = self.world.request(self._handle(handle).current)
         retry = None if retry_in is None else turns.Retry(retry_in, ("default",))
-        self.do(turns.RequestFailed(request, Usage(7, 1), Failure(Code.MODEL_UNAVAILABLE, "503"), "", retry))
+        self.do(turns.ModelRequestFailed(request, Usage(7, 1), Failure(Code.MODEL_UNAVAILABLE, "503"), "", retry))
 
     def takes(self, tool):
         self.world.dispatch(invocation := self._invocation(tool))

@@ -4,12 +4,12 @@ import json
 
 from tests.support.invariants import Checker, timeless
 from tests.support.snapshots import SnapshotStore
-from toolnexus_sidecar.core import ready, transcripts
+from toolnexus_sidecar.core import prompts, ready
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.rules import commands, invocations, turns
-from toolnexus_sidecar.core.rules.flow import ClockStepped, decide, pass_time
+from toolnexus_sidecar.core.rules.flow import ClockSetBack, decide, pass_time
 from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, Step
@@ -52,7 +52,7 @@ class World:
         answer = None
         if given:
             self.snapshots.recall(session, lambda: given.needs(session))
-            if not isinstance(given, ClockStepped):
+            if not isinstance(given, ClockSetBack):
                 pass_time(step, step.now if arrived is None else arrived)
             try:
                 answer = decide(step, given)
@@ -60,15 +60,14 @@ class World:
                 answer = refusal
         pass_time(step, step.now)
         decide(step, ReviewSourceWaits())
-        work_after(session, step.records)
-        result = ready.finish(step)
+        result = ready.finish(step, work_after(session, step.records))
         if append := result.append:
             self.checker.definitions.update((each.digest, each) for each in append.definitions)
             self.pages.append(codec.PAGE.decode(codec.encode(append.page)))
             self.checker.add(self.pages[-1])
             for handle in map(session.handle, result.changed_handles):
                 self.index[handle.id] = timeless(handle_view(session, handle))
-        session.history.recalled.clear()
+        session.history.forget_recalled()
         return answer
 
     def reload(self):
@@ -87,13 +86,13 @@ class World:
 
     def step_clock_back(self, milliseconds):
         self.now -= milliseconds
-        self.do(ClockStepped(self.now, milliseconds))
+        self.do(ClockSetBack(self.now, milliseconds))
 
     def request(self, task):
         """The id of the task's request in flight, which is sent now if need be. None where a budget forbids it."""
         if task.phase is not Phase.AWAITING_MODEL:
-            self.do(turns.BeginRequest(task.id, task.model_name))
-        return turns.RequestId(task.id, task.requests) if task.phase is Phase.AWAITING_MODEL else None
+            self.do(turns.BeginModelRequest(task.id, task.model_name))
+        return turns.ModelRequestId(task.id, task.model_requests) if task.phase is Phase.AWAITING_MODEL else None
 
     def reply(self, task, text="", calls=(), finish=Finish.COMPLETE, problem=""):
         """`calls` are names with their arguments. Arguments that are not a dict stand for invalid ones."""
@@ -107,7 +106,7 @@ class World:
         """That of the task's next request, made as the engine makes it."""
         request = ready.model_request(self.session, self.session.task(*task.id))
         tasks = self.snapshots.tasks(request.transcript)
-        return transcripts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
+        return prompts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
 
     def dispatch(self, invocation):
         self.do(invocations.Dispatch(invocation.id))

@@ -142,7 +142,7 @@ class NotYet(Read):
 
 # During an outage, none of these leads to a step that completes.
 INPUTS_WITHOUT_A_STEP = {
-    "report": lambda visit: visit.report(Harmless(), UID),
+    "report": lambda visit: visit.deliver(Harmless(), UID),
     "command": lambda visit: visit.submit(Harmless()),
     "faulty read": lambda visit: visit.read(FaultyRead()),
 }
@@ -173,7 +173,7 @@ LISTENERS = {
 def test_a_wait_or_watch_that_begins_just_after_its_session_is_set_aside_is_refused(tmp_path, listen):
     async def listen_too_late():
         async with session_in_process(tmp_path) as (_, _, visit):
-            visit.report(FaultyInput(), UID)
+            visit.deliver(FaultyInput(), UID)
             await asyncio.wait([visit.submit(Harmless())])
             await asyncio.wait_for(listen(visit), 10)
 

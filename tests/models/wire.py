@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.support.model import Bytes, call_item, frames, message_item
 from toolnexus_sidecar.core.definitions import ToolSpec
-from toolnexus_sidecar.core.transcripts import Exchange, Prompt
+from toolnexus_sidecar.core.prompts import Exchange, Prompt
 from toolnexus_sidecar.core.values import Finish, Outcome
 from toolnexus_sidecar.models.errors import ModelError
 

@@ -27,7 +27,7 @@ from toolnexus_sidecar.core.history import Kind
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.ready import changed_handles
 from toolnexus_sidecar.core.state import Session
-from toolnexus_sidecar.core.timers import Alarm
+from toolnexus_sidecar.core.timers import TimerKind
 from toolnexus_sidecar.core.values import Finish, State, Status
 from toolnexus_sidecar.core.views import handle_view
 from toolnexus_sidecar.store import codec
@@ -266,7 +266,9 @@ class Checker:
                 waiting = any(child.queue and child.first_queued.phase is Phase.QUEUED for child in idle)
                 assert full or not waiting, f"live: a child of {holder.id} waits for a slot that is free"
             if handle.closing and handle.state is not State.CLOSED:
-                assert any((Alarm.CLOSE, each, 0) in session.timers.due for each in chain(handle.id)), "live: closing"
+                assert any((TimerKind.CLOSE, each, 0) in session.timers.due for each in chain(handle.id)), (
+                    "live: closing"
+                )
                 assert handle.running_within, f"live: nothing keeps {handle.id} from closing"
 
 

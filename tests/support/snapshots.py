@@ -31,7 +31,7 @@ class SnapshotStore:
     def fold(self, session, page):
         self.recall(session, lambda: fold.needs(session, page))
         fold.fold(session, page)
-        session.history.recalled.clear()
+        session.history.forget_recalled()
 
     def item(self, key):
         body = self.items.get(stored.item_key(key))
@@ -40,10 +40,8 @@ class SnapshotStore:
     def recall(self, session, needs):
         while missing := session.missing(needs()):
             for key in missing:
-                if key.kind is Kind.DEFINITION:
-                    session.history.definitions[key.name] = self._definitions[key.name]
-                else:
-                    session.history.recalled[key] = self.item(key)
+                is_definition = key.kind is Kind.DEFINITION
+                session.history.add_recalled(key, self._definitions[key.name] if is_definition else self.item(key))
 
     def tasks(self, transcript):
         keys = (HistoryKey(Kind.TASK, transcript.handle_id, number) for number in transcript.numbers)

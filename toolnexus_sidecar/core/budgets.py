@@ -29,7 +29,8 @@ def with_turns(budget: Budget, *, client_run: bool) -> Budget:
 
 def effective(own: Budget, ancestors: Sequence[Handle]) -> Budget:
     """A budget as hosts see it: with its defaults, and cut to what the ancestors have left."""
-    tokens, calls = own.max_tokens, own.max_tool_calls
+    tokens = own.max_tokens
+    calls = own.max_tool_calls
     for ancestor in ancestors:
         tokens = _lesser(tokens, ancestor.budget.max_tokens, ancestor.usage.total_tokens)
         calls = _lesser(calls, ancestor.budget.max_tool_calls, ancestor.usage.tool_calls)

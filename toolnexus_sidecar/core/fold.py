@@ -34,7 +34,7 @@ from toolnexus_sidecar.core.state import (
     TaskId,
     Wait,
 )
-from toolnexus_sidecar.core.timers import Alarm, Timers
+from toolnexus_sidecar.core.timers import TimerKind, Timers
 from toolnexus_sidecar.core.values import NO_BUDGET, ROOT, TIMER_CHANNEL, State, Usage, after, utf8_size
 
 _R = TypeVar("_R", bound=r.Record)
@@ -125,30 +125,30 @@ def _key_used(session: Session, record: r.KeyUsed) -> None:
 @_folds(r.ClockWentBack)
 def _clock_went_back(session: Session, record: r.ClockWentBack) -> None:
     """Moves every time that a duration is counted from, so that each timer keeps the time that it had left."""
-    step = record.by_ms
-    session.timers = Timers((timer, due - step) for timer, due in session.timers.due.items())
+    by_ms = record.by_ms
+    session.timers = Timers((timer, due - by_ms) for timer, due in session.timers.due.items())
     for invocation in session.invocations.values():
-        invocation.open_time -= step
-        invocation.dispatch_time -= step
-        invocation.wait_deadline -= step
-        invocation.deadline -= step
+        invocation.open_time -= by_ms
+        invocation.dispatch_time -= by_ms
+        invocation.wait_deadline -= by_ms
+        invocation.deadline -= by_ms
     for handle in session.handles.values():
-        handle.wall_since -= step
+        handle.wall_since -= by_ms
         for task in handle.tasks.values():
-            _move_task_back(task, step)
+            _move_task_back(task, by_ms)
 
 
-def _move_task_back(task: Task, step: int) -> None:
+def _move_task_back(task: Task, by_ms: int) -> None:
     if task.start_time:
-        task.start_time -= step
+        task.start_time -= by_ms
     if task.deadline is not None:
-        task.deadline -= step
-    if task.requests:
-        task.last_request = task.last_request._replace(time=task.last_request.time - step)
+        task.deadline -= by_ms
+    if task.model_requests:
+        task.last_request = task.last_request._replace(time=task.last_request.time - by_ms)
     if task.setbacks.since:
-        task.setbacks = task.setbacks._replace(since=task.setbacks.since - step)
+        task.setbacks = task.setbacks._replace(since=task.setbacks.since - by_ms)
     if reply := task.last_reply:
-        reply.time -= step
+        reply.time -= by_ms
 
 
 # Handles
@@ -185,9 +185,9 @@ def _budget_set(session: Session, record: r.BudgetSet) -> None:
 def _set_wall_timer(session: Session, handle: Handle) -> None:
     ceiling = handle.budget.max_wall_ms
     if ceiling is not None and handle.running_within:
-        session.timers.set((Alarm.WALL, handle.id, 0), after(handle.wall_since, ceiling - handle.wall_used))
+        session.timers.set((TimerKind.WALL, handle.id, 0), after(handle.wall_since, ceiling - handle.wall_used))
     else:
-        session.timers.clear((Alarm.WALL, handle.id, 0))
+        session.timers.clear((TimerKind.WALL, handle.id, 0))
 
 
 @_folds(r.StateChanged)
@@ -204,7 +204,7 @@ def _state_changed(session: Session, record: r.StateChanged) -> None:
     if handle.delegation:
         _tell_caller(session, handle.delegation, current)
     if current is State.CLOSED:
-        session.timers.clear((Alarm.CLOSE, handle.id, 0))
+        session.timers.clear((TimerKind.CLOSE, handle.id, 0))
         if handle.parent_id:
             del session.handles[handle.parent_id].open_children[handle.id]
             session.history.unsaved[HistoryKey(Kind.HANDLE, handle.id)] = session.handles.pop(handle.id)
@@ -237,7 +237,7 @@ def _count_running(session: Session, handle: Handle, change: int) -> None:
 def _close_requested(session: Session, record: r.CloseRequested) -> None:
     for member in session.open_subtree(session.handles[record.handle]):
         member.closing = True
-    session.timers.set((Alarm.CLOSE, record.handle, 0), record.deadline)
+    session.timers.set((TimerKind.CLOSE, record.handle, 0), record.deadline)
 
 
 @_folds(r.Posted)
@@ -252,7 +252,7 @@ def _posted(session: Session, record: r.Posted) -> None:
 def _set_phase(session: Session, task: Task, phase: Phase) -> None:
     _check_transition(TASK_TRANSITIONS, task.id, task.phase, phase)
     if task.phase is Phase.BACKING_OFF:
-        session.timers.clear((Alarm.RETRY, *task.id))
+        session.timers.clear((TimerKind.RETRY, *task.id))
     elif task.phase is Phase.AWAITING_SOURCE:
         del session.awaiting_source[task.id.handle]
     task.phase = phase
@@ -260,9 +260,9 @@ def _set_phase(session: Session, task: Task, phase: Phase) -> None:
 
 def _set_deadline(session: Session, task: Task, deadline: int | None) -> None:
     if deadline is not None:
-        session.timers.set((Alarm.RUN, *task.id), deadline)
+        session.timers.set((TimerKind.RUN, *task.id), deadline)
     elif task.deadline is not None:
-        session.timers.clear((Alarm.RUN, *task.id))
+        session.timers.clear((TimerKind.RUN, *task.id))
     task.deadline = deadline
 
 
@@ -313,7 +313,8 @@ def _task_accepted(session: Session, record: r.TaskAccepted) -> None:
 
 @_folds(r.TaskQueued)
 def _task_queued(session: Session, record: r.TaskQueued) -> None:
-    handle, task = session.handles[record.handle], _task(session, record)
+    handle = session.handles[record.handle]
+    task = _task(session, record)
     task.queued_prompt_utf8 = record.prompt.encode()
     _add_content(session, task, len(task.queued_prompt_utf8))
     handle.queue.append(record.task)
@@ -335,7 +336,8 @@ def _source_wait_ended(session: Session, record: r.SourceWaitEnded) -> None:
 
 @_folds(r.TaskStarted)
 def _task_started(session: Session, record: r.TaskStarted) -> None:
-    handle, task = session.handles[record.handle], _task(session, record)
+    handle = session.handles[record.handle]
+    task = _task(session, record)
     if record.task in handle.queue:
         handle.queue.remove(record.task)
         _add_content(session, task, -len(task.queued_prompt_utf8))
@@ -411,9 +413,9 @@ def _spend(session: Session, task: Task, usage: Usage) -> None:
 @_folds(r.ModelRequested)
 def _model_requested(session: Session, record: r.ModelRequested) -> None:
     task = _task(session, record)
-    task.requests += 1
+    task.model_requests += 1
     task.attempts += 1
-    task.uncounted_requests.append(task.requests)
+    task.uncounted_requests.append(task.model_requests)
     task.earlier_request = task.last_request
     task.last_request = SentRequest(session.time, record.model or task.model_name)
     session.handles[record.handle].model = record.model
@@ -428,7 +430,8 @@ def _mark_counted(task: Task, request: int) -> None:
 
 @_folds(r.ModelReplied)
 def _model_replied(session: Session, record: r.ModelReplied) -> None:
-    handle, task = session.handles[record.handle], _task(session, record)
+    handle = session.handles[record.handle]
+    task = _task(session, record)
     reply = record.reply
     session.serial += len(reply.calls)
     handle.turns += 1
@@ -442,14 +445,15 @@ def _model_replied(session: Session, record: r.ModelReplied) -> None:
     task.open_calls = {made.id: Call(made) for made in reply.calls}
     arguments_bytes = sum(utf8_size(made.arguments_json) for made in reply.calls)
     _add_content(session, task, utf8_size(reply.text) + len(reply.replay) + arguments_bytes)
-    _mark_counted(task, task.requests)
+    _mark_counted(task, task.model_requests)
     _spend(session, task, reply.usage)
     _set_phase(session, task, Phase.READY)
 
 
 @_folds(r.ModelRetried)
 def _model_retried(session: Session, record: r.ModelRetried) -> None:
-    handle, task = session.handles[record.handle], _task(session, record)
+    handle = session.handles[record.handle]
+    task = _task(session, record)
     failed_models, next_models, since, ruled_out = task.setbacks
     if record.drops_seals:
         handle.seals_valid_from = (record.task, len(task.entries))
@@ -461,7 +465,7 @@ def _model_retried(session: Session, record: r.ModelRetried) -> None:
         ruled_out += (task.last_request.model,)
     task.setbacks = Setbacks(failed_models, record.next_models or next_models, since, ruled_out)
     _set_phase(session, task, Phase.BACKING_OFF)
-    session.timers.set((Alarm.RETRY, *task.id), session.time + record.delay_ms)
+    session.timers.set((TimerKind.RETRY, *task.id), session.time + record.delay_ms)
 
 
 @_folds(r.BackoffEnded)
@@ -549,7 +553,7 @@ def _set_invocation_phase(session: Session, invocation: Invocation, phase: Invoc
 
 def _update_open_invocation(session: Session, task: Task, invocation: Invocation) -> None:
     """Brings its timer and its call into line with it."""
-    session.timers.set((Alarm.INVOCATION, invocation.id, 0), invocation.deadline)
+    session.timers.set((TimerKind.INVOCATION, invocation.id, 0), invocation.deadline)
     if call := task.open_calls.get(invocation.call_id):
         _set_wait(task, call, Wait.TOOL if invocation.phase is InvocationPhase.RUNNING else Wait.HOST)
         if invocation.stage is Stage.TOOL:
@@ -558,7 +562,8 @@ def _update_open_invocation(session: Session, task: Task, invocation: Invocation
 
 @_folds(r.Dispatched)
 def _dispatched(session: Session, record: r.Dispatched) -> None:
-    task, invocation = _task(session, record), session.invocations[record.id]
+    task = _task(session, record)
+    invocation = session.invocations[record.id]
     _set_invocation_phase(session, invocation, InvocationPhase.RUNNING)
     invocation.attempt += 1
     invocation.sender = record.sender
@@ -580,10 +585,11 @@ def _requeued(session: Session, record: r.Requeued) -> None:
 
 @_folds(r.InvocationEnded)
 def _invocation_ended(session: Session, record: r.InvocationEnded) -> None:
-    task, invocation = _task(session, record), session.invocations.pop(record.id)
+    task = _task(session, record)
+    invocation = session.invocations.pop(record.id)
     _set_invocation_phase(session, invocation, InvocationPhase.ENDED)
     invocation.code = record.code
-    session.timers.clear((Alarm.INVOCATION, record.id, 0))
+    session.timers.clear((TimerKind.INVOCATION, record.id, 0))
     # The history needs only enough of it to answer a host that sends its result again.
     session.history.unsaved[HistoryKey(Kind.INVOCATION, record.id)] = replace(invocation, text="", answer=None)
     if call := task.open_calls.get(invocation.call_id):
@@ -605,7 +611,8 @@ def _count_open_requests(session: Session, task: Task, change: int) -> None:
 
 @_folds(r.RequestOpened)
 def _request_opened(session: Session, record: r.RequestOpened) -> None:
-    task, request = _task(session, record), record.request
+    task = _task(session, record)
+    request = record.request
     session.serial += 1
     session.requests[request.id] = CallRequest(request, task.id, task.run, record.stage)
     call = task.open_calls[request.call_id]
@@ -617,19 +624,21 @@ def _request_opened(session: Session, record: r.RequestOpened) -> None:
     if request.expires_at:
         seconds, nanos = request.expires_at
         milliseconds_rounded_up = -(-nanos // 1_000_000)
-        session.timers.set((Alarm.REQUEST, request.id, 0), seconds * 1000 + milliseconds_rounded_up)
+        session.timers.set((TimerKind.REQUEST, request.id, 0), seconds * 1000 + milliseconds_rounded_up)
     _set_wait(task, call, Wait.ANSWER)
     _count_open_requests(session, task, 1)
 
 
 @_folds(r.RequestAnswered)
 def _request_answered(session: Session, record: r.RequestAnswered) -> None:
-    task, request_id = _task(session, record), record.answer.id
-    asked = session.history.unsaved[HistoryKey(Kind.REQUEST, request_id)] = session.requests.pop(request_id)
+    task = _task(session, record)
+    request_id = record.answer.id
+    asked = session.requests.pop(request_id)
+    session.history.unsaved[HistoryKey(Kind.REQUEST, request_id)] = asked
     asked.answer = record.answer
     asked.lapsed = record.lapsed
     asked.answered_after = session.sequence - 1
-    session.timers.clear((Alarm.REQUEST, request_id, 0))
+    session.timers.clear((TimerKind.REQUEST, request_id, 0))
     call = task.open_calls[asked.request.call_id]
     call.request_id = ""
     call.answer = record.answer
@@ -639,12 +648,14 @@ def _request_answered(session: Session, record: r.RequestAnswered) -> None:
 
 @_folds(r.CallFinished)
 def _call_finished(session: Session, record: r.CallFinished) -> None:
-    task, finished = _task(session, record), record.record
+    task = _task(session, record)
+    finished = record.record
     call = task.open_calls.pop(finished.call_id)
     _set_wait(task, call, None)
     # A child closes in the page in which its call finishes, so it has not left memory.
     ran_ms = session.handle(call.child_id).wall_used if call.child_id else call.ran_ms
-    outcome, reply = finished.outcome, task.last_reply
+    outcome = finished.outcome
+    reply = task.last_reply
     assert reply is not None
     reply.results[finished.call_id] = result = CallResult(
         finished.call_id,

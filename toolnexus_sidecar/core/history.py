@@ -55,6 +55,16 @@ class History:
         # By digest: those of the unsettled tasks, and those that were used or recalled since that page.
         self.definitions: dict[str, Any] = {}
 
+    def add_recalled(self, key: HistoryKey, item: Any | None) -> None:
+        """Takes what the store has under the key."""
+        if key.kind is Kind.DEFINITION:
+            self.definitions[key.name] = item
+        else:
+            self.recalled[key] = item
+
+    def forget_recalled(self) -> None:
+        self.recalled.clear()
+
     def knows(self, key: HistoryKey) -> bool:
         """Whether `get` can answer without the store."""
         if key.kind is Kind.DEFINITION:

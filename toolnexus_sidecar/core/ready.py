@@ -7,16 +7,17 @@ from toolnexus_sidecar.core import transcripts, views
 from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import Dispatched, ModelRequested, Page, Record, Spawned, StateChanged
-from toolnexus_sidecar.core.rules.turns import RequestId
+from toolnexus_sidecar.core.rules.turns import ModelRequestId
 from toolnexus_sidecar.core.state import Handle, Session, Task, Wait
 from toolnexus_sidecar.core.step import Step
 from toolnexus_sidecar.core.transcripts import Transcript
 from toolnexus_sidecar.core.values import HandleView
 from toolnexus_sidecar.core.views import Job
+from toolnexus_sidecar.core.work import Work
 
 
 class SessionRow(NamedTuple):
-    """What the store's index says of a session, so that nothing has to be loaded to find work."""
+    """A session's row in sidecar_sessions, which is there so that nothing has to be loaded to find work."""
 
     id: str
     uid: str
@@ -54,7 +55,7 @@ class Append(NamedTuple):
 class ModelRequest(NamedTuple):
     """A request that has been recorded, with all that its prompt is made from."""
 
-    id: RequestId
+    id: ModelRequestId
     # The name under `models` of the one that it goes to.
     model: str
     agent: Agent
@@ -69,18 +70,21 @@ class Ready(NamedTuple):
     append: Append | None
     # Then: answer the step's inputs, and those who wait for a change of these handles.
     changed_handles: Sequence[str]
-    # Only then: send these. What must be cancelled shows in the `Work` of the step's records.
+    # Then: cancel what has ended among these, which are the tasks and invocations that the step concerned.
+    work: Work
+    # Only then: send these.
     model_requests: Sequence[ModelRequest]
     jobs: Sequence[Job]
     # Last: take another step at this time, if no input comes before it.
     next_timer: int | None
 
 
-def finish(step: Step) -> Ready:
-    """Ends the step."""
-    session, records = step.session, step.records
+def finish(step: Step, work: Work) -> Ready:
+    """Ends the step. `work` is the `work_after` of its records, which the caller has had to find already."""
+    session = step.session
+    records = step.records
     if not records:
-        return Ready(None, (), (), (), next_timer(session))
+        return Ready(None, (), work, (), (), next_timer(session))
     session.position += 1
     page = Page(session.position, step.after_sequence, step.now, records)
     handles = changed_handles(session, records)
@@ -89,6 +93,7 @@ def finish(step: Step) -> Ready:
     return Ready(
         Append(page, step.definitions, _session_row(session, step.was_active), rows),
         [handle.id for handle in handles],
+        work,
         _model_requests(session, records),
         _jobs(session, records),
         next_timer(session),
@@ -141,8 +146,11 @@ def _model_requests(session: Session, records: Iterable[Record]) -> list[ModelRe
 def model_request(session: Session, task: Task) -> ModelRequest:
     """The latest request of a task that has started."""
     transcript = transcripts.transcript(session, session.handle_of(task), range(1, task.id.number + 1))
-    agent, toolset = session.agent_of(task), session.toolset_of(task)
-    return ModelRequest(RequestId(task.id, task.requests), task.last_request.model, agent, toolset, transcript)
+    agent = session.agent_of(task)
+    toolset = session.toolset_of(task)
+    return ModelRequest(
+        ModelRequestId(task.id, task.model_requests), task.last_request.model, agent, toolset, transcript
+    )
 
 
 def _jobs(session: Session, records: Iterable[Record]) -> list[Job]:

@@ -221,7 +221,7 @@ class Dispatched(Record, frozen=True, tag="dispatch"):
     idempotent: bool = True
     # Tells a process whose commit seemed to fail that this is its own dispatch, which it never sent.
     sender: int = 0
-    # When its run times out. Format 1 has none: there, the wait and the run share one deadline.
+    # When the tool times out. Format 1 has none: there, the wait and the run share one deadline.
     deadline: int = 0
 
 

@@ -22,7 +22,7 @@ def needs(session: Session) -> Iterator[HistoryKey]:
 
 
 def forget_history(session: Session) -> None:
-    """For when the store has a snapshot of the session as it now stands, and so has all of its history."""
+    """Drops the history from memory. Call it once the store has a snapshot of the session as it now stands."""
     history = session.history
     history.saved_position = session.position
     history.unsaved = {}

@@ -1,4 +1,6 @@
-"""A session's live state: its open handles, unsettled tasks and counters. Only `fold` changes it.
+"""A session's live state: its open handles, unsettled tasks and counters.
+
+Records change it, through `fold`. A step also sets its `time` and `position`, and fills its `history`.
 
 A session is a tree of handles. A handle runs one task at a time, a task takes turns, and a turn's reply makes calls.
 An open call waits for exactly one thing: an invocation (of its guard or its tool), a Request, or a child.
@@ -144,7 +146,7 @@ class Invocation(Mutable):
     tool: str
     source: str
     open_time: int
-    # When the wait for a host ends. While it runs, the run's deadline is in force in place of this one.
+    # When the wait for a host ends. `deadline` is the one in force: this one, or the tool's once it is dispatched.
     wait_deadline: int
     deadline: int
     # For a verifier: the answer to check.
@@ -207,7 +209,7 @@ class Task(Mutable):
     deadline: int | None = None
     turns: int = 0
     # How many model requests it has made in all, and in its current turn.
-    requests: int = 0
+    model_requests: int = 0
     attempts: int = 0
     # The numbers of the requests whose cost has not been counted.
     uncounted_requests: list[int] = field(default_factory=list)

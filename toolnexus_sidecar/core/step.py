@@ -58,7 +58,7 @@ class Step:
     was_active: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        # The clocks of replicas differ a little. Only the input ClockStepped takes a session's time back.
+        # The clocks of replicas differ a little. Only the input ClockSetBack takes a session's time back.
         self.now = max(self.now, self.session.time)
         self.after_sequence = self.session.sequence
         self.was_active = self.session.active

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 
-class Alarm(IntEnum):
+class TimerKind(IntEnum):
     """What a deadline is for. Those due at the same instant fire in this order."""
 
     WALL = 1
@@ -17,7 +17,7 @@ class Alarm(IntEnum):
 
 
 # The kind; the id of a handle, invocation or Request; and a task's number or zero.
-Timer = tuple[Alarm, str, int]
+Timer = tuple[TimerKind, str, int]
 # The heap is rebuilt when it has this many more entries than twice the timers that are set.
 _SPARE_ENTRIES = 64
 

@@ -151,7 +151,8 @@ def _report(
 ) -> TaskReport:
     result = task.result if task else None
     if result is None:
-        tokens, own_tokens = handle.usage.total_tokens, handle.own_usage.total_tokens
+        tokens = handle.usage.total_tokens
+        own_tokens = handle.own_usage.total_tokens
         result = TaskResult(ending, handle.turns, tokens, own_tokens, task.usage if task else NO_USAGE)
     if task is None:
         return TaskReport(0, result, None, [], 0, "", "", session.sequence)

@@ -54,7 +54,7 @@ class Work(NamedTuple):
 
 
 def work_after(session: Session, records: Iterable[Record]) -> Work:
-    """That of the tasks and invocations which the records, just applied, were about."""
+    """How the tasks and invocations stand that these records, just applied, were about."""
     task_ids: dict[tuple[str, int], None] = {}
     invocation_ids: dict[str, None] = {}
     for record in records:
@@ -83,7 +83,7 @@ def _turn_status(session: Session, task: Task | None) -> TurnStatus:
         return TurnStatus(None, 0, tuple(task.uncounted_requests))
     deadline = budgets.task_deadline(session, task, session.time)
     wanted = WantedReply(task.model_name, task.setbacks, deadline, session.handle_of(task).transcript_bytes)
-    awaited_request = task.requests if task.phase is Phase.AWAITING_MODEL else 0
+    awaited_request = task.model_requests if task.phase is Phase.AWAITING_MODEL else 0
     return TurnStatus(wanted, awaited_request, tuple(task.uncounted_requests))
 
 

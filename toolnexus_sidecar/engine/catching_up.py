@@ -32,7 +32,7 @@ class CatchUp:
         self.write_in_doubt = False
 
     async def begin(self, *, write: bool, lease_epoch: int) -> Transaction:
-        """Begins the step's transaction. A long way to the newest page is gone first, while nothing is locked."""
+        """Begins the step's transaction. A session that is far behind catches up first, while nothing is locked."""
         stored = self._stored
         await stored.discard_damaged_snapshot(self._audience.feed.uid)
         while True:
@@ -93,5 +93,5 @@ class CatchUp:
         """For a page of another replica, or of a commit of this process that had seemed to fail."""
         handles = changed_handles(session, page.records)
         self._audience.waiters.mark(handle.id for handle in handles)
-        self._context.cluster.found(handle_view(session, handle) for handle in handles if handle.parent_id)
-        self._context.sources.notice(self._session_id, page)
+        self._context.cluster.handles_caught_up(handle_view(session, handle) for handle in handles if handle.parent_id)
+        self._context.sources.pass_on_declined_answers(self._session_id, page)

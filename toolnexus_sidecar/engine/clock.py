@@ -1,12 +1,11 @@
 """The two clocks, in milliseconds since the epoch, and what goes by them."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Callable
 
 # A wall clock that moves against the steady one by more than this has been stepped.
-STEP_MS = 500
+CLOCK_JUMP_MS = 500
 # A replica's clock may be this far from its database's.
 _DRIFT_MS = 100
 _LONGEST_ALARM_MS = 3_600_000
@@ -77,8 +76,3 @@ class AlarmClock:
         if self._timer:
             self.clear()
             self._wake()
-
-
-def new_uid() -> str:
-    """Uids sort by creation, which keeps the store's recent rows together."""
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"

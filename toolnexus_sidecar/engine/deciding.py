@@ -8,19 +8,19 @@ from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.history import HistoryKey
 from toolnexus_sidecar.core.reads import Read
 from toolnexus_sidecar.core.ready import Ready, finish
-from toolnexus_sidecar.core.rules.flow import ClockStepped, decide, pass_time
+from toolnexus_sidecar.core.rules.flow import ClockSetBack, decide, pass_time
 from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.work import Work, work_after
-from toolnexus_sidecar.engine.clock import STEP_MS
+from toolnexus_sidecar.engine.clock import CLOCK_JUMP_MS
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.session import Effects
 from toolnexus_sidecar.engine.load import Share
-from toolnexus_sidecar.engine.mailbox import Batch, Envelope, Expire, Kind, Mailbox
+from toolnexus_sidecar.engine.mailbox import Batch, Envelope, EnvelopeKind, Expire, Mailbox
 
 
-class FaultyCall(Exception):
+class FaultyEnvelope(Exception):
     """A fault in the rule of one command or read. The step can be taken again without it."""
 
     def __init__(self, envelope: Envelope) -> None:
@@ -50,7 +50,7 @@ def answer_reads(session: Session, batch: Batch) -> None:
             except Refusal as refusal:
                 envelope.settle(refusal.with_traceback(None))
             except Exception as error:
-                raise FaultyCall(envelope) from error
+                raise FaultyEnvelope(envelope) from error
 
 
 class Decider:
@@ -61,16 +61,15 @@ class Decider:
         self._share = share
         self._last_reading: _ClockReading | None = None
 
-    def decide(self, session: Session, batch: Batch, *, driving: bool) -> tuple[Ready, Work]:
-        """Gives the step's result, and how the work that it concerned stands after it."""
+    def decide(self, session: Session, batch: Batch, *, driving: bool) -> Ready:
         context = self._context
         now = context.clock.now()
         step = Step(session, now, context.registry.catalog, context.caps, self._effects.models.progress)
         if not batch.writes:
-            return finish(step), Work({}, {})
+            return finish(step, Work({}, {}))
         lead_ms = now - context.clock.steady.now()
-        if session.uid and (back_ms := self._stepped_back_ms(session, now, lead_ms)) > STEP_MS:
-            decide(step, ClockStepped(now, back_ms))
+        if session.uid and (back_ms := self._clock_set_back_ms(session, now, lead_ms)) > CLOCK_JUMP_MS:
+            decide(step, ClockSetBack(now, back_ms))
         for envelope in batch.envelopes:
             if isinstance(envelope.content, Input) and envelope.is_for(session.uid):
                 pass_time(step, _arrival_time(step, envelope))
@@ -80,10 +79,9 @@ class Decider:
         pass_time(step, _arrival_time(step, self._mailbox.waiting[0]) if self._mailbox.waiting else step.now)
         if driving and session.awaiting_source:
             decide(step, ReviewSourceWaits())
-        work = self._grant_room(step, driving=driving)
-        ready = finish(step)
+        ready = finish(step, self._grant_room(step, driving=driving))
         self._last_reading = _ClockReading(session.uid, session.position, lead_ms)
-        return ready, work
+        return ready
 
     def count_load(self, session: Session, *, driving: bool) -> None:
         if driving and session.active:
@@ -91,7 +89,7 @@ class Decider:
         else:
             self._share.set(0, 0)
 
-    def _stepped_back_ms(self, session: Session, now: int, lead_ms: int) -> int:
+    def _clock_set_back_ms(self, session: Session, now: int, lead_ms: int) -> int:
         """Exact where this process took the session's last step. Otherwise it is the least that the clock went back."""
         back_ms = session.time - now
         last = self._last_reading
@@ -107,9 +105,9 @@ class Decider:
             # From here on it is an answer, and the frames of its rule are of no use to anyone.
             envelope.answer = refusal.with_traceback(None)
         except Exception as error:
-            if envelope.kind is Kind.REPORT:
+            if envelope.kind is EnvelopeKind.DELIVERY:
                 raise
-            raise FaultyCall(envelope) from error
+            raise FaultyEnvelope(envelope) from error
 
     def _grant_room(self, step: Step, *, driving: bool) -> Work:
         """Records the model requests and dispatches that there is room for, so that they share the step's commit."""

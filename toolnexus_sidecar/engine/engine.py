@@ -76,7 +76,7 @@ class Engine:
         )
         self.checker = context.checker
         self._sessions = sessions = SessionCache(context)
-        context.sources = Sources(sources, context.registry, context.broker, self._report, context.sender)
+        context.sources = Sources(sources, context.registry, context.broker, self._deliver, context.sender)
         context.cluster = (
             Replicas(context, sessions, store) if isinstance(store, SharedStore) else Single(context, sessions)
         )
@@ -108,7 +108,7 @@ class Engine:
     def stopped(self) -> bool:
         return self._context.stopped
 
-    def admit_work(self) -> None:
+    def refuse_if_draining(self) -> None:
         if self._context.draining:
             raise shutting_down()
 
@@ -165,7 +165,7 @@ class Engine:
             # A commit that hung may have taken effect since, and a database that failed over may have lost pages.
             live.stored.is_stale = True
             if self._context.health.ok:
-                live.mailbox.poke()
+                live.mailbox.request_write_step()
             else:
                 live.audience.waiters.fail(store_unavailable())
 
@@ -181,14 +181,14 @@ class Engine:
         with self.visit(session_id) as visit:
             await self._eraser.delete(visit)
 
-    def _report(self, session_id: str, given: Input[Any]) -> None:
-        self._sessions.get(session_id).mailbox.report(given)
+    def _deliver(self, session_id: str, given: Input[Any]) -> None:
+        self._sessions.get(session_id).mailbox.deliver(given)
 
     def _review_source_waits(self) -> None:
         for live in self._sessions:
             # A session that is not loaded reviews them when it is.
             if live.stored.session and live.stored.session.awaiting_source:
-                live.mailbox.poke()
+                live.mailbox.request_write_step()
 
     # The handles of all sessions
 
@@ -223,15 +223,15 @@ class Engine:
         return self._context.registry.catalog
 
     async def put_agent(self, agent: Agent) -> None:
-        self.admit_work()
+        self.refuse_if_draining()
         await self._context.registry.put_agent(agent, self._context.cluster.refresh_registry)
 
     async def put_tools(self, tools: Sequence[ToolSpec]) -> None:
-        await self._context.sources.reported_under([tool.name for tool in tools])
+        await self._context.sources.wait_for_sources_of([tool.name for tool in tools])
         await self._context.registry.put_tools(tools, self._context.cluster.refresh_registry)
 
     async def list_tools(self) -> ToolListing:
-        await self._context.sources.reported_soon()
+        await self._context.sources.wait_for_first_listings()
         tools = (await self.catalog()).tools
         return ToolListing(tools, self._context.broker.worker_count, self._context.sources.statuses())
 

@@ -28,7 +28,7 @@ class Eraser:
         self._sessions = sessions
         # The uids of the sessions whose rows this process is deleting.
         self._purging: set[str] = set()
-        self._turns = asyncio.Semaphore(_BATCHES_AT_ONCE)
+        self._batch_slots = asyncio.Semaphore(_BATCHES_AT_ONCE)
 
     async def delete(self, visit: Visit) -> None:
         """Stops the session's work, and returns when nothing of it is left."""
@@ -60,7 +60,7 @@ class Eraser:
         self._purging.update(uids)
         try:
             while True:
-                async with self._turns:
+                async with self._batch_slots:
                     # Another replica may be deleting the same rows.
                     with contextlib.suppress(Raced):
                         batch = await purging.next_batch(self._context.store.queries, uids)

@@ -28,6 +28,9 @@ class Load:
             return "the sidecar runs as many tasks as limits.running_tasks allows"
         return NO_ROOM_FOR_BYTES if self.task_bytes and self._free_bytes < 0 else ""
 
+    def add_message_bytes(self, change: int) -> None:
+        self.message_bytes += change
+
     def has_room_for_message(self, size: int) -> bool:
         is_alone = not self.task_bytes and self.message_bytes <= _SMALL_MESSAGE
         return size <= _SMALL_MESSAGE or size <= self._free_bytes or is_alone

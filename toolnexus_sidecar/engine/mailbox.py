@@ -16,13 +16,13 @@ _LARGEST_BATCH = 256
 _GATHER_SECONDS = 0.002
 
 
-class Kind(Enum):
+class EnvelopeKind(Enum):
     # It is answered from the state that is stored.
     READ = auto()
     # It is answered once its step is stored, and refused while the store fails.
     COMMAND = auto()
     # An effect's result. Nobody waits for it, and it is kept until it is stored.
-    REPORT = auto()
+    DELIVERY = auto()
     # It has a step to itself, which erases the session. Its answer is the uid of what was erased.
     ERASE = auto()
 
@@ -35,7 +35,7 @@ class Expire(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Envelope:
-    kind: Kind
+    kind: EnvelopeKind
     content: Input[Any] | Read[Any] | Expire
     future: asyncio.Future[Any] | None = None
     # Gets an answer that is no Refusal, before the session publishes or decides anything further.
@@ -74,7 +74,7 @@ class Batch(NamedTuple):
 
     @property
     def erasure(self) -> Envelope | None:
-        return self.envelopes[0] if self.envelopes and self.envelopes[0].kind is Kind.ERASE else None
+        return self.envelopes[0] if self.envelopes and self.envelopes[0].kind is EnvelopeKind.ERASE else None
 
 
 def refuse(envelopes: Iterable[Envelope], refusal: Refusal) -> None:
@@ -88,7 +88,7 @@ class Mailbox:
         self.session_id = session_id
         self._wake = wake
         self.waiting: list[Envelope] = []
-        # The reports that wait for the store to work again.
+        # The deliveries that wait for the store to work again.
         self._parked: list[Envelope] = []
         # A step is wanted even where nothing waits.
         self._wants_write = False
@@ -114,27 +114,28 @@ class Mailbox:
         self.waiting.append(envelope)
         self._gathering = self._gathering or asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.wake)
 
-    def report(self, given: Input[Any], session_uid: str = "") -> Envelope:
-        envelope = Envelope(Kind.REPORT, given, session_uid=session_uid)
+    def deliver(self, given: Input[Any], session_uid: str = "") -> Envelope:
+        envelope = Envelope(EnvelopeKind.DELIVERY, given, session_uid=session_uid)
         self.add(envelope)
         return envelope
 
-    def poke(self) -> None:
-        """Asks for a step that may write: a timer is due, or there is room for an effect."""
+    def request_write_step(self) -> None:
+        """For a timer that is due, or for an effect that has got room."""
         self._wants_write = True
         self.wake()
 
-    def refresh(self) -> None:
-        """Asks for a step that only catches up with the store."""
+    def request_read_step(self) -> None:
+        """Such a step only catches up with the store."""
         self._wants_read = True
         self.wake()
 
-    def report_history_error(self, error: Exception) -> None:
+    def note_history_error(self, error: Exception) -> None:
         self._history_error = error
-        self.refresh()
+        self.request_read_step()
 
     def raise_history_error(self) -> None:
-        error, self._history_error = self._history_error, None
+        error = self._history_error
+        self._history_error = None
         if error:
             raise error
 
@@ -149,27 +150,28 @@ class Mailbox:
         if writable and self._parked:
             self.waiting[:0] = self._parked
             self._parked = []
-        if self.waiting and self.waiting[0].kind is Kind.ERASE:
+        if self.waiting and self.waiting[0].kind is EnvelopeKind.ERASE:
             # This is tried even on a full disk, which it may be the cure for.
             return Batch([self.waiting.pop(0)], writes=True)
         first = self.waiting[:_LARGEST_BATCH]
-        count = next((index for index, each in enumerate(first) if each.kind is Kind.ERASE), len(first))
+        count = next((index for index, each in enumerate(first) if each.kind is EnvelopeKind.ERASE), len(first))
         envelopes = first[:count]
         del self.waiting[:count]
-        wants_write, wants_read = self._wants_write, self._wants_read
+        wants_write = self._wants_write
+        wants_read = self._wants_read
         self._wants_write = self._wants_read = False
         if writable:
-            return Batch(envelopes, wants_write or any(each.kind is not Kind.READ for each in envelopes))
-        self.put_off([each for each in envelopes if each.kind is not Kind.READ])
-        reads = [each for each in envelopes if each.kind is Kind.READ]
+            return Batch(envelopes, wants_write or any(each.kind is not EnvelopeKind.READ for each in envelopes))
+        self.park_or_refuse([each for each in envelopes if each.kind is not EnvelopeKind.READ])
+        reads = [each for each in envelopes if each.kind is EnvelopeKind.READ]
         return Batch(reads, writes=False) if reads or wants_read else None
 
-    def put_back(self, envelopes: list[Envelope]) -> None:
+    def retry(self, envelopes: list[Envelope]) -> None:
         """Their step was not stored, and is taken again."""
         self.waiting[:0] = envelopes
         self._wants_write = self._wants_read = True
 
-    def put_off(self, envelopes: list[Envelope]) -> None:
-        """The store is failing: callers are told so, and reports wait."""
-        self._parked += [each for each in envelopes if each.kind is Kind.REPORT]
+    def park_or_refuse(self, envelopes: list[Envelope]) -> None:
+        """The store is failing: callers are told so, and deliveries wait."""
+        self._parked += [each for each in envelopes if each.kind is EnvelopeKind.DELIVERY]
         refuse(envelopes, store_unavailable())

@@ -14,7 +14,7 @@ import structlog
 from toolnexus_sidecar.core.history import HistoryKey
 from toolnexus_sidecar.core.ready import Ready
 from toolnexus_sidecar.core.state import Session, no_session
-from toolnexus_sidecar.core.work import Work, open_work, work_after
+from toolnexus_sidecar.core.work import open_work, work_after
 from toolnexus_sidecar.engine import deciding, refusals
 from toolnexus_sidecar.engine.catching_up import CatchUp, PagesForgotten, SessionErased
 from toolnexus_sidecar.engine.clock import AlarmClock
@@ -43,7 +43,7 @@ class LiveSession:
         self.stored = StoredState(context, self.id)
         self.audience = Audience(self.id)
         self.effects = Effects(context, mailbox, self.audience)
-        self.alarm = AlarmClock(context.clock, mailbox.poke)
+        self.alarm = AlarmClock(context.clock, mailbox.request_write_step)
         self._catch_up = CatchUp(context, self.id, self.stored, self.audience)
         self._share = Share(context.load)
         self._decider = deciding.Decider(context, mailbox, self.effects, self._share)
@@ -52,7 +52,7 @@ class LiveSession:
         self.lease_renewed = 0.0
         # How many callers keep it in memory.
         self.pins = 0
-        # Why it is set aside, which is to say that it cannot be loaded. Empty for a sound session.
+        # Why it is set aside: its journal is damaged, or a step failed unexpectedly. Empty for a sound session.
         self.fault = ""
         self._stepping: asyncio.Task[None] | None = None
 
@@ -122,14 +122,14 @@ class LiveSession:
             await self.stored.recall(session, transaction.queries, partial(self._needs, session, batch))
             if self.lease_epoch and self.lease_epoch != transaction.lease_epoch:
                 self.give_up_lease()
-            # The process that drives a session makes its model requests, fires its timers and looks after its orphans.
+            # The process that drives a session makes its model requests, and wakes it for its timers.
             driving = bool(transaction.lease_epoch) and not self._context.stopped
             takes_lease = driving and not self.lease_epoch
             self._show_effects_what_is_stored(session, batch, driving=driving, takes_lease=takes_lease)
             deciding.answer_reads(session, batch)
             self.audience.waiters.check(session)
 
-            ready, work = self._decider.decide(session, batch, driving=driving)
+            ready = self._decider.decide(session, batch, driving=driving)
 
             page_body = codec.encode(ready.append.page) if ready.append else b""
             erases = batch.erasure is not None and batch.erasure.answer == session.uid
@@ -137,8 +137,8 @@ class LiveSession:
             if erases:
                 await transaction.erase(session.uid, ready.append.handles if ready.append else ())
             else:
-                alone = self._share.is_all_the_work
-                await transaction.commit(ready.append, page_body, active=session.active, alone=alone)
+                otherwise_idle = self._share.is_all_the_work
+                await transaction.commit(ready.append, page_body, active=session.active, otherwise_idle=otherwise_idle)
         finally:
             await transaction.close()
 
@@ -152,7 +152,7 @@ class LiveSession:
         for envelope in batch.envelopes:
             envelope.settle(envelope.answer)
         self._publish(session, ready, len(page_body), time.monotonic() - commit_began)
-        self._act(session, ready, work)
+        self._act(session, ready)
         self.stored.end_step(session)
         if erases:
             self._forget_erased(session.uid)
@@ -165,7 +165,8 @@ class LiveSession:
             yield from self.effects.needs()
 
     def _show_effects_what_is_stored(self, session: Session, batch: Batch, *, driving: bool, takes_lease: bool) -> None:
-        new_records, self._catch_up.new_records = self._catch_up.new_records, []
+        new_records = self._catch_up.new_records
+        self._catch_up.new_records = []
         if self._context.stopped or (new_records == [] and not (takes_lease and session.active)):
             return
         if new_records is None:
@@ -176,7 +177,7 @@ class LiveSession:
                 self.effects.follow(open_work(session), driving=driving)
         if driving and session.awaiting_source and not batch.writes:
             # The wait began in another process, and the source may be up in this one.
-            self.mailbox.poke()
+            self.mailbox.request_write_step()
 
     # After the commit
 
@@ -187,7 +188,7 @@ class LiveSession:
             self.audience.feed.publish(session, append.page, page_size)
             self.audience.waiters.mark(ready.changed_handles)
             context.cluster.committed(append)
-            context.sources.notice(self.id, append.page)
+            context.sources.pass_on_declined_answers(self.id, append.page)
             for observer in context.observers:
                 try:
                     observer.committed(session, append.page, commit_seconds)
@@ -200,16 +201,16 @@ class LiveSession:
         waiters.check(session)
         if waiters.has_unchecked:
             # They need history, which only a step can recall.
-            self.mailbox.refresh()
+            self.mailbox.request_read_step()
         elif self._context.stopped:
             waiters.fail(refusals.shutting_down())
         elif not self._context.health.ok:
             waiters.fail(refusals.store_unavailable())
 
-    def _act(self, session: Session, ready: Ready, work: Work) -> None:
+    def _act(self, session: Session, ready: Ready) -> None:
         driving = bool(self.lease_epoch)
         self._decider.count_load(session, driving=driving)
-        self.effects.act(session, ready, work, driving=driving)
+        self.effects.act(session, ready, driving=driving)
         # A session that another replica drives has its timers there.
         if ready.next_timer is not None and (driving or not session.active) and not self._context.stopped:
             self.alarm.set(ready.next_timer)
@@ -258,29 +259,29 @@ class LiveSession:
         if isinstance(error, StoreFailed):
             self._catch_up.write_in_doubt |= batch.writes and not self.fault
             self._context.health.failed(error)
-            self.mailbox.put_off(envelopes)
+            self.mailbox.park_or_refuse(envelopes)
             self.audience.waiters.fail(refusals.store_unavailable())
         elif isinstance(error, Raced):
-            self.mailbox.put_back(envelopes)
+            self.mailbox.retry(envelopes)
         elif isinstance(error, SessionErased):
             self._forget_erased(self.audience.feed.uid)
-            self.mailbox.put_back(envelopes)
+            self.mailbox.retry(envelopes)
         elif isinstance(error, PagesForgotten):
             self.give_up_lease()
             self.audience.start_over(refusals.store_unavailable())
-            self.mailbox.put_back(envelopes)
-        elif isinstance(error, deciding.FaultyCall):
+            self.mailbox.retry(envelopes)
+        elif isinstance(error, deciding.FaultyEnvelope):
             _log.error("a command failed unexpectedly", session_id=self.id, exc_info=error.__cause__)
             error.envelope.settle(refusals.internal())
-            self.mailbox.put_back([each for each in envelopes if each is not error.envelope])
+            self.mailbox.retry([each for each in envelopes if each is not error.envelope])
         elif isinstance(error, BadSnapshot) and self.stored.note_damaged_snapshot():
             _log.warning("a damaged snapshot is made again from the journal", session_id=self.id, reason=str(error))
-            self.mailbox.put_back(envelopes)
+            self.mailbox.retry(envelopes)
         elif self.fault:
             refuse(envelopes, refusals.set_aside())
         else:
             self._set_aside(error)
-            self.mailbox.put_back(envelopes)
+            self.mailbox.retry(envelopes)
 
     def _set_aside(self, error: Exception) -> None:
         """Its journal stays as it is, and the next start tries it again."""

@@ -34,7 +34,10 @@ class SessionCache:
         return self._live.get(session_id)
 
     def get(self, session_id: str, *, new: bool = False) -> LiveSession:
-        """Give it mail or pin it before the next await. `new` spares the look-up of an id that was just made."""
+        """The session may be evicted at the next await, unless it is pinned or has something in its mailbox.
+
+        `new` spares the look-up of an id that was just made.
+        """
         live = self._live.get(session_id)
         if live is None:
             live = LiveSession(self._context, Mailbox(session_id, self._wake), self.consider_rest)
@@ -43,8 +46,8 @@ class SessionCache:
                 live.stored.session = Session(session_id)
         return live
 
-    def poke(self, session_id: str) -> None:
-        self.get(session_id).mailbox.poke()
+    def request_write_step(self, session_id: str) -> None:
+        self.get(session_id).mailbox.request_write_step()
 
     def _wake(self, session_id: str) -> None:
         if live := self._live.get(session_id):

@@ -19,9 +19,9 @@ from toolnexus_sidecar.store.queries import Head, Queries
 PAGES_WITHIN_A_STEP = 16
 # A state that is further behind than this starts again from the snapshot.
 _PAGES_TO_FOLLOW = 64
-# The cost of the pages since the snapshot is their bytes, and this much for each record. The next snapshot is due
-# once that passes a fixed amount, plus a multiple of what the new one would add. So a short run never gets one, and
-# the snapshots of a long task cost a fixed share of its pages.
+# Loading costs the bytes of the snapshot and of the pages after it, plus _RECORD_COST for each of their records.
+# A new snapshot is due once that passes SNAPSHOT_AFTER, plus COST_PER_SNAPSHOT_BYTE times its expected size.
+# So a short run never gets one, and the snapshots of a long task cost a fixed share of its pages.
 _RECORD_COST = 16 << 10
 SNAPSHOT_AFTER = 2 << 20
 COST_PER_SNAPSHOT_BYTE = 3
@@ -59,7 +59,7 @@ class StoredState:
         self._start_tail(0, 0)
 
     def end_step(self, session: Session) -> None:
-        session.history.recalled.clear()
+        session.history.forget_recalled()
         self._snapshot_was_discarded = False
 
     def count_page(self, page: Page, size: int) -> None:
@@ -107,7 +107,7 @@ class StoredState:
             self.count_page(page, len(body))
             on_page(page, len(body))
             if is_long:
-                session.history.recalled.clear()
+                session.history.forget_recalled()
                 if self.snapshot_is_due(_LONG_FOLD_FACTOR):
                     await self.save_snapshot()
                 # Other sessions get their turn.
@@ -122,14 +122,15 @@ class StoredState:
             for key in missing:
                 if key.kind is Kind.DEFINITION:
                     definition = self._context.definitions.get(key.name) or await queries.definition(key.name)
-                    history.definitions[key.name] = self._context.definitions[key.name] = definition
+                    self._context.definitions[key.name] = definition
+                    history.add_recalled(key, definition)
             items = [key for key in missing if key.kind is not Kind.DEFINITION]
             # Another replica may have saved a later snapshot. Up to the page in memory, that changes none of these.
             positions = range(history.saved_position, session.position + 1)
             async for key, body in stored_snapshots.read_items(queries, session.uid, items, positions):
                 if body is None and key.kind is Kind.TASK and key.name in session.handles:
                     raise BadSnapshot(f"task {key.number} is missing from the history")
-                history.recalled[key] = None if body is None else stored_snapshots.decode_item(key, body)
+                history.add_recalled(key, None if body is None else stored_snapshots.decode_item(key, body))
 
     # Snapshots
 

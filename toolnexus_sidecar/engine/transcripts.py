@@ -32,7 +32,8 @@ class TranscriptCache:
 
     async def tasks(self, transcript: Transcript) -> AsyncGenerator[Task]:
         """All of its tasks, in order. Raises Raced or BadSnapshot where the session must be loaded anew."""
-        uid, handle_id = transcript.session_uid, transcript.handle_id
+        uid = transcript.session_uid
+        handle_id = transcript.handle_id
         at_hand = dict(transcript.in_memory)
         if cached := self._sessions.get(uid):
             self._sessions.move_to_end(uid)

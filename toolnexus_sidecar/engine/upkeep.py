@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from toolnexus_sidecar.engine.clock import STEP_MS
+from toolnexus_sidecar.engine.clock import CLOCK_JUMP_MS
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.session_cache import SessionCache
@@ -54,7 +54,7 @@ class Upkeep:
     async def watch_clock(self) -> None:
         """Alarms go by the steady clock, so after a step of the wall clock each session must look at its timers."""
         lead_ms = self._context.clock.lead_ms()
-        if abs(lead_ms - self._clock_lead_ms) > STEP_MS:
+        if abs(lead_ms - self._clock_lead_ms) > CLOCK_JUMP_MS:
             _log.warning("the wall clock has stepped", by_ms=lead_ms - self._clock_lead_ms)
             self._clock_lead_ms = lead_ms
             for live in self._sessions:

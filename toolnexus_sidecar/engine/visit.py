@@ -10,7 +10,7 @@ from toolnexus_sidecar.core.state import Task, TaskId, no_session
 from toolnexus_sidecar.core.step import Input
 from toolnexus_sidecar.engine import refusals
 from toolnexus_sidecar.engine.context import Context
-from toolnexus_sidecar.engine.mailbox import Envelope, Expire, Kind
+from toolnexus_sidecar.engine.mailbox import Envelope, EnvelopeKind, Expire
 from toolnexus_sidecar.engine.session_cache import SessionCache
 from toolnexus_sidecar.engine.watch.events import Reader
 from toolnexus_sidecar.store.errors import BadSnapshot, Raced
@@ -43,7 +43,10 @@ class Visit:
         self._sessions.consider_rest(self._live)
 
     def _send(
-        self, kind: Kind, content: Input[Any] | Read[Any] | Expire, on_answer: Callable[[Any], None] | None = None
+        self,
+        kind: EnvelopeKind,
+        content: Input[Any] | Read[Any] | Expire,
+        on_answer: Callable[[Any], None] | None = None,
     ) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         self._live.mailbox.add(Envelope(kind, content, future, on_answer))
@@ -54,7 +57,7 @@ class Visit:
 
         `on_answer` runs before the step's events are published, so a reader that it opens gets them from memory.
         """
-        return self._send(Kind.COMMAND, given, on_answer)
+        return self._send(EnvelopeKind.COMMAND, given, on_answer)
 
     def submit_result(self, given: Input[_T]) -> asyncio.Future[_T]:
         """For a tool's result. While other tools of the session still run, it waits a moment to share their commit."""
@@ -62,20 +65,20 @@ class Visit:
         if live.is_stepping or len(live.mailbox.waiting) + 1 >= live.effects.tools.open_count:
             return self.submit(given)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        live.mailbox.add_and_gather(Envelope(Kind.COMMAND, given, future))
+        live.mailbox.add_and_gather(Envelope(EnvelopeKind.COMMAND, given, future))
         return future
 
-    def report(self, given: Input[Any], session_uid: str) -> None:
+    def deliver(self, given: Input[Any], session_uid: str) -> None:
         """For an input whose sender will not be there to try again. It is kept until it is stored."""
-        self._live.mailbox.report(given, session_uid)
+        self._live.mailbox.deliver(given, session_uid)
 
     def erase(self, how: Input[str] | Expire) -> asyncio.Future[str]:
         """Answers with the uid of the session that is now gone, or with nothing where it has not expired."""
-        return self._send(Kind.ERASE, how)
+        return self._send(EnvelopeKind.ERASE, how)
 
     def read(self, question: Read[_T], on_answer: Callable[[_T], None] | None = None) -> asyncio.Future[_T]:
         """`on_answer` runs before the session changes any further."""
-        return self._send(Kind.READ, question, on_answer)
+        return self._send(EnvelopeKind.READ, question, on_answer)
 
     def until(self, session_uid: str, handle_id: str, question: Read[_T | None]) -> asyncio.Future[_T]:
         """The question's first answer that is not None. It is asked now, and after each change of the handle."""
@@ -88,7 +91,7 @@ class Visit:
         if live.stored.session and not live.is_stepping:
             live.check_waiters(live.stored.session)
         else:
-            live.mailbox.refresh()
+            live.mailbox.request_read_step()
         return future
 
     def follow(self, after: int, *, with_deltas: bool, session_uid: str = "") -> Reader:
@@ -107,14 +110,15 @@ class Visit:
 
     async def runs_of(self, handle_ids: Collection[str]) -> dict[str, TaskId | None]:
         """As FindRuns, for handles whose events were published. That never changes, so it need not wait for a step."""
-        question, session = FindRuns(frozenset(handle_ids)), self._live.stored.session
+        question = FindRuns(frozenset(handle_ids))
+        session = self._live.stored.session
         is_loaded = session is not None and session.position >= self._live.audience.feed.position
         if session and is_loaded and not session.missing(question.needs(session)):
             return question.answer(session)
         return await self.read(question)
 
     async def transcript(self, handle_id: str, first_task: int) -> AsyncGenerator[tuple[int, Task | None]]:
-        """The handle's tasks from `first_task` on, each with the sequence that it is as of. The last has no task."""
+        """Yields the session's sequence with each task from `first_task` on, and at the end with None."""
         reloads = 0
         while True:
             part = await self.read(ReadTranscript(handle_id, first_task, _TASKS_AT_ONCE))
@@ -127,7 +131,7 @@ class Visit:
                 reloads += 1
                 if reloads > _MOST_RELOADS:
                     raise
-                self._live.mailbox.report_history_error(error)
+                self._live.mailbox.note_history_error(error)
                 continue
             if not part.has_more:
                 yield part.sequence, None

@@ -1,4 +1,4 @@
-"""Model endpoints: one file per style, behind `base.Model`. The HTTP styles share `endpoint` and `history`."""
+"""Model endpoints: one file per style, behind `base.Model`. The HTTP styles share `endpoint` and `conversation`."""
 
 from typing import assert_never
 

@@ -10,14 +10,14 @@ import msgspec
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay
 from toolnexus_sidecar.models.body import Assembler
+from toolnexus_sidecar.models.conversation import ShownCall, ShownReply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, rejected, transient
-from toolnexus_sidecar.models.history import ShownCall, ShownReply
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.models.usage import AnthropicUsage
 from toolnexus_sidecar.schemas.json_text import as_written, list_of, object_of, text_of, to_json

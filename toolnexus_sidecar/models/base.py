@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.step import Progress
-from toolnexus_sidecar.core.transcripts import Prompt
 from toolnexus_sidecar.core.values import Failure, Reply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError

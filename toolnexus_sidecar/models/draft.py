@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from toolnexus_sidecar.config.models import Prices, PromptCache
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import NO_USAGE, Usage, utf8_size
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_text import LiveText

@@ -13,14 +13,14 @@ import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.definitions import ToolSpec
-from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall, Reply
 from toolnexus_sidecar.models import request_body
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.body import Assembler, BodyReader, parse
+from toolnexus_sidecar.models.conversation import Shown, shown_history
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError, Remedy, classify, transient
-from toolnexus_sidecar.models.history import Shown, shown_history
 from toolnexus_sidecar.models.http_client import ModelHttpClient
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 from toolnexus_sidecar.schemas.output import enforceable

@@ -8,14 +8,14 @@ import msgspec
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay, wordings
 from toolnexus_sidecar.models.body import Assembler
+from toolnexus_sidecar.models.conversation import ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import ModelError, classify, rejected, transient
-from toolnexus_sidecar.models.history import ShownReply, alternating
 from toolnexus_sidecar.models.openai_calls import CallAssembler, merge
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of

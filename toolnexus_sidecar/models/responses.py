@@ -8,14 +8,14 @@ import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.transcripts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.body import Assembler
+from toolnexus_sidecar.models.conversation import ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import classify, rejected, transient
-from toolnexus_sidecar.models.history import ShownReply, alternating
 from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of

@@ -5,7 +5,7 @@ import re
 
 from toolnexus_sidecar.config.models import When
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.transcripts import Exchange, Prompt
+from toolnexus_sidecar.core.prompts import Exchange, Prompt
 from toolnexus_sidecar.core.values import Reply
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.draft import Draft

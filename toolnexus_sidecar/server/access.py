@@ -47,7 +47,8 @@ class Access:
     def scopes(self, method: str, authorization: str) -> frozenset[Scope]:
         """The caller's scopes, where they allow the method."""
         scheme, _, token = authorization.strip().partition(" ")
-        given, scopes = _digest(token.strip()), frozenset[Scope]()
+        given = _digest(token.strip())
+        scopes = frozenset[Scope]()
         for digest, granted in self._tokens:
             if hmac.compare_digest(given, digest):
                 scopes |= granted

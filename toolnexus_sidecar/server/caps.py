@@ -20,7 +20,7 @@ class _Place(NamedTuple):
     """What one open RPC counts for. It is given back at the end of a `with` block."""
 
     open_rpcs: Counter[str]
-    # Its keys in that.
+    # The keys of `open_rpcs` under which it is counted.
     counts: tuple[str, ...]
     load: Load
     size: int
@@ -34,7 +34,7 @@ class _Place(NamedTuple):
     def _count(self, change: int) -> None:
         for key in self.counts:
             self.open_rpcs[key] += change
-        self.load.message_bytes += change * self.size
+        self.load.add_message_bytes(change * self.size)
 
 
 class RpcCaps:

@@ -26,12 +26,15 @@ _LAST_WORDS_SECONDS = 1.0
 
 async def serve(config: Config) -> None:
     """Raises ConfigError, CannotListen or CannotOpen where it cannot start."""
-    settings, loop = config.settings, asyncio.get_running_loop()
+    settings = config.settings
+    loop = asyncio.get_running_loop()
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signalled.set)
-    sources, models = configured_sources(config), {name: make_model(model) for name, model in settings.models.items()}
-    server, streams = new_server(), Streams()
+    sources = configured_sources(config)
+    models = {name: make_model(model) for name, model in settings.models.items()}
+    server = new_server()
+    streams = Streams()
     health = Health(server)
     async with contextlib.AsyncExitStack() as running:
         address = listen(server, config.listen, settings, running.enter_context(contextlib.ExitStack()))

@@ -38,7 +38,8 @@ def _kind(record: r.Record, part: int) -> dict[str, Any]:
         case r.TaskQueued():
             return {"task_queued": watch_pb2.TaskQueued(prompt=record.prompt)}
         case r.ModelRetried():
-            failure, attempt = outbound.failure(record.failure), record.attempt
+            failure = outbound.failure(record.failure)
+            attempt = record.attempt
             return {"model_retried": watch_pb2.ModelRetried(failure=failure, attempt=attempt, delay_ms=record.delay_ms)}
         case r.RequestOpened():
             return {"request_opened": outbound.request(record.request)}
@@ -53,13 +54,16 @@ def encode(session_id: str, item: Event | Delta) -> bytes:
     batch = watch_pb2.WatchResponse()
     if isinstance(item, Delta):
         event = batch.events.add(session_id=session_id, handle_id=item.handle, task=item.task)
-        event.text_delta.text, event.text_delta.offset = item.text, item.offset
+        event.text_delta.text = item.text
+        event.text_delta.offset = item.offset
     else:
-        record, kind = item.record, _kind(item.record, item.part)
+        record = item.record
+        kind = _kind(item.record, item.part)
         event = batch.events.add(
             session_id=session_id, sequence=item.sequence, handle_id=record.handle, task=record.task, **kind
         )
-    event.time.seconds, event.time.nanos = item.time // 1000, item.time % 1000 * 1_000_000
+    event.time.seconds = item.time // 1000
+    event.time.nanos = item.time % 1000 * 1_000_000
     item.encoded = batch.SerializeToString()
     return item.encoded
 
@@ -76,7 +80,8 @@ def batches(session_id: str, items: Iterable[Event | Delta]) -> Iterator[bytes]:
         encoded = encode(session_id, item)
         if parts and size + len(encoded) > BATCH_BYTES:
             yield b"".join(parts)
-            parts, size = [], 0
+            parts = []
+            size = 0
         parts.append(encoded)
         size += len(encoded)
     if parts:

@@ -1,6 +1,8 @@
 """Messages from hosts, checked and turned into the core's values. A bad one is refused, naming its field."""
 
 import hashlib
+import secrets
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +31,6 @@ from toolnexus_sidecar.core.values import (
     State,
     utf8_size,
 )
-from toolnexus_sidecar.engine.clock import new_uid
 from toolnexus_sidecar.schemas.checker import Checker
 from toolnexus_sidecar.schemas.json_text import BadJson, parse_object
 from toolnexus_sidecar.schemas.validate import object_schema_problem
@@ -69,10 +70,15 @@ class SessionToOpen(NamedTuple):
     if_created: NewSession
 
 
+def _new_uid() -> str:
+    """Uids sort by creation, which keeps the store's recent rows together."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
+
+
 def session_to_open(
     given_id: str, labels: Mapping[str, str], key: Key | None, budget: Budget = NO_BUDGET
 ) -> SessionToOpen:
-    if_created = NewSession(new_uid(), pairs("labels", labels), anonymous=not given_id, budget=budget)
+    if_created = NewSession(_new_uid(), pairs("labels", labels), anonymous=not given_id, budget=budget)
     if given_id:
         return SessionToOpen(session_id(given_id), False, if_created)
     if key:
@@ -117,6 +123,11 @@ def count(field: str, given: int) -> int:
     return given
 
 
+def seconds(timeout_ms: int) -> float:
+    """A caller's timeout, cut to what the event loop's timers can hold."""
+    return min(timeout_ms, 1 << 40) / 1000
+
+
 def if_busy(given: runtime_pb2.IfBusy.ValueType) -> IfBusy:
     if given not in _IF_BUSY:
         raise invalid("if_busy", f"has the unknown value {given}")
@@ -144,7 +155,8 @@ def model_choice(request: run_pb2.RunRequest) -> ModelChoice:
 
 async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_name: str = "") -> Agent:
     check_size(field, given.ByteSize(), LARGE)
-    bounds, completion = given.bounds, given.completion
+    bounds = given.bounds
+    completion = given.completion
     value = Agent(
         name=given.name or default_name,
         does=given.does,

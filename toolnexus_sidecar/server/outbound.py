@@ -66,7 +66,9 @@ def request(value: Request | None, *, content: bool = True) -> suspension_pb2.Re
         return None
     message = suspension_pb2.Request(id=value.id, kind=value.kind, handle_id=value.handle_id, call_id=value.call_id)
     if content:
-        message.prompt, message.url, message.data_json = value.prompt, value.url, value.data_json
+        message.prompt = value.prompt
+        message.url = value.url
+        message.data_json = value.data_json
         if value.expires_at:
             message.expires_at.seconds, message.expires_at.nanos = value.expires_at
     return message

@@ -38,7 +38,7 @@ def place(listing: str, given: str, kind: Any, first: _T) -> _T:
     raise invalid("page_token", "is not one that this listing gave")
 
 
-class Page(Generic[_T, _M]):
+class ListingPage(Generic[_T, _M]):
     def __init__(self, most: int) -> None:
         self.messages: list[_M] = []
         # The place of the first message that did not fit.
@@ -58,6 +58,6 @@ class Page(Generic[_T, _M]):
 
 def fill(items: Iterable[tuple[_T, _M]], most: int) -> tuple[list[_M], _T | None]:
     """The messages of one page, and the place of the first that is left."""
-    page = Page[_T, _M](most)
+    page = ListingPage[_T, _M](most)
     page.add(items)
     return page.messages, page.rest

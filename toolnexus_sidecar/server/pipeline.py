@@ -14,7 +14,7 @@ from toolnexus_sidecar.engine.refusals import internal, store_unavailable
 from toolnexus_sidecar.server.access import Access
 from toolnexus_sidecar.server.caps import RpcCaps
 from toolnexus_sidecar.server.rpc import GrpcContext, Rpc
-from toolnexus_sidecar.server.statuses import Status, status_of
+from toolnexus_sidecar.server.statuses import GrpcStatus, status_of
 from toolnexus_sidecar.store.errors import Raced, StoreFailed
 
 _log = structlog.get_logger()
@@ -36,7 +36,8 @@ class RpcPipeline:
         streaming = method.server_streaming
 
         async def handle(data: bytes, context: GrpcContext) -> bytes | None:
-            rpc, request = Rpc(context), None
+            rpc = Rpc(context)
+            request = None
             try:
                 self._authorize(name, rpc)
                 with self._caps.admit(name, streaming, rpc.scopes, len(data)):
@@ -99,7 +100,7 @@ def _rough_size(value: Any) -> int:
     return len(value) if isinstance(value, str) else (2 << 20 if hasattr(value, "__len__") else 0)
 
 
-def _logged_status(name: str, rpc: Rpc, request: Message | None, refusal: Refusal) -> Status:
+def _logged_status(name: str, rpc: Rpc, request: Message | None, refusal: Refusal) -> GrpcStatus:
     named = {key: getattr(request, key, "") for key in ("session_id", "handle_id")}
     metadata = {key: value for key, value in (named | rpc.where | refusal.metadata).items() if value}
     code, message, trailers = status_of(Refusal(refusal.code, refusal.message, **metadata))

@@ -22,7 +22,8 @@ class AgentService:
         return agent_pb2.PutAgentResponse()
 
     async def ListAgents(self, request: agent_pb2.ListAgentsRequest, rpc: Rpc) -> agent_pb2.ListAgentsResponse:
-        most, first = paging.page_size(request.page_size), paging.place("agents", request.page_token, str, "")
+        most = paging.page_size(request.page_size)
+        first = paging.place("agents", request.page_token, str, "")
         agents = (await self._engine.catalog()).agents
         page, rest = paging.fill(
             ((name, outbound.agent(agents[name])) for name in sorted(agents) if name >= first), most

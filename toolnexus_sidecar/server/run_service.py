@@ -37,13 +37,15 @@ async def _command(engine: Engine, request: pb.RunRequest, rpc: Rpc) -> _Command
     choice = inbound.model_choice(request)
     if request.HasField("answer"):
         inbound.pairs("context", request.context)
-        answer, key = inbound.answer(request.answer), inbound.key(request)
+        answer = inbound.answer(request.answer)
+        key = inbound.key(request)
         rpc.where["session_id"] = inbound.session_id(request.session_id)
         return _Command(request.session_id, False, ContinueRun(answer, timeout_ms, key, choice))
     inline = None
     if request.HasField("definition"):
         inline = await inbound.agent("definition", request.definition, engine.checker, DEFAULT_AGENT)
-    prompt, context = inbound.prompt(request.prompt), inbound.pairs("context", request.context)
+    prompt = inbound.prompt(request.prompt)
+    context = inbound.pairs("context", request.context)
     task = TaskInput(prompt, context, rpc.traceparent, client_run=True, inline=inline, choice=choice)
     key = inbound.key(request)
     session = inbound.session_to_open(request.session_id, request.labels, key)
@@ -53,10 +55,10 @@ async def _command(engine: Engine, request: pb.RunRequest, rpc: Rpc) -> _Command
 
 
 class _Run:
-    """One caller's attachment to a task, for the length of a `with` block. A caller that leaves may take it along."""
+    """One caller's attachment to a task, for the length of a `with` block. Cancelling stops a task that it owns."""
 
     def __init__(self, engine: Engine, request: pb.RunRequest, rpc: Rpc, command: _Command, *, streams: bool) -> None:
-        engine.admit_work()
+        engine.refuse_if_draining()
         self._engine = engine
         self._rpc = rpc
         self._owns_task = not (request.detach or request.idempotency_key)
@@ -99,7 +101,7 @@ class _Run:
         self._outcome = outcome = self.visit.until(wake.session_uid, wake.task.handle, ReportTask(*wake.task))
         if wake.repeat and self._timeout_ms:
             # A repeat changes nothing: the task keeps the deadline of the first call, and only this RPC gives up.
-            timer = asyncio.get_running_loop().call_later(min(self._timeout_ms, 1 << 40) / 1000, give_up)
+            timer = asyncio.get_running_loop().call_later(inbound.seconds(self._timeout_ms), give_up)
             outcome.add_done_callback(lambda _: timer.cancel())
         return outcome
 
@@ -118,7 +120,7 @@ def _interrupt(engine: Engine, visit: Visit, starting: asyncio.Future[WakeResult
     with visit:
         if not (starting.cancelled() or starting.exception() or engine.stopped):
             wake = starting.result()
-            visit.report(Interrupt(*wake.task), wake.session_uid)
+            visit.deliver(Interrupt(*wake.task), wake.session_uid)
 
 
 class RunService:

@@ -23,9 +23,10 @@ class RuntimeService:
         return self._engine.visit(inbound.session_id(session_id))
 
     async def CreateSession(self, request: pb.CreateSessionRequest, rpc: Rpc) -> pb.CreateSessionResponse:
-        key, budget = inbound.key(request), inbound.budget("budget", request.budget)
+        key = inbound.key(request)
+        budget = inbound.budget("budget", request.budget)
         session = inbound.session_to_open(request.session_id, request.labels, key, budget)
-        self._engine.admit_work()
+        self._engine.refuse_if_draining()
         with self._engine.visit(session.id, new=session.is_new) as visit:
             await visit.submit(commands.CreateSession(session.if_created, key))
         return pb.CreateSessionResponse(session_id=session.id)
@@ -37,9 +38,10 @@ class RuntimeService:
     async def Spawn(self, request: pb.SpawnRequest, rpc: Rpc) -> pb.SpawnResponse:
         if not request.agent:
             raise invalid("agent", "is required")
-        key, budget = inbound.key(request), inbound.budget("budget", request.budget)
+        key = inbound.key(request)
+        budget = inbound.budget("budget", request.budget)
         session = inbound.session_to_open(request.session_id, request.labels, key)
-        self._engine.admit_work()
+        self._engine.refuse_if_draining()
         with self._engine.visit(session.id, new=session.is_new) as visit:
             view = await visit.submit(commands.Spawn(session.if_created, request.parent_id, request.agent, budget, key))
         return pb.SpawnResponse(handle=outbound.handle(view))
@@ -47,29 +49,32 @@ class RuntimeService:
     async def Post(self, request: pb.PostRequest, rpc: Rpc) -> pb.PostResponse:
         if not request.HasField("item"):
             raise invalid("item", "is required")
-        item, key = inbound.inbox_item(request.item), inbound.key(request)
+        item = inbound.inbox_item(request.item)
+        key = inbound.key(request)
         with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
-            self._engine.admit_work()
+            self._engine.refuse_if_draining()
             await visit.submit(commands.Post(handle_id, item, key))
         return pb.PostResponse()
 
     async def Wake(self, request: pb.WakeRequest, rpc: Rpc) -> pb.WakeResponse:
         task = TaskInput(inbound.prompt(request.prompt), inbound.pairs("context", request.context), rpc.traceparent)
-        if_busy, key = inbound.if_busy(request.if_busy), inbound.key(request)
+        if_busy = inbound.if_busy(request.if_busy)
+        key = inbound.key(request)
         with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
-            self._engine.admit_work()
+            self._engine.refuse_if_draining()
             result = await visit.submit(Wake(handle_id, task, if_busy, key))
         return pb.WakeResponse(task=result.task.number, queued=result.queued)
 
     async def Wait(self, request: pb.WaitRequest, rpc: Rpc) -> pb.WaitResponse:
-        asked, timeout_ms = inbound.count("task", request.task), inbound.count("timeout_ms", request.timeout_ms)
+        asked = inbound.count("task", request.task)
+        timeout_ms = inbound.count("timeout_ms", request.timeout_ms)
         with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
             uid, number = await visit.read(FindTask(handle_id, asked))
             try:
-                async with asyncio.timeout(min(timeout_ms, 1 << 40) / 1000 or None):
+                async with asyncio.timeout(inbound.seconds(timeout_ms) or None):
                     report = await visit.until(uid, handle_id, ReportTask(handle_id, number, request.until_settled))
             except TimeoutError:
                 giving_up = ReportTask(handle_id, number, request.until_settled, timeout_ms)
@@ -77,7 +82,8 @@ class RuntimeService:
         return pb.WaitResponse(result=outbound.task_result(report))
 
     async def Interrupt(self, request: pb.InterruptRequest, rpc: Rpc) -> pb.InterruptResponse:
-        key, task = request.idempotency_key, inbound.count("task", request.task)
+        key = request.idempotency_key
+        task = inbound.count("task", request.task)
         if key and (request.handle_id or task):
             raise invalid("idempotency_key", "stands in place of handle_id and task, not beside them")
         with self._visit(request.session_id or (key and inbound.session_id_of_key(key))) as visit:
@@ -97,6 +103,6 @@ class RuntimeService:
     async def Resume(self, request: pb.ResumeRequest, rpc: Rpc) -> pb.ResumeResponse:
         answer = inbound.answer(request.answer)
         with self._visit(request.session_id) as visit:
-            self._engine.admit_work()
+            self._engine.refuse_if_draining()
             await visit.submit(commands.Resume(answer))
         return pb.ResumeResponse()

@@ -6,7 +6,7 @@ from grpc import StatusCode
 from toolnexus_sidecar.core.errors import Code, Refusal
 
 # The code, message and trailers.
-Status = tuple[StatusCode, str, tuple[tuple[str, bytes], ...]]
+GrpcStatus = tuple[StatusCode, str, tuple[tuple[str, bytes], ...]]
 
 _DOMAIN = "toolnexus-sidecar"
 # Any other code is that of a run whose task was stopped or failed.
@@ -36,8 +36,9 @@ def _cut(text: str) -> str:
     return text.encode(errors="replace")[:900].decode(errors="ignore")
 
 
-def status_of(refusal: Refusal) -> Status:
-    code, message = _GRPC_CODES.get(refusal.code, StatusCode.ABORTED), _cut(refusal.message)
+def status_of(refusal: Refusal) -> GrpcStatus:
+    code = _GRPC_CODES.get(refusal.code, StatusCode.ABORTED)
+    message = _cut(refusal.message)
     metadata = {key: _cut(value) for key, value in refusal.metadata.items() if value}
     status = status_pb2.Status(code=code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=refusal.code, domain=_DOMAIN, metadata=metadata))

@@ -35,7 +35,8 @@ class ToolService:
         return list(tools.values())
 
     async def ServeTools(self, request: pb.ServeToolsRequest, rpc: Rpc) -> None:
-        capacity, tools = inbound.count("max_concurrent", request.max_concurrent), await self._tools(request)
+        capacity = inbound.count("max_concurrent", request.max_concurrent)
+        tools = await self._tools(request)
         if len(request.running_invocation_ids) > _MOST_CLAIMS:
             raise invalid("running_invocation_ids", f"may have at most {_MOST_CLAIMS} entries")
         await self._engine.put_tools(tools)
@@ -52,12 +53,12 @@ class ToolService:
         while not self._engine.stopped:
             await host.ready.wait()
             while not self._engine.stopped and (entry := host.take()):
-                invocation_id, order = entry
-                if isinstance(order, Code):
-                    cancel = pb.Cancellation(invocation_id=invocation_id, reason=outbound.CODES[order])
+                invocation_id, job_or_reason = entry
+                if isinstance(job_or_reason, Code):
+                    cancel = pb.Cancellation(invocation_id=invocation_id, reason=outbound.CODES[job_or_reason])
                     await rpc.send(pb.ServeToolsResponse(cancel=cancel))
                 else:
-                    message = pb.ServeToolsResponse(invoke=outbound.invocation(order))
+                    message = pb.ServeToolsResponse(invoke=outbound.invocation(job_or_reason))
                     if batched:
                         _add_invocations(message, host)
                     await rpc.send(message)
@@ -86,7 +87,8 @@ class ToolService:
             return visit.submit_result(completion)
 
     async def ListTools(self, request: pb.ListToolsRequest, rpc: Rpc) -> pb.ListToolsResponse:
-        most, first = paging.page_size(request.page_size), paging.place("tools", request.page_token, str, "")
+        most = paging.page_size(request.page_size)
+        first = paging.place("tools", request.page_token, str, "")
         tools, worker_count, statuses = await self._engine.list_tools()
         listed = ((name, outbound.tool(tools[name], worker_count(name))) for name in sorted(tools) if name >= first)
         page, rest = paging.fill(listed, most)
@@ -103,7 +105,8 @@ def _add_invocations(message: pb.ServeToolsResponse, host: HostStream) -> None:
 
 
 def _completion(request: pb.CompleteToolCallRequest) -> tuple[str, Complete]:
-    invocation_id, result = request.invocation_id, inbound.tool_result(request.result)
+    invocation_id = request.invocation_id
+    result = inbound.tool_result(request.result)
     if not invocation_id:
         raise invalid("invocation_id", "is required")
     return inbound.session_id(request.session_id), Complete(invocation_id, result)

@@ -71,7 +71,8 @@ class WatchService:
         follower.listing = False
 
     async def ListHandles(self, request: pb.ListHandlesRequest, rpc: Rpc) -> pb.ListHandlesResponse:
-        wanted, most = inbound.handle_filter(request.filter), paging.page_size(request.page_size)
+        wanted = inbound.handle_filter(request.filter)
+        most = paging.page_size(request.page_size)
         after = paging.place("handles", request.page_token, _HandlePlace, FIRST_HANDLE)
         listed, more = await self._engine.list_handles(wanted, after, most)
         encoded = (
@@ -86,7 +87,7 @@ class WatchService:
         return pb.InspectResponse(handle=outbound.handle(view, content=rpc.sees_content))
 
     async def GetTranscript(self, request: pb.GetTranscriptRequest, rpc: Rpc) -> pb.GetTranscriptResponse:
-        page = paging.Page[transcripts.Place, handle_pb2.Entry](paging.page_size(request.page_size))
+        page = paging.ListingPage[transcripts.Place, handle_pb2.Entry](paging.page_size(request.page_size))
         start = transcripts.Place(*paging.place("transcript", request.page_token, _TranscriptPlace, (1, 0, 0, 0)))
         with self._engine.visit(inbound.session_id(request.session_id)) as visit:
             async with aclosing(visit.transcript(request.handle_id, start.task)) as tasks:

@@ -28,10 +28,10 @@ class Transaction(ABC):
         """For further reads within it."""
 
     @abstractmethod
-    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, alone: bool) -> None:
+    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, otherwise_idle: bool) -> None:
         """Stores a step. The lease is this process's afterwards where `active` and `lease_epoch` are both set.
 
-        `alone` says that the process has nothing else to do until this is stored.
+        `otherwise_idle` says that the process has nothing else to do until this is stored.
         """
 
     @abstractmethod
@@ -51,10 +51,8 @@ class Store(ABC):
     queries: Queries
 
     @abstractmethod
-    async def begin(
-        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
-    ) -> Transaction:
-        """`lease_epoch` is that of the lease which the process holds, and `may_claim` lets it take a free one."""
+    async def begin(self, session_id: str, *, write: bool, want_head: bool) -> Transaction:
+        """Without `want_head`, a store that only this process writes to spares the look-up."""
 
     @abstractmethod
     async def write(self, writes: list[Statement]) -> None:

@@ -42,7 +42,7 @@ _LAPSED = (
     f"(lease_until < {_NOW} AND NOT EXISTS"
     f" (SELECT 1 FROM sidecar_holds WHERE held = uid || '/' || epoch AND held_until >= {_NOW}))"
 )
-# Both begin with what every transaction is told. {} is for its id, which only one that writes has.
+# Both begin with the registry's version and the database's time. {} is for the id of a transaction that writes.
 _HEAD = (
     f"SELECT ({REGISTRY_VERSION}), {_NOW}, {{}}, uid, position, idle_since, owner, epoch, {_LAPSED}"
     " FROM sidecar_sessions WHERE id = ?"
@@ -86,7 +86,8 @@ class _Transaction(SharedTransaction):
         await self._send([*self._opening(), lock])
 
     def _opening(self) -> list[Statement]:
-        opened, self._opened = self._opened, True
+        opened = self._opened
+        self._opened = True
         return [] if opened else [(BEGIN, ()), ("SET LOCAL idle_in_transaction_session_timeout = ?", (self._lock_ms,))]
 
     async def start(self, session_id: str, write: bool, lease_epoch: int, may_claim: bool) -> bool:
@@ -118,7 +119,7 @@ class _Transaction(SharedTransaction):
             self.lease_epoch = stored_epoch + 1
         return True
 
-    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, alone: bool) -> None:
+    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, otherwise_idle: bool) -> None:
         if not self._locked:
             return
         writes: list[Statement] = []
@@ -143,7 +144,8 @@ class _Transaction(SharedTransaction):
         await self.close()
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
+        connection = self._connection
+        self._connection = None
         if connection:
             await self._store.steps.give_back(connection)
 
@@ -232,10 +234,11 @@ class PostgresStore(SharedStore):
         await self.write(writes + batch.deletions)
 
     async def probe(self) -> None:
-        pools, crowded = (self.steps, self._upkeep), False
+        pools = (self.steps, self._upkeep)
+        crowded = False
         try:
             # Not through a pool, which would wait for a connection where this should fail at once.
-            await self._server.visit()
+            await self._server.has_restarted_on_new_connection()
         except StoreFailed as error:
             if not (crowded := bool(_CROWDED.search(str(error)))):
                 for pool in pools:
@@ -273,7 +276,7 @@ class PostgresStore(SharedStore):
         releasing = f"UPDATE sidecar_sessions SET owner = NULL WHERE uid IN (SELECT uid {own} FOR UPDATE SKIP LOCKED)"
         return int((await self._do(f"{releasing}; SELECT count(*) {own}", self.replica, self.replica))[0][0])
 
-    async def claim(self, most: int, clock_step_ms: int) -> list[str]:
+    async def claim(self, most: int, clock_jump_ms: int) -> list[str]:
         # now() holds still within a statement, which lets the indexes serve.
         now = "(extract(epoch FROM now()) * 1000)::bigint"
         rows = await self._do(
@@ -281,7 +284,7 @@ class PostgresStore(SharedStore):
             " (SELECT uid FROM sidecar_sessions"
             f" WHERE (active = 1 OR due_at <= {now} OR due_set_at > {now} + ?)"
             f" AND (owner IS NULL OR {_LAPSED}) LIMIT ? FOR UPDATE SKIP LOCKED) RETURNING id",
-            *(self.replica, self.lease_ms, clock_step_ms, most),
+            *(self.replica, self.lease_ms, clock_jump_ms, most),
         )
         return [session_id for (session_id,) in rows]
 
@@ -290,7 +293,7 @@ class PostgresStore(SharedStore):
             await self._do("SELECT uid, position FROM sidecar_sessions WHERE uid = ANY (?::text[])", list(uids))
         )
 
-    async def wanting(self, tools: Collection[str], most: int) -> list[tuple[str, int, list[str]]]:
+    async def sessions_without_host(self, tools: Collection[str], most: int) -> list[tuple[str, int, list[str]]]:
         return await self._do(
             "SELECT id, position, string_to_array(waiting, ' ') FROM sidecar_sessions"
             " WHERE active = 1 AND waiting IS NOT NULL"

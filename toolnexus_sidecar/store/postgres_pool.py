@@ -17,7 +17,7 @@ from toolnexus_sidecar.store.postgres_link import Connection, connect, options, 
 from toolnexus_sidecar.store.statements import Statement
 
 _ATTEMPTS = 3
-_VISIT_SECONDS = 5.0
+_RESTART_CHECK_SECONDS = 5.0
 
 
 class ConnectionLost(Raced):
@@ -32,17 +32,17 @@ class Server:
         self._boot_token: int | None = None
 
     async def has_restarted(self, connection: Connection) -> bool:
-        """Since this was last asked."""
+        """Whether the database has crashed or failed over since this was last asked."""
         marking = ("INSERT INTO sidecar_boot VALUES (1, ?) ON CONFLICT DO NOTHING", (secrets.randbits(63),))
         [(token,)] = await send(connection, [marking, ("SELECT token FROM sidecar_boot", ())])
         restarted = token != self._boot_token
         self._boot_token = token
         return bool(restarted)
 
-    async def visit(self) -> bool:
-        """The same, on a new connection. Raises StoreFailed where it cannot be reached."""
+    async def has_restarted_on_new_connection(self) -> bool:
+        """Raises StoreFailed where the database cannot be reached."""
         async with await connect(self.url) as connection:
-            deadline = asyncio.get_running_loop().call_later(_VISIT_SECONDS, _hang_up, connection)
+            deadline = asyncio.get_running_loop().call_later(_RESTART_CHECK_SECONDS, _hang_up, connection)
             try:
                 return await self.has_restarted(connection)
             finally:
@@ -141,7 +141,7 @@ class Pool:
         raise ConnectionLost(reason)
 
     async def _renew_connections(self) -> None:
-        if await self._server.visit():
+        if await self._server.has_restarted_on_new_connection():
             raise StoreFailed("the database has crashed or failed over")
         with translated():
             await self._pool.drain()

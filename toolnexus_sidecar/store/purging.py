@@ -33,7 +33,8 @@ async def next_batch(queries: Queries, uids: Sequence[str]) -> PurgeBatch:
     handles = None
     deletes_definitions = False
     of_sessions = f"uid IN ({marks(uids)})"
-    rows_left, bytes_left = _ROWS_AT_ONCE, _BYTES_AT_ONCE
+    rows_left = _ROWS_AT_ONCE
+    bytes_left = _BYTES_AT_ONCE
     for table, key, size in _TABLES:
         select = f"SELECT {size}, {key} FROM {table} WHERE {of_sessions} ORDER BY {key} LIMIT ?"
         taken: list[Sequence[Any]] = []

@@ -117,7 +117,8 @@ class Queries:
         for (size,) in await self.fetch(f"SELECT length(body) {where}", (uid, sequence, _PAGES_AT_ONCE)):
             if count and total + size > _BYTES_AT_ONCE:
                 break
-            count, total = count + 1, total + size
+            count = count + 1
+            total = total + size
         rows = await self.fetch(f"SELECT body {where}", (uid, sequence, count))
         return [codec.decode(codec.PAGE, body) for (body,) in rows]
 
@@ -140,7 +141,7 @@ class Queries:
                 else:
                     registered.tools[name] = codec.decode(codec.TOOL, body)
             except Unreadable as error:
-                _log.error("a registration is set aside", kind=kind, name=name, error=str(error))
+                _log.error("a damaged registration is ignored", kind=kind, name=name, error=str(error))
         return registered
 
     async def session_id(self, uid: str) -> str | None:
@@ -199,12 +200,15 @@ class Queries:
         if wanted.agent:
             terms.append("h.agent = ?")
             values.append(wanted.agent)
-        # Several states are told by what they are not: through their index, every page would sort all the rest.
-        states = (
-            wanted.states if len(wanted.states) == 1 else set(State) - wanted.states if wanted.states else {"closed"}
-        )
+        # Several states are selected with NOT IN. With IN, the database would use their index and sort all the rows.
+        if len(wanted.states) == 1:
+            operator, states = "IN", set(wanted.states)
+        elif wanted.states:
+            operator, states = "NOT IN", set(State) - wanted.states
+        else:
+            operator, states = "NOT IN", {State.CLOSED}
         if states:
-            terms.append(f"h.state {'IN' if len(wanted.states) == 1 else 'NOT IN'} ({marks(states)})")
+            terms.append(f"h.state {operator} ({marks(states)})")
             values += map(str, states)
         terms += ["EXISTS (SELECT 1 FROM sidecar_labels x WHERE x.uid = h.uid AND x.label = ?)"] * len(labels)
         rows = await self.fetch(

@@ -47,7 +47,7 @@ MIGRATIONS = (
         postgres=(
             """ALTER TABLE sidecar_sessions
                 ADD owner TEXT, ADD epoch BIGINT NOT NULL DEFAULT 0, ADD lease_until BIGINT NOT NULL DEFAULT 0""",
-            # The transaction that wrote the row: a snapshot tells exactly which rows a reader has not seen.
+            # The transaction that wrote the row: a pg_snapshot tells exactly which rows a reader has not seen.
             "ALTER TABLE sidecar_handles ADD written xid8 NOT NULL DEFAULT pg_current_xact_id()",
             "CREATE INDEX sidecar_handles_written ON sidecar_handles (written)",
             """CREATE TABLE sidecar_erased_handles (

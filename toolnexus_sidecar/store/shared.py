@@ -29,7 +29,10 @@ class SharedStore(Store):
     async def begin(
         self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
     ) -> SharedTransaction:
-        """The transaction always has a head. One that writes has locked the session."""
+        """The transaction always has a head. One that writes has locked the session.
+
+        `lease_epoch` is that of the lease which the process holds, and `may_claim` lets it take a free one.
+        """
 
     @abstractmethod
     async def now(self) -> int:
@@ -44,17 +47,17 @@ class SharedStore(Store):
         """Gives up this replica's leases, and tells how many it could not since their sessions are locked."""
 
     @abstractmethod
-    async def claim(self, most: int, clock_step_ms: int) -> list[str]:
+    async def claim(self, most: int, clock_jump_ms: int) -> list[str]:
         """Takes the leases of sessions with orphaned work or a due timer, and gives their ids.
 
-        So it does where a timer was set more than `clock_step_ms` in the future, by a clock that has since gone back.
+        It also takes those whose timer was set more than `clock_jump_ms` ahead of now: the clock has gone back.
         """
 
     @abstractmethod
     async def positions(self, uids: Collection[str]) -> dict[str, int]: ...
 
     @abstractmethod
-    async def wanting(self, tools: Collection[str], most: int) -> list[tuple[str, int, list[str]]]:
+    async def sessions_without_host(self, tools: Collection[str], most: int) -> list[tuple[str, int, list[str]]]:
         """Other replicas' sessions where a call of these tools has no host: the id, the position and such tools."""
 
     @abstractmethod

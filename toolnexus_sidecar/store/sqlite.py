@@ -24,6 +24,7 @@ _READERS = 2
 class _Transaction(Transaction):
     """The engine takes one step of a session at a time, and no other process writes, so nothing needs a lock."""
 
+    # The only process drives every session, as if under a lease that never ends.
     lease_epoch = 1
 
     def __init__(self, queries: Queries, writer: Writer) -> None:
@@ -34,9 +35,9 @@ class _Transaction(Transaction):
     def queries(self) -> Queries:
         return self._queries
 
-    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, alone: bool) -> None:
+    async def commit(self, append: Append | None, page_body: bytes, *, active: bool, otherwise_idle: bool) -> None:
         if append:
-            await self._writer.write(statements.appending(append, page_body), alone=alone)
+            await self._writer.write(statements.appending(append, page_body), otherwise_idle=otherwise_idle)
 
     async def write(self, writes: list[Statement]) -> None:
         await self._writer.write(writes)
@@ -89,9 +90,7 @@ class SqliteStore(Store):
             damaged = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF == sqlite3.SQLITE_CORRUPT
             raise (Unreadable if damaged else StoreFailed)(str(error)[:60]) from None
 
-    async def begin(
-        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
-    ) -> Transaction:
+    async def begin(self, session_id: str, *, write: bool, want_head: bool) -> Transaction:
         transaction = _Transaction(self._quick_queries, self._writer)
         if want_head:
             transaction.head = await transaction.queries.head(session_id)

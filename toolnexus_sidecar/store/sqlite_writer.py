@@ -74,15 +74,17 @@ class Writer:
         # Erased content is still in the write-ahead log. It may be after a crash, too.
         self.log_has_erased = True
 
-    def write(self, writes: list[Statement], *, erases: bool = False, alone: bool = False) -> asyncio.Future[None]:
-        """`alone` says that the event loop has nothing else to do until this is stored."""
+    def write(
+        self, writes: list[Statement], *, erases: bool = False, otherwise_idle: bool = False
+    ) -> asyncio.Future[None]:
+        """`otherwise_idle` says that the event loop has nothing else to do until this is stored."""
         if self._hung:
             raise StoreFailed(_HUNG)
         done = self._loop.create_future()
         self._waiting.append(_Write(writes, done, erases))
         if not self._busy:
             self._busy = True
-            if alone and self._last_commit_seconds < QUICK_SECONDS:
+            if otherwise_idle and self._last_commit_seconds < QUICK_SECONDS:
                 self._start_group(wait_for_disk=True)
             else:
                 self._loop.call_soon(self._start_group)

@@ -33,7 +33,8 @@ _USE = "INSERT INTO sidecar_uses (uid, digest) VALUES (?, ?) ON CONFLICT DO NOTH
 
 
 def appending(append: Append, page_body: bytes) -> list[Statement]:
-    session, position = append.session, append.page.position
+    session = append.session
+    position = append.page.position
     statements = [_session_row(session, position)]
     if position == 1:
         statements += [(_LABEL, (session.uid, codec.label_key(*label))) for label in session.labels.items()]
@@ -55,7 +56,8 @@ def _session_row(session: SessionRow, position: int) -> Statement:
 
 
 def _handle_row(row: HandleRow) -> Statement:
-    view, body = row.view, codec.encode(row.view)
+    view = row.view
+    body = codec.encode(row.view)
     if row.state_changed:
         return HANDLE, (view.session_uid, view.ordinal, view.agent, view.state.value, row.open_requests, body)
     return VIEW, (row.open_requests, body, view.session_uid, view.ordinal)

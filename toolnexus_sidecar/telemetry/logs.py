@@ -90,9 +90,11 @@ def _printable(text: str) -> str:
 
 def _traceback(error: BaseException | None) -> str:
     """The frames and the type of an exception, then those of its causes."""
-    errors, parts = [error] if error else [], []
+    errors = [error] if error else []
+    parts = []
     for each in errors:
-        kind, frames = type(each), "".join(traceback.format_tb(each.__traceback__))
+        kind = type(each)
+        frames = "".join(traceback.format_tb(each.__traceback__))
         said = str(each) if isinstance(each, _ABOUT_CODE) else ""
         if isinstance(each, OSError) and isinstance(each.errno, int):
             said = os.strerror(each.errno)

@@ -68,7 +68,8 @@ class Metrics(Observer):
 
         self._requests = counter("llm_requests_total", "Model requests that ended.", "model", "status")
         tokens = counter("llm_tokens_total", "Tokens, those of failed requests included.", "type")
-        self._prompt_tokens, self._completion_tokens = tokens.labels("prompt"), tokens.labels("completion")
+        self._prompt_tokens = tokens.labels("prompt")
+        self._completion_tokens = tokens.labels("completion")
         self._request_seconds = histogram("llm_request_duration_seconds", "Model request time.", _DURATIONS, "model")
         self._calls = counter(
             "tool_calls_total", "Tool calls that finished or suspended.", "tool", "source", "is_error", "pending"

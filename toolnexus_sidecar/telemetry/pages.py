@@ -69,9 +69,9 @@ def ended_requests(session: Session, page: Page) -> Iterator[EndedRequest]:
         if not isinstance(record, (ModelRequested, ModelReplied, ModelRetried, TaskSettled)):
             continue
         task = task_of(session, record)
-        which = (task.requests, task.last_request)
+        which = (task.model_requests, task.last_request)
         if task in asked_again:
-            which = (task.requests - 1, task.earlier_request)
+            which = (task.model_requests - 1, task.earlier_request)
         if isinstance(record, ModelRequested):
             asked_again.add(task)
         elif isinstance(record, ModelReplied):

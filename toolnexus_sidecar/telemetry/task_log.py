@@ -21,7 +21,9 @@ class TaskLog(Observer):
                 self._settled(session, record, page.time)
 
     def _settled(self, session: Session, record: TaskSettled, now: int) -> None:
-        task, ending, usage = task_of(session, record), record.result.ending, record.result.usage
+        task = task_of(session, record)
+        ending = record.result.ending
+        usage = record.result.usage
         # The texts of an ending and of its failure may quote a prompt, so only codes are logged.
         fields = {
             "session_id": session.id,

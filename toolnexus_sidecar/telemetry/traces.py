@@ -50,10 +50,12 @@ class _GivenIds(IdGenerator):
 
 class Traces(Observer):
     def __init__(self, models: Mapping[str, Model], processor: SpanProcessor, resource: Resource) -> None:
-        self._models, self._ids = models, _GivenIds()
+        self._models = models
+        self._ids = _GivenIds()
         provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         provider.add_span_processor(processor)
-        self._sampler, self._tracer = provider.sampler, provider.get_tracer("toolnexus-sidecar")
+        self._sampler = provider.sampler
+        self._tracer = provider.get_tracer("toolnexus-sidecar")
 
     def traceparent(self, session: Session, invocation: Invocation) -> str:
         task = session.task(*invocation.task)
@@ -96,7 +98,8 @@ class Traces(Observer):
         self._span(session, task, "", parent, start, "invoke_agent", agent, attributes)
 
     def _request(self, session: Session, request: EndedRequest) -> None:
-        task, attributes = request.task, self._model(request.sent.model) | {"error.type": request.error or None}
+        task = request.task
+        attributes = self._model(request.sent.model) | {"error.type": request.error or None}
         if reply := request.reply:
             attributes |= _usage(reply.usage) | {
                 "gen_ai.response.model": reply.model[:_MODEL_NAME] or None,
@@ -164,7 +167,8 @@ class Traces(Observer):
             "toolnexus.handle.id": task.id.handle,
             "toolnexus.task": task.id.number,
         }
-        self._ids.trace_id, self._ids.span_id = trace_id, ids.span_id(session, task.id, part)
+        self._ids.trace_id = trace_id
+        self._ids.span_id = ids.span_id(session, task.id, part)
         span = self._tracer.start_span(
             f"{operation} {subject}",
             _context(trace_id, parent, TraceFlags.SAMPLED, remote=False) if parent else _host_context(task),

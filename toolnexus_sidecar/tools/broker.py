@@ -73,25 +73,28 @@ class ToolTicket:
 
     @property
     def need(self) -> tuple[ToolSpec, bool]:
-        """Tickets with the same need wait in one line."""
+        """Tickets with the same need wait in one queue."""
         return self.spec, self.earlier_attempts > 0
 
 
 class Broker:
     def __init__(self) -> None:
         self._workers: dict[str, list[Worker]] = {}
-        self._lines: dict[tuple[ToolSpec, bool], FairQueue[ToolTicket]] = {}
+        self._queues: dict[tuple[ToolSpec, bool], FairQueue[ToolTicket]] = {}
         self._serials = count(1)
 
     def room(self, uncapped: int) -> dict[str, int]:
-        """For each tool that is served, the free places less the foreign sessions in line. No cap counts as so many."""
+        """For each tool that is served: its workers' free places, less the sessions of other replicas that wait here.
+
+        A worker without a cap counts as having `uncapped` free places.
+        """
         room = {
             name: sum(each.capacity - len(each.tickets) if each.capacity else uncapped for each in workers)
             for name, workers in self._workers.items()
         }
-        for (spec, _), line in self._lines.items():
+        for (spec, _), queue in self._queues.items():
             if spec.name in room:
-                room[spec.name] -= sum(ticket.foreign for _, ticket in line.firsts())
+                room[spec.name] -= sum(ticket.foreign for _, ticket in queue.firsts())
         return room
 
     def worker_count(self, name: str) -> int:
@@ -100,7 +103,7 @@ class Broker:
     def attach(self, worker: Worker) -> None:
         for name in worker.tools:
             self._workers.setdefault(name, []).append(worker)
-        self.serve_lines()
+        self.serve_queues()
 
     def retire(self, worker: Worker) -> None:
         """The worker gets no more tickets, and keeps those that it has."""
@@ -114,22 +117,23 @@ class Broker:
     def detach(self, worker: Worker) -> None:
         self.retire(worker)
         worker.detached = True
-        tickets, worker.tickets = worker.tickets, set()
+        tickets = worker.tickets
+        worker.tickets = set()
         for ticket in sorted(tickets, key=lambda ticket: ticket.serial):
             ticket.worker = None
             if ticket.attempt:
                 ticket.holder.abandoned(ticket, delivered=ticket.started and not worker.take_back(ticket.id))
             else:
-                self._join_line(ticket)
-        self.serve_lines()
+                self._enqueue(ticket)
+        self.serve_queues()
 
     def place(self, ticket: ToolTicket) -> bool:
-        """Gives the ticket a worker, or else a place in line."""
+        """Gives the ticket a worker, or else a place in the queue."""
         ticket.serial = next(self._serials)
-        if ticket.need not in self._lines and (worker := self._choose(ticket)):
+        if ticket.need not in self._queues and (worker := self._choose(ticket)):
             self.give(ticket, worker)
             return True
-        self._join_line(ticket)
+        self._enqueue(ticket)
         return False
 
     def give(self, ticket: ToolTicket, worker: Worker) -> None:
@@ -142,18 +146,18 @@ class Broker:
             ticket.worker = None
             worker.tickets.discard(ticket)
             if worker.capacity:
-                self.serve_lines()
+                self.serve_queues()
         else:
-            self._leave_line(ticket)
+            self._dequeue(ticket)
 
-    def _join_line(self, ticket: ToolTicket) -> None:
-        self._lines.setdefault(ticket.need, FairQueue()).add(ticket.session_id, ticket)
+    def _enqueue(self, ticket: ToolTicket) -> None:
+        self._queues.setdefault(ticket.need, FairQueue()).add(ticket.session_id, ticket)
 
-    def _leave_line(self, ticket: ToolTicket) -> None:
-        if (line := self._lines.get(ticket.need)) is not None:
-            line.discard(ticket.session_id, ticket)
-            if not line:
-                del self._lines[ticket.need]
+    def _dequeue(self, ticket: ToolTicket) -> None:
+        if (queue := self._queues.get(ticket.need)) is not None:
+            queue.discard(ticket.session_id, ticket)
+            if not queue:
+                del self._queues[ticket.need]
 
     def _choose(self, ticket: ToolTicket) -> Worker | None:
         """While any worker has the schema that the model saw, the call waits for room on one of those."""
@@ -168,20 +172,20 @@ class Broker:
             workers.sort(key=lambda worker: (len(worker.tickets), worker.last_chosen))
         return next((worker for worker in workers if worker.has_room), None)
 
-    def serve_lines(self) -> None:
-        while self._lines and (match := self._next_match()):
+    def serve_queues(self) -> None:
+        while self._queues and (match := self._next_match()):
             ticket, worker = match
-            self._leave_line(ticket)
-            # A host's places are shared by all its tools, so the session's turn ends in every line.
+            self._dequeue(ticket)
+            # A host's places are shared by all its tools, so the session's turn ends in every queue.
             turn = new_turn()
-            for line in self._lines.values():
-                line.send_to_back(ticket.session_id, turn)
+            for queue in self._queues.values():
+                queue.send_to_back(ticket.session_id, turn)
             self.give(ticket, worker)
             ticket.holder.assigned(ticket)
 
     def _next_match(self) -> tuple[ToolTicket, Worker] | None:
-        """Among the first tickets of all lines, the one whose turn is earliest and that a worker has room for."""
-        firsts = [next(line.firsts()) for line in self._lines.values()]
+        """Among the first tickets of all queues, the one whose turn is earliest and that a worker has room for."""
+        firsts = [next(queue.firsts()) for queue in self._queues.values()]
         for _, ticket in sorted(firsts, key=lambda first: (first[0], first[1].serial)):
             if worker := self._choose(ticket):
                 return ticket, worker

@@ -41,8 +41,8 @@ class HostStream(Worker):
 
     def take_job(self, longest: int) -> Job | None:
         """The next entry, where it is an invocation to run whose arguments have at most so many characters."""
-        order = next(iter(self._outbox.values()), None)
-        if not isinstance(order, Job) or len(order.arguments_json) > longest:
+        entry = next(iter(self._outbox.values()), None)
+        if not isinstance(entry, Job) or len(entry.arguments_json) > longest:
             return None
-        del self._outbox[order.id]
-        return order
+        del self._outbox[entry.id]
+        return entry

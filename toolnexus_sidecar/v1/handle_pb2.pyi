@@ -140,7 +140,7 @@ class Handle(_message.Message):
 
     @_builtins.property
     def budget(self) -> _agent_pb2.Budget:
-        """As of its spawn or latest task. Tokens and tool calls are carved: the lesser
+        """As of its spawn or latest task. Tokens and tool calls are each the lesser
         of its own and what its ancestors had left.
         """
 

@@ -107,7 +107,7 @@ type Handle struct {
 	State HandleState `protobuf:"varint,4,opt,name=state,proto3,enum=toolnexus_sidecar.v1.HandleState" json:"state,omitempty"`
 	// The session's.
 	Labels map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// As of its spawn or latest task. Tokens and tool calls are carved: the lesser
+	// As of its spawn or latest task. Tokens and tool calls are each the lesser
 	// of its own and what its ancestors had left.
 	Budget *Budget `protobuf:"bytes,6,opt,name=budget,proto3" json:"budget,omitempty"`
 	// Cumulative, descendants included.

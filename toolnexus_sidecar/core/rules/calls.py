@@ -36,7 +36,8 @@ def admit(step: Step, task: Task, problems: Mapping[int, str]) -> None:
 def _check_calls(step: Step, task: Task, problems: Mapping[int, str]) -> list[Call]:
     """Finishes the calls that cannot run, and gives the others."""
     session = step.session
-    bounds, tools = session.agent_of(task).bounds, session.toolset_of(task).by_name
+    bounds = session.agent_of(task).bounds
+    tools = session.toolset_of(task).by_name
     calls_left = budgets.tool_calls_left(session, session.handle_of(task))
     admitted: list[Call] = []
     admitted_bytes = 0
@@ -68,7 +69,8 @@ def invoke(step: Step, task: Task, stage: Stage, call_id: str = "", text: str = 
 
 
 def _seek_approval(step: Step, task: Task, call: Call) -> None:
-    agent, made = step.session.agent_of(task), call.made
+    agent = step.session.agent_of(task)
+    made = call.made
     if not matches_any(agent.require_approval, made.name):
         _execute(step, task, call)
         return

@@ -102,7 +102,8 @@ class Post(Input[None]):
     def rule(self, step: Step) -> None:
         if idempotency.first_use(step, self.key):
             return
-        handle, cap = step.session.handle(self.handle_id), step.caps.inbox_cap
+        handle = step.session.handle(self.handle_id)
+        cap = step.caps.inbox_cap
         handles.check_open(handle)
         coalesces = self.item.channel == TIMER_CHANNEL and handle.inbox.ticks
         # What the current task drained may come back past the cap, but not again and again without bound.
@@ -123,7 +124,8 @@ class Resume(Input[CallRequest]):
 
     def rule(self, step: Step) -> CallRequest:
         step.session.require()
-        asked, name = step.session.find_request(self.answer.id), quoted(self.answer.id)
+        asked = step.session.find_request(self.answer.id)
+        name = quoted(self.answer.id)
         if asked is None:
             raise Refusal(Code.NOT_FOUND, f"no Request {name} in this session", field="answer.id")
         where = {"handle_id": asked.task.handle, "task": str(asked.task.number)}
@@ -152,7 +154,8 @@ class Interrupt(Input[None]):
         handle = step.session.handle(self.handle_id)
         if self.task > handle.last_accepted:
             raise no_task(handle.id, self.task)
-        if task := handle.tasks.get(self.task) if self.task else handle.current or handle.first_queued:
+        task = handle.tasks.get(self.task) if self.task else (handle.current or handle.first_queued)
+        if task:
             end_task(step, task, texts.INTERRUPTED)
         if self.everything:
             drop_queue(step, handle, texts.INTERRUPTED)

@@ -33,7 +33,8 @@ _QUOTED_ERROR = 2000
 
 def finish_call(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
     """Records the call's result, within the task's Bounds."""
-    made, bounds = call.made, step.session.agent_of(task).bounds
+    made = call.made
+    bounds = step.session.agent_of(task).bounds
     record = ToolRecord(made.id, made.name, made.arguments_json, outcome)
     if outcome.code is Code.EVIDENCE_TOO_LARGE or task.evidence_bytes + record.size > bounds.evidence_cap:
         if outcome.code is not Code.TOOL_CANCELLED:
@@ -53,7 +54,8 @@ def evidence_too_large(call: Call, bounds: Bounds) -> Outcome:
 
 
 def within_result_cap(step: Step, task: Task, outcome: Outcome) -> Outcome:
-    size, cap = utf8_size(outcome.text), step.session.agent_of(task).bounds.result_cap
+    size = utf8_size(outcome.text)
+    cap = step.session.agent_of(task).bounds.result_cap
     if size <= cap:
         return outcome
     text = f"the tool ran, but its result of {size} bytes is over {cap} (max_tool_result_bytes) and was dropped"
@@ -84,8 +86,8 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None) -
     handle = step.session.handle_of(task)
     if progress is None and task.phase is Phase.AWAITING_MODEL:
         progress = step.progress(task.id)
-    if progress and progress.usage != NO_USAGE and task.requests in task.uncounted_requests:
-        step.emit(Spent(*task.id, progress.usage, task.requests))
+    if progress and progress.usage != NO_USAGE and task.model_requests in task.uncounted_requests:
+        step.emit(Spent(*task.id, progress.usage, task.model_requests))
     if task.verifier_id:
         step.emit(InvocationEnded(*task.id, task.verifier_id, Code.TOOL_CANCELLED))
     for call in list(task.open_calls.values()):
@@ -93,9 +95,10 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None) -
     step.pending_failures.pop(task.id, None)
 
     partial_text = "" if ending.status is Status.DONE else _partial_text(task, progress)
-    tokens, own_tokens = handle.usage.total_tokens, handle.own_usage.total_tokens
+    tokens = handle.usage.total_tokens
+    own_tokens = handle.own_usage.total_tokens
     result = TaskResult(ending, handle.turns, tokens, own_tokens, task.usage, partial_text)
-    inbox_was_used = task.requests > 0 and ending.status in (Status.DONE, Status.INCOMPLETE)
+    inbox_was_used = task.model_requests > 0 and ending.status in (Status.DONE, Status.INCOMPLETE)
     was_current = handle.current is task
     step.emit(TaskSettled(*task.id, result, inbox_restored=bool(task.drained) and not inbox_was_used))
     if was_current:

@@ -13,7 +13,7 @@ from toolnexus_sidecar.core.rules import calls, handles, invocations, tasks, tur
 from toolnexus_sidecar.core.rules.endings import close_now, end_task, fail_task
 from toolnexus_sidecar.core.state import Handle, Task
 from toolnexus_sidecar.core.step import Input, Step
-from toolnexus_sidecar.core.timers import Alarm, Timer
+from toolnexus_sidecar.core.timers import Timer, TimerKind
 from toolnexus_sidecar.core.values import ROOT, Answer, Failure, Limit, State
 
 _T = TypeVar("_T")
@@ -22,7 +22,7 @@ _RUN_TIMEOUT = replace(texts.INTERRUPTED, failure=Failure(Code.RUN_TIMEOUT, "the
 
 
 @dataclass(frozen=True, slots=True)
-class ClockStepped(Input[None]):
+class ClockSetBack(Input[None]):
     """The wall clock was set back, and now reads `now`. It must be the first input of its step."""
 
     now: int
@@ -63,19 +63,19 @@ def _fire(step: Step, timer: Timer) -> None:
     session = step.session
     alarm, name, number = timer
     match alarm:
-        case Alarm.WALL:
+        case TimerKind.WALL:
             for handle in session.open_subtree(session.handles[name]):
                 if handle.current and handle.state is State.RUNNING:
                     end_task(step, handle.current, texts.exhausted(Limit.MAX_WALL_MS))
-        case Alarm.RUN:
+        case TimerKind.RUN:
             end_task(step, session.task(name, number), _RUN_TIMEOUT)
-        case Alarm.CLOSE:
+        case TimerKind.CLOSE:
             close_now(step, session.handles[name])
-        case Alarm.INVOCATION:
+        case TimerKind.INVOCATION:
             invocations.time_out(step, session.invocations[name])
-        case Alarm.REQUEST:
+        case TimerKind.REQUEST:
             calls.answer(step, session.requests[name], Answer(name, ok=False, reason="expired"), lapsed=True)
-        case Alarm.RETRY:
+        case TimerKind.RETRY:
             turns.end_backoff(step, session.task(name, number))
         case _:
             assert_never(alarm)

@@ -53,7 +53,7 @@ _NO_ANSWER = replace(
 )
 
 
-class RequestId(NamedTuple):
+class ModelRequestId(NamedTuple):
     """Names one model request, so that a late reply cannot be taken for that of a later one."""
 
     task: TaskId
@@ -83,7 +83,7 @@ class Retry(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class BeginRequest(Input[None]):
+class BeginModelRequest(Input[None]):
     """The engine has a model for a task that needs a reply, and has no request in flight for that task."""
 
     task: TaskId
@@ -106,10 +106,10 @@ class BeginRequest(Input[None]):
 
 
 @dataclass(frozen=True, slots=True)
-class RequestEnded(Input[None]):
+class ModelRequestEnded(Input[None]):
     """A model request is over. Where its task no longer awaits it, all that is recorded is what it cost."""
 
-    request: RequestId
+    request: ModelRequestId
     usage: Usage
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
@@ -117,7 +117,7 @@ class RequestEnded(Input[None]):
 
     def rule(self, step: Step) -> None:
         task = _unsettled(step.session, self.request.task)
-        if task and task.phase is Phase.AWAITING_MODEL and task.requests == self.request.number:
+        if task and task.phase is Phase.AWAITING_MODEL and task.model_requests == self.request.number:
             self.go_on(step, task)
         else:
             self.count_usage(step)
@@ -134,7 +134,7 @@ class RequestEnded(Input[None]):
 
 
 @dataclass(frozen=True, slots=True)
-class ReplyArrived(RequestEnded):
+class ReplyArrived(ModelRequestEnded):
     reply: Reply
     review: Review
 
@@ -157,7 +157,7 @@ class ReplyArrived(RequestEnded):
 
 
 @dataclass(frozen=True, slots=True)
-class RequestFailed(RequestEnded):
+class ModelRequestFailed(ModelRequestEnded):
     failure: Failure
     partial_text: str = ""
     # None where the task fails.
@@ -174,7 +174,7 @@ class RequestFailed(RequestEnded):
 
 
 @dataclass(frozen=True, slots=True)
-class SealsRefused(RequestEnded):
+class SealsRefused(ModelRequestEnded):
     """The provider will not take the sealed reasoning of earlier replies. The turn is tried once more without it."""
 
     failure: Failure
@@ -245,7 +245,8 @@ def _ask_again(step: Step, task: Task, text: str) -> None:
 
 def _fits_a_message(step: Step, task: Task, answer: str) -> bool:
     """Within the default Bounds, a host need not raise its receive limit, and JSON may spell a byte with six."""
-    bounds, default = step.session.agent_of(task).bounds, Bounds()
+    bounds = step.session.agent_of(task).bounds
+    default = Bounds()
     raised = bounds.evidence_cap > default.evidence_cap or bounds.response_cap > default.response_cap
     return raised or utf8_size(views.verifier_arguments(task, answer)) <= _LARGEST_ARGUMENTS
 

@@ -137,7 +137,8 @@ class ContinueRun(Input[WakeResult]):
         """A run keeps the model and settings that it began with, so an Answer may only repeat them."""
         if (asked := session.find_request(self.answer.id)) is None:
             return
-        task, choice = session.task(*asked.run), self.choice
+        task = session.task(*asked.run)
+        choice = self.choice
         if choice.model and PLAIN_ASSISTANT.on_model(choice.model).model_name != task.model_name:
             raise Refusal(Code.CONFLICT, f"model is not the pending run's, {quoted(task.model_name)}", field="model")
         if choice.settings.over(task.settings) != task.settings:

@@ -32,7 +32,7 @@ class Cluster(ABC):
         """This process has stored a step."""
 
     @abstractmethod
-    def found(self, views: Iterable[HandleView]) -> None:
+    def handles_caught_up(self, views: Iterable[HandleView]) -> None:
         """A session in memory has found a page in the store that changed these handles."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""This process as one of several replicas: it keeps its leases, takes over orphans and follows the others' writes.
+"""This process as one of several replicas: it keeps its leases, takes free ones, and follows the others' writes.
 
 Hints only make it look sooner. Every one of these loops also runs on a timer.
 """
@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.core.values import HandleView
-from toolnexus_sidecar.engine.clock import STEP_MS
+from toolnexus_sidecar.engine.clock import CLOCK_JUMP_MS
 from toolnexus_sidecar.engine.cluster.base import Cluster
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.refusals import store_unavailable
@@ -31,7 +31,9 @@ _WANTING_AT_ONCE = 1000
 # How often a replica that stops tries to release sessions that are locked. Then their leases have to end.
 _RELEASES = 25
 # For each tool, how many sessions of other replicas may wait here for a host to have room.
-_SESSIONS_IN_LINE = 32
+_QUEUED_SESSIONS = 32
+# A hold outlasts the grace by one interval between its renewals.
+_HOLD_MARGIN = 1.25
 # A hint is the uids of sessions that have changed, and any of these words.
 _CALL_HAS_NO_HOST = "wanted"
 _LEASES_WERE_RELEASED = "orphans"
@@ -70,7 +72,7 @@ class Replicas(Cluster):
             (self._renew_leases, self._lease_seconds / 4, None),
             (self._give_up_old_leases, min(_POLL_SECONDS, self._lease_seconds / 10), None),
             (self._renew_holds, self._grace_seconds / 4, None),
-            (self._claim_orphans, _POLL_SECONDS, self._leases_were_released),
+            (self._claim_sessions, _POLL_SECONDS, self._leases_were_released),
             (self._serve_others, _POLL_SECONDS, self._call_has_no_host),
             (self._follow_all, _POLL_SECONDS, None),
             (self._follow_hinted, _POLL_SECONDS, self._was_hinted),
@@ -134,7 +136,8 @@ class Replicas(Cluster):
         self._handles_changed.set()
 
     async def _send_hint(self) -> None:
-        words, self._to_hint = self._to_hint, set()
+        words = self._to_hint
+        self._to_hint = set()
         if words:
             await self._store.hint(" ".join(words))
 
@@ -152,13 +155,14 @@ class Replicas(Cluster):
                     self._leases_were_released.set()
 
     async def _follow_hinted(self) -> None:
-        hinted, self._hinted = self._hinted, set()
+        hinted = self._hinted
+        self._hinted = set()
         if _TOO_MANY_TO_LIST in hinted:
             await self._follow_all()
         elif hinted:
             for live in self._sessions:
                 if live.audience.feed.uid in hinted and not live.at_rest:
-                    live.mailbox.refresh()
+                    live.mailbox.request_read_step()
 
     async def _follow_all(self) -> None:
         followed = {live.audience.feed.uid: live for live in self._sessions if not live.at_rest}
@@ -168,7 +172,7 @@ class Replicas(Cluster):
         for uid, live in followed.items():
             # The stored position is less than before where the session is erased, or the database has gone back.
             if not before[uid] <= positions.get(uid, 0) <= live.audience.feed.position and not live.at_rest:
-                live.mailbox.refresh()
+                live.mailbox.request_read_step()
 
     # Leases
 
@@ -185,17 +189,17 @@ class Replicas(Cluster):
         for live in self._sessions:
             if live.lease_epoch and live.lease_renewed < oldest:
                 live.give_up_lease()
-                live.mailbox.poke()
+                live.mailbox.request_write_step()
 
-    async def _claim_orphans(self) -> None:
+    async def _claim_sessions(self) -> None:
         context = self._context
         room = min(_CLAIMS_AT_ONCE, context.limits.running_tasks - context.load.running_tasks)
         # After an outage, the replicas that are alive get their chance to renew first.
         pause = min(self._lease_seconds / 2, 1.0) if context.health.has_failed else 0
         has_room = room > 0 and not context.load.overload()
         if has_room and not context.draining and context.health.steady_for() >= pause:
-            for session_id in await self._store.claim(room, STEP_MS):
-                self._sessions.poke(session_id)
+            for session_id in await self._store.claim(room, CLOCK_JUMP_MS):
+                self._sessions.request_write_step(session_id)
 
     # Hosts
 
@@ -208,32 +212,32 @@ class Replicas(Cluster):
 
     async def _hold(self, invocation_ids: Sequence[str]) -> None:
         if invocation_ids:
-            await self._store.hold(invocation_ids, int(self._grace_seconds * 1250))
+            await self._store.hold(invocation_ids, int(self._grace_seconds * 1000 * _HOLD_MARGIN))
 
     async def _renew_holds(self) -> None:
-        """Also in the sessions that it drives: a replica that the host has left waits out a grace of its own."""
+        """Holds every invocation that runs here, so that a replica which the host has left does not declare it lost."""
         await self._hold([running for live in self._sessions for running in live.effects.tools.running()])
 
     async def _serve_others(self) -> None:
         """Loads no more sessions than its hosts can soon serve: the rest would only leave memory again."""
         broker = self._context.broker
         # A ticket that was left to other replicas may have waited long enough.
-        broker.serve_lines()
-        room = {name: free + _SESSIONS_IN_LINE for name, free in broker.room(_WANTING_AT_ONCE).items()}
+        broker.serve_queues()
+        room = {name: free + _QUEUED_SESSIONS for name, free in broker.room(_WANTING_AT_ONCE).items()}
         room = {name: free for name, free in room.items() if free > 0}
         if not room or self._context.draining:
             return
-        for session_id, position, tools in await self._store.wanting(room, _WANTING_AT_ONCE):
+        for session_id, position, tools in await self._store.sessions_without_host(room, _WANTING_AT_ONCE):
             live = self._sessions.find(session_id)
             is_behind = live is None or live.audience.feed.position < position or live.stored.session is None
             if is_behind and (wanted := [name for name in tools if room.get(name, 0) > 0]):
-                self._sessions.poke(session_id)
+                self._sessions.request_write_step(session_id)
                 for name in wanted:
                     room[name] -= 1
 
     # The handle feed, which gets every change from the store, those of this replica included
 
-    def found(self, views: Iterable[HandleView]) -> None:
+    def handles_caught_up(self, views: Iterable[HandleView]) -> None:
         """The feed gets these from the store."""
 
     async def purge(self, batch: PurgeBatch) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.core.values import HandleView
-from toolnexus_sidecar.engine.clock import STEP_MS
+from toolnexus_sidecar.engine.clock import CLOCK_JUMP_MS
 from toolnexus_sidecar.engine.cluster.base import Cluster
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.session_cache import SessionCache
@@ -28,7 +28,7 @@ class Single(Cluster):
 
     async def start(self) -> None:
         for session_id in await self._context.store.queries.active_sessions():
-            self._sessions.poke(session_id)
+            self._sessions.request_write_step(session_id)
         self._polling = asyncio.create_task(repeat(self._context.health, self._wake_due, _POLL_SECONDS))
 
     async def stop(self) -> None:
@@ -41,10 +41,10 @@ class Single(Cluster):
         set_aside: set[str] = set()
         while context.health.ok and not context.stopped:
             now = context.clock.now()
-            due = await context.store.queries.due_sessions(now, now + STEP_MS, _SESSIONS_AT_ONCE + len(set_aside))
+            due = await context.store.queries.due_sessions(now, now + CLOCK_JUMP_MS, _SESSIONS_AT_ONCE + len(set_aside))
             woken = [self._sessions.get(session_id) for session_id in due if session_id not in set_aside]
             for live in woken:
-                live.mailbox.poke()
+                live.mailbox.request_write_step()
             for live in woken:
                 await live.steps_taken()
             if len(woken) < _SESSIONS_AT_ONCE:
@@ -57,14 +57,15 @@ class Single(Cluster):
     def committed(self, append: Append) -> None:
         self._context.handle_feed.publish(row.view for row in append.handles)
 
-    def found(self, views: Iterable[HandleView]) -> None:
+    def handles_caught_up(self, views: Iterable[HandleView]) -> None:
         self._context.handle_feed.publish(views)
 
     def erased(self, uid: str) -> None:
         """There is no other process to tell."""
 
     async def purge(self, batch: purging.PurgeBatch) -> None:
-        store, handle_feed = self._context.store, self._context.handle_feed
+        store = self._context.store
+        handle_feed = self._context.handle_feed
         if handle_feed.followers:
             handle_feed.publish(await purging.views_in(store.queries, batch), erased=True)
         await store.purge(batch)

@@ -41,7 +41,7 @@ class CoolDown:
         # It asked for a wait that no task sits out. Until this time, only those with no other model go to it.
         self._shunned_until = 0
         self.success_time = 0
-        self._began = self._failures = self._doublings = 0
+        self._cool_down_began = self._failures = self._doublings = 0
 
     def avoided_until(self, jitter: float) -> int:
         return max(self.asked.end(jitter), self.guessed.end(jitter), self._shunned_until)
@@ -49,23 +49,29 @@ class CoolDown:
     def succeeded(self, sent_time: int, now: int) -> None:
         self.success_time = now
         self._failures = self._doublings = 0
-        if sent_time > self._began and (self.guessed.until or self._shunned_until):
-            self.guessed, self._shunned_until = Pause(), 0
+        if sent_time > self._cool_down_began and (self.guessed.until or self._shunned_until):
+            self.guessed = Pause()
+            self._shunned_until = 0
 
     def failed(self, error: ModelError, failure: Failure, sent_time: int, now: int) -> bool:
         """True where the model was not cooling down, and now is."""
         if not error.transient:
             return False
-        was_cooling, self._failures = self.avoided_until(0) > now, self._failures + 1
+        was_cooling = self.avoided_until(0) > now
+        self._failures = self._failures + 1
         if error.wait_ms is not None and error.wait_ms > LONGEST_WAIT_MS:
-            self._shunned_until, self._began = now + LONGEST_WAIT_MS, now
+            self._shunned_until = now + LONGEST_WAIT_MS
+            self._cool_down_began = now
         elif error.wait_ms and now + error.wait_ms > self.asked.until:
             length_ms = math.ceil(error.wait_ms)
-            self.asked, self.cause = Pause(now + length_ms, length_ms), failure
+            self.asked = Pause(now + length_ms, length_ms)
+            self.cause = failure
         needs_a_pause = self._failures >= _RUN_OF_FAILURES or error.status == 429
         # Requests that were in flight together fail together, and are one piece of news.
-        if needs_a_pause and not error.wait_ms and sent_time >= self._began:
+        if needs_a_pause and not error.wait_ms and sent_time >= self._cool_down_began:
             length_ms = backoff_ms(self._config, min(self._doublings, _MOST_DOUBLINGS))
-            self.guessed, self._began = Pause(now + length_ms, length_ms), now + 1
+            self.guessed = Pause(now + length_ms, length_ms)
+            # A request that was sent in this same millisecond was sent before the pause.
+            self._cool_down_began = now + 1
             self._doublings += 1
         return not was_cooling and self.avoided_until(0) > now

@@ -26,7 +26,7 @@ class ModelTicket:
     """One request's claim on a model. It is ready once it has a slot, or a reason why it will get none in time."""
 
     policy: RetryPolicy
-    # Those of its turn, before this request.
+    # How the earlier requests of its turn failed.
     setbacks: Setbacks
     deadline: int
     on_ready: Callable[[], None]
@@ -119,7 +119,8 @@ class ModelGates:
     @staticmethod
     def _held_until(ticket: ModelTicket, cool_down: CoolDown, now: int) -> int | None:
         """None where the provider asked for a longer wait than the ticket has time for."""
-        asked, guessed = cool_down.asked, cool_down.guessed
+        asked = cool_down.asked
+        guessed = cool_down.guessed
         patient_until = ticket.troubled_since + ticket.policy.patience_ms(ticket.model, ticket.setbacks)
         latest = min(ticket.deadline - 1, max(ticket.held_time + LONGEST_WAIT_MS, patient_until))
         if asked.until > max(now, latest):
@@ -159,7 +160,8 @@ class ModelGates:
         gate = self._gates[ticket.model]
         if gate.cool_down.failed(error, failure, ticket.admitted_time, self._clock.now()):
             # Those in the queue may have a fallback to go to, or no time to wait.
-            waiting, gate.queue = gate.queue, FairQueue()
+            waiting = gate.queue
+            gate.queue = FairQueue()
             while waiting:
                 self._enter_again(waiting.pop())
 

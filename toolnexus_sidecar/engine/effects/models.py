@@ -10,15 +10,15 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core import transcripts
+from toolnexus_sidecar.core import prompts
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.ready import ModelRequest
 from toolnexus_sidecar.core.rules.turns import (
-    BeginRequest,
+    BeginModelRequest,
+    ModelRequestEnded,
+    ModelRequestFailed,
+    ModelRequestId,
     ReplyArrived,
-    RequestEnded,
-    RequestFailed,
-    RequestId,
     SealsRefused,
 )
 from toolnexus_sidecar.core.state import Task, TaskId
@@ -41,7 +41,7 @@ _READ_AGAIN_SECONDS = 0.2
 
 
 @dataclass(eq=False, slots=True)
-class _Turn:
+class _Attempt:
     """One model request of a task, from its ticket to its result."""
 
     task: TaskId
@@ -54,7 +54,7 @@ class _Turn:
     runner: asyncio.Task[None] | None = None
     # The reply so far, once the request is sent.
     draft: Draft | None = None
-    # The report of how it ended.
+    # The delivery that says how it ended.
     result: Envelope | None = None
 
 
@@ -63,24 +63,24 @@ class ModelEffects:
         self._context = context
         self._mailbox = mailbox
         self._audience = audience
-        self._turns: dict[TaskId, _Turn] = {}
-        # An ordered set of the turns whose tickets are ready, and whose requests have yet to be recorded.
-        self._admitted: dict[_Turn, None] = {}
+        self._attempts: dict[TaskId, _Attempt] = {}
+        # An ordered set of the attempts whose tickets are ready, and whose requests have yet to be recorded.
+        self._admitted: dict[_Attempt, None] = {}
 
     def task_ids(self) -> Iterable[TaskId]:
-        return self._turns
+        return self._attempts
 
     def drafts(self) -> Iterator[Delta]:
         """The text so far of the replies in flight."""
-        for turn in self._turns.values():
-            if turn.draft and (text := turn.draft.live.so_far):
-                yield Delta(*turn.task, self._context.clock.now(), text, 0)
+        for attempt in self._attempts.values():
+            if attempt.draft and (text := attempt.draft.live.so_far):
+                yield Delta(*attempt.task, self._context.clock.now(), text, 0)
 
     def progress(self, task: TaskId) -> Progress | None:
-        turn = self._turns.get(task)
-        if turn is None or turn.ticket is None or turn.draft is None:
+        attempt = self._attempts.get(task)
+        if attempt is None or attempt.ticket is None or attempt.draft is None:
             return None
-        return self._context.models[turn.ticket.model].progress(turn.draft)
+        return self._context.models[attempt.ticket.model].progress(attempt.draft)
 
     # Before the commit
 
@@ -88,12 +88,14 @@ class ModelEffects:
         for task, status in statuses.items():
             if status.wanted is None:
                 continue
-            if (turn := self._turns.get(task)) and _is_over(turn, status):
-                self._drop(turn, status)
-            if task not in self._turns:
-                self._turns[task] = turn = _Turn(task, status.wanted.model_name, self._ticket(task, status.wanted))
-                if turn.ticket is None or self._context.gates.enter(turn.ticket):
-                    self._admitted[turn] = None
+            if (attempt := self._attempts.get(task)) and _is_over(attempt, status):
+                self._drop(attempt, status)
+            if task not in self._attempts:
+                self._attempts[task] = attempt = _Attempt(
+                    task, status.wanted.model_name, self._ticket(task, status.wanted)
+                )
+                if attempt.ticket is None or self._context.gates.enter(attempt.ticket):
+                    self._admitted[attempt] = None
 
     def _ticket(self, task: TaskId, wanted: WantedReply) -> ModelTicket | None:
         if (policy := self._context.gates.policies.get(wanted.model_name)) is None:
@@ -109,82 +111,88 @@ class ModelEffects:
         )
 
     def _admit(self, task: TaskId) -> None:
-        self._admitted[self._turns[task]] = None
-        self._mailbox.poke()
+        self._admitted[self._attempts[task]] = None
+        self._mailbox.request_write_step()
 
     @property
     def has_grants(self) -> bool:
         return bool(self._admitted)
 
-    def take_grants(self) -> list[BeginRequest]:
-        admitted, self._admitted = self._admitted, {}
-        return [_grant(turn) for turn in admitted]
+    def take_grants(self) -> list[BeginModelRequest]:
+        admitted = self._admitted
+        self._admitted = {}
+        return [_grant(attempt) for attempt in admitted]
 
     # After the commit
 
     def end_finished(self, statuses: Mapping[TaskId, TurnStatus]) -> None:
         for task, status in statuses.items():
-            if (turn := self._turns.get(task)) and _is_over(turn, status):
-                self._drop(turn, status)
+            if (attempt := self._attempts.get(task)) and _is_over(attempt, status):
+                self._drop(attempt, status)
 
     def send(self, request: ModelRequest) -> None:
-        # There is no turn where the lease was given up during the commit.
-        if turn := self._turns.get(request.id.task):
-            turn.request_number = request.id.number
-            turn.session_uid = request.transcript.session_uid
-            turn.runner = asyncio.create_task(self._run(turn, request))
+        # There is no attempt where the lease was given up during the commit.
+        if attempt := self._attempts.get(request.id.task):
+            attempt.request_number = request.id.number
+            attempt.session_uid = request.transcript.session_uid
+            attempt.runner = asyncio.create_task(self._run(attempt, request))
 
     def forget_step(self) -> None:
-        for turn in [turn for turn in self._turns.values() if turn.runner is None]:
-            self._drop(turn)
+        for attempt in [attempt for attempt in self._attempts.values() if attempt.runner is None]:
+            self._drop(attempt)
 
     def stop(self) -> None:
-        """The session's tasks may be another replica's from now on, so only the cost of their requests is reported."""
-        for turn in list(self._turns.values()):
-            if turn.result:
-                turn.result.withdrawn = True
-            self._drop(turn)
+        """The session's tasks may be another replica's from now on, so only the cost of their requests is delivered."""
+        for attempt in list(self._attempts.values()):
+            if attempt.result:
+                attempt.result.withdrawn = True
+            self._drop(attempt)
 
-    def _drop(self, turn: _Turn, status: TurnStatus | None = None) -> None:
-        del self._turns[turn.task]
-        self._admitted.pop(turn, None)
-        if turn.ticket:
-            self._context.gates.leave(turn.ticket)
-        if turn.runner:
-            turn.runner.cancel()
-        may_be_uncounted = status is None or turn.request_number in status.uncounted_requests
-        if turn.draft and may_be_uncounted and (usage := turn.draft.usage()) != NO_USAGE:
-            self._mailbox.report(RequestEnded(RequestId(turn.task, turn.request_number), usage), turn.session_uid)
+    def _drop(self, attempt: _Attempt, status: TurnStatus | None = None) -> None:
+        del self._attempts[attempt.task]
+        self._admitted.pop(attempt, None)
+        if attempt.ticket:
+            self._context.gates.leave(attempt.ticket)
+        if attempt.runner:
+            attempt.runner.cancel()
+        may_be_uncounted = status is None or attempt.request_number in status.uncounted_requests
+        if attempt.draft and may_be_uncounted and (usage := attempt.draft.usage()) != NO_USAGE:
+            self._mailbox.deliver(
+                ModelRequestEnded(ModelRequestId(attempt.task, attempt.request_number), usage), attempt.session_uid
+            )
 
     # The request itself
 
-    async def _run(self, turn: _Turn, request: ModelRequest) -> None:
-        context, ticket = self._context, turn.ticket
+    async def _run(self, attempt: _Attempt, request: ModelRequest) -> None:
+        context = self._context
+        ticket = attempt.ticket
         assert ticket is not None
-        result: RequestEnded
+        result: ModelRequestEnded
         try:
-            reply = await self._await_reply(ticket, self._begin(turn, request, await self._read_tasks(request)))
+            reply = await self._await_reply(ticket, self._begin(attempt, request, await self._read_tasks(request)))
             dialect = context.models[request.model].profile.dialect
             reply, reviewed = await review(context.checker, request.agent, request.toolset, dialect, reply)
             result = ReplyArrived(request.id, reply.usage, reply, reviewed)
         except asyncio.CancelledError:
-            # The turn was dropped, which has reported all that there is to report.
+            # The attempt was dropped, and what it cost was delivered then.
             return
         except (BadSnapshot, Raced) as error:
             # The session is loaded again, and then finds this request lost.
-            turn.runner = None
-            self._mailbox.report_history_error(error)
+            attempt.runner = None
+            self._mailbox.note_history_error(error)
             return
         except ModelError as error:
-            result = self._failure(turn, ticket, request, error)
+            result = self._failure(attempt, ticket, request, error)
         except Exception:
             _log.exception(
-                "a model request failed unexpectedly", session_id=self._mailbox.session_id, handle_id=turn.task.handle
+                "a model request failed unexpectedly",
+                session_id=self._mailbox.session_id,
+                handle_id=attempt.task.handle,
             )
-            text, usage = self.progress(turn.task) or Progress("", NO_USAGE)
-            result = RequestFailed(request.id, usage, _FAULT, text)
-        if self._turns.get(turn.task) is turn:
-            turn.result = self._mailbox.report(result, turn.session_uid)
+            text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
+            result = ModelRequestFailed(request.id, usage, _FAULT, text)
+        if self._attempts.get(attempt.task) is attempt:
+            attempt.result = self._mailbox.deliver(result, attempt.session_uid)
 
     async def _read_tasks(self, request: ModelRequest) -> list[Task]:
         """Those of the request's transcript. It waits out a store that fails."""
@@ -198,18 +206,20 @@ class ModelEffects:
                 self._context.health.failed(error)
             await asyncio.sleep(_READ_AGAIN_SECONDS)
 
-    def _begin(self, turn: _Turn, request: ModelRequest, tasks: list[Task]) -> Awaitable[Reply]:
+    def _begin(self, attempt: _Attempt, request: ModelRequest, tasks: list[Task]) -> Awaitable[Reply]:
         """Hands the prompt to the model, which lets go of it once it is encoded."""
-        model, feed, clock = self._context.models[request.model], self._audience.feed, self._context.clock
-        handle_id, number = turn.task
+        model = self._context.models[request.model]
+        feed = self._audience.feed
+        clock = self._context.clock
+        handle_id, number = attempt.task
 
         def on_text(text: str, offset: int) -> None:
             if feed.readers:
                 feed.delta(handle_id, number, clock.now(), text, offset)
 
-        prompt = transcripts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
-        turn.draft = model.draft(prompt, request.agent.bounds.response_cap, on_text)
-        return model.complete(request.agent.name, prompt, turn.draft)
+        prompt = prompts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
+        attempt.draft = model.draft(prompt, request.agent.bounds.response_cap, on_text)
+        return model.complete(request.agent.name, prompt, attempt.draft)
 
     async def _await_reply(self, ticket: ModelTicket, completion: Awaitable[Reply]) -> Reply:
         """Afterwards the gates learn how it went, and get their room back."""
@@ -226,23 +236,25 @@ class ModelEffects:
         finally:
             gates.leave(ticket)
 
-    def _failure(self, turn: _Turn, ticket: ModelTicket, request: ModelRequest, error: ModelError) -> RequestEnded:
+    def _failure(
+        self, attempt: _Attempt, ticket: ModelTicket, request: ModelRequest, error: ModelError
+    ) -> ModelRequestEnded:
         context = self._context
         failure = context.models[ticket.model].failure(error)
-        text, usage = self.progress(turn.task) or Progress("", NO_USAGE)
+        text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
         if error.remedy is Remedy.DROP_SEALS:
             return SealsRefused(request.id, usage, failure, text, ticket.models)
         if retry := context.gates.retry_after(ticket, error):
             retry = retry._replace(held_since=retry.held_since + context.clock.lead_ms())
-        return RequestFailed(request.id, usage, failure, text, retry)
+        return ModelRequestFailed(request.id, usage, failure, text, retry)
 
 
-def _grant(turn: _Turn) -> BeginRequest:
-    if turn.ticket is None:
-        failure = Failure(Code.NOT_FOUND, f'the model "{turn.model_name}" is no longer in the config')
-        return BeginRequest(turn.task, turn.model_name, failure)
-    return BeginRequest(turn.task, turn.ticket.model, turn.ticket.refusal)
+def _grant(attempt: _Attempt) -> BeginModelRequest:
+    if attempt.ticket is None:
+        failure = Failure(Code.NOT_FOUND, f'the model "{attempt.model_name}" is no longer in the config')
+        return BeginModelRequest(attempt.task, attempt.model_name, failure)
+    return BeginModelRequest(attempt.task, attempt.ticket.model, attempt.ticket.refusal)
 
 
-def _is_over(turn: _Turn, status: TurnStatus) -> bool:
-    return status.wanted is None or turn.request_number not in (0, status.awaited_request)
+def _is_over(attempt: _Attempt, status: TurnStatus) -> bool:
+    return status.wanted is None or attempt.request_number not in (0, status.awaited_request)

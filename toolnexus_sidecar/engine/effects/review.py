@@ -22,7 +22,8 @@ async def review(
     """Gives the reply with its calls as they are to run. `dialect` is that of the schemas which the model was shown."""
     if not reply.calls:
         return reply, await _review_answer(checker, agent.completion.output_schema_json, toolset, reply)
-    calls, problems = list(reply.calls), {}
+    calls = list(reply.calls)
+    problems = {}
     for index, call in enumerate(reply.calls):
         if tool := toolset.by_name.get(call.name):
             calls[index], problem = await _review_call(checker, tool.input_schema_json, dialect, call)
@@ -51,7 +52,8 @@ async def _review_answer(checker: Checker, schema: str, toolset: Toolset, reply:
 
 async def _review_call(checker: Checker, schema: str, dialect: Dialect, made: ModelCall) -> tuple[ModelCall, str]:
     """The call, and what is wrong with its arguments. They are mended only where that makes invalid ones valid."""
-    names, call = shown_schema(schema, dialect).original_names, made
+    names = shown_schema(schema, dialect).original_names
+    call = made
     if names and made.well_formed:
         if not (renamed := await checker.rewritten(schema, made.arguments_json, names, mend=False)):
             return made, TOO_COSTLY

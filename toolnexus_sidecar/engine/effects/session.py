@@ -36,7 +36,7 @@ class Effects:
         return Work(work.turns | in_hand.turns, work.invocations | in_hand.invocations)
 
     def follow(self, work: Work, *, driving: bool) -> None:
-        """For work that is stored already."""
+        """Brings the effects into line with stored work: ends what has finished, and seeks room for the rest."""
         self._end_finished(work)
         self.seek_room(work, driving=driving)
 
@@ -50,9 +50,9 @@ class Effects:
         """The inputs that record what there is room for."""
         return [*self.tools.take_grants(driving=driving), *self.models.take_grants()]
 
-    def act(self, session: Session, ready: Ready, work: Work, *, driving: bool) -> None:
+    def act(self, session: Session, ready: Ready, *, driving: bool) -> None:
         """The step is stored: ends what it has ended, and sends what it has recorded."""
-        self._end_finished(work)
+        self._end_finished(ready.work)
         if driving:
             for request in ready.model_requests:
                 self.models.send(request)
@@ -61,7 +61,7 @@ class Effects:
         for job in ready.jobs:
             self.tools.start(self._traced(session, job))
         if (self.models.has_grants or self.tools.has_grants) and not self._context.stopped:
-            self._mailbox.poke()
+            self._mailbox.request_write_step()
 
     def forget_step(self) -> None:
         """The step was not stored, so what it recorded must not be sent."""

@@ -138,20 +138,20 @@ class Sources:
         self._runs = [asyncio.create_task(worker.run()) for worker in self._workers]
         self._timers = [loop.call_later(worker.source.wait_seconds, worker.end_wait) for worker in self._workers]
 
-    async def reported_under(self, names: Collection[str]) -> None:
+    async def wait_for_sources_of(self, names: Collection[str]) -> None:
         """Waits until the sources that may have one of these tools have been up or down."""
         for worker in self._workers:
             if any(name.startswith(worker.source.prefix) for name in names):
                 await worker.reported.wait()
 
-    async def reported_soon(self) -> None:
+    async def wait_for_first_listings(self) -> None:
         """Waits for all sources, but only in the daemon's first seconds, so that a slow one shows as starting."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(self._patient_until):
                 for worker in self._workers:
                     await worker.reported.wait()
 
-    def notice(self, session_id: str, page: Page) -> None:
+    def pass_on_declined_answers(self, session_id: str, page: Page) -> None:
         for worker in self._workers:
             for record in page.records:
                 if isinstance(record, RequestAnswered) and not record.answer.ok:

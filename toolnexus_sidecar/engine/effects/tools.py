@@ -27,9 +27,9 @@ class ToolEffects:
         self._tickets: dict[str, ToolTicket] = {}
         # An ordered set of the tickets that have a worker, and whose dispatch has yet to be recorded.
         self._assigned: dict[ToolTicket, None] = {}
-        # For each orphan, the wait after which it is lost, and then the report that says so.
+        # For each orphan, the wait after which it is lost, and then the delivery that says so.
         self._graces: dict[ToolTicket, asyncio.Task[None]] = {}
-        self._loss_reports: dict[ToolTicket, Envelope] = {}
+        self._loss_deliveries: dict[ToolTicket, Envelope] = {}
         # The attempts that a failed step dispatched, by invocation. That step may have been stored all the same.
         self._unsent: dict[str, int] = {}
 
@@ -52,23 +52,24 @@ class ToolEffects:
 
     def assigned(self, ticket: ToolTicket) -> None:
         self._assigned[ticket] = None
-        self._mailbox.poke()
+        self._mailbox.request_write_step()
 
     def abandoned(self, ticket: ToolTicket, *, delivered: bool) -> None:
         if delivered:
             self._start_grace(ticket)
         else:
-            self._report_loss(ticket, delivered=False)
+            self._deliver_loss(ticket, delivered=False)
 
     def claim(self, statuses: _Statuses, worker: Worker) -> None:
         """A host that has reconnected is still running these invocations. It must cancel those that have ended."""
         for invocation_id, status in statuses.items():
             ticket = self._tickets.get(invocation_id)
+            is_being_dispatched = ticket is not None and ticket.attempt and not ticket.started
             if isinstance(status, EndedInvocation):
                 worker.cancel(invocation_id, status.cancel_reason or Code.TOOL_CANCELLED)
             elif status.spec.source != HOST_SOURCE:
                 worker.cancel(invocation_id, Code.TOOL_CANCELLED)
-            elif status.running and not worker.detached and not (ticket and ticket.attempt and not ticket.started):
+            elif status.running and not worker.detached and not is_being_dispatched:
                 if ticket:
                     self._drop(ticket)
                 self._broker.give(self._adopt(invocation_id, status), worker)
@@ -87,7 +88,7 @@ class ToolEffects:
             if not status.running:
                 self._place(invocation_id, status, driving=driving)
             elif (status.attempt, status.sender) == (unsent_attempt, self._context.sender):
-                self._report_loss(self._adopt(invocation_id, status), delivered=False)
+                self._deliver_loss(self._adopt(invocation_id, status), delivered=False)
             elif driving:
                 self._start_grace(self._adopt(invocation_id, status))
 
@@ -117,11 +118,12 @@ class ToolEffects:
         return bool(self._assigned)
 
     def take_grants(self, *, driving: bool) -> list[Dispatch]:
-        assigned, self._assigned = self._assigned, {}
+        assigned = self._assigned
+        self._assigned = {}
         grants = []
         for ticket in assigned:
             if ticket.worker is None:
-                # Its worker has gone, and it is back in line.
+                # Its worker has gone, and it is back in the queue.
                 continue
             if self._context.draining and not driving:
                 # A replica that drains would never run out of work if it served the sessions of others.
@@ -171,8 +173,8 @@ class ToolEffects:
         self._assigned.pop(ticket, None)
         if grace := self._graces.pop(ticket, None):
             grace.cancel()
-        if report := self._loss_reports.pop(ticket, None):
-            report.withdrawn = True
+        if loss := self._loss_deliveries.pop(ticket, None):
+            loss.withdrawn = True
 
     # Orphans
 
@@ -194,11 +196,11 @@ class ToolEffects:
                 except StoreFailed as error:
                     context.health.failed(error)
                     left = grace
-        self._report_loss(ticket, delivered=True)
+        self._deliver_loss(ticket, delivered=True)
 
-    def _report_loss(self, ticket: ToolTicket, *, delivered: bool) -> None:
+    def _deliver_loss(self, ticket: ToolTicket, *, delivered: bool) -> None:
         loss = AttemptLost(ticket.id, ticket.attempt, delivered, self._context.sender)
-        self._loss_reports[ticket] = self._mailbox.report(loss)
+        self._loss_deliveries[ticket] = self._mailbox.deliver(loss)
 
 
 def _is_current(ticket: ToolTicket, status: OpenInvocation) -> bool:

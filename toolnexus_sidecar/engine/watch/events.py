@@ -103,7 +103,8 @@ class EventFeed:
             self.flush()
 
     def flush(self) -> None:
-        delta, self._held = self._held, None
+        delta = self._held
+        self._held = None
         if delta:
             for reader in self.readers:
                 if reader.with_deltas:
@@ -131,7 +132,7 @@ class Reader:
         self._fell_behind = self._woken = False
         self._sleeper: asyncio.Future[None] | None = None
         self._last_read = 0.0
-        # The drafts have the text that is held.
+        # The drafts already include the held delta, so it goes out before this reader joins.
         feed.flush()
         feed.readers.add(self)
 
@@ -184,14 +185,17 @@ class Reader:
             self._stored_until = self.feed.sequence
         if self.sequence < self._stored_until:
             return await self._read_stored()
-        items, self._waiting, self._size = self._waiting, [], 0
+        items = self._waiting
+        self._waiting = []
+        self._size = 0
         if not items and self.refusal:
             raise self.refusal
         self.sequence = max(self.sequence, self.feed.sequence)
         return items
 
     async def _read_stored(self) -> list[Event | Delta]:
-        after, until = self.sequence, self._stored_until
+        after = self.sequence
+        until = self._stored_until
         pages = await self._queries.pages_after(self.feed.uid, after)
         events = [event for page in pages for event in events_of(page) if after < event.sequence <= until]
         if not events:

@@ -54,13 +54,15 @@ class Follower:
     def offer(self, view: HandleView, *, erased: bool) -> None:
         if self.refusal or not self._wanted.could_match(view):
             return
-        key, matches = _key(view), not erased and self._wanted.matches_state(view)
+        key = _key(view)
+        matches = not erased and self._wanted.matches_state(view)
         earlier = self._waiting.get(key)
         if not (matches or earlier or self.listing or key in self._shown):
             return
         self._waiting[key] = _Waiting(view, erased, matches, matches or bool(earlier and earlier.matched))
         if len(self._waiting) > _BACKLOG:
-            self._waiting, self._shown = {}, {}
+            self._waiting = {}
+            self._shown = {}
             self.refusal = Refusal(Code.OVERLOADED, "this reader fell too far behind; call WatchHandles again")
         self.ready.set()
 
@@ -68,7 +70,8 @@ class Follower:
         """The handles that changed, and those that were removed."""
         if self.refusal:
             raise self.refusal
-        changed, removed = [], []
+        changed = []
+        removed = []
         for key in list(islice(self._waiting, most)):
             view, erased, matches, matched = self._waiting.pop(key)
             if view.sequence < self._shown.get(key, 0) and not erased:

@@ -27,7 +27,8 @@ class Waiters:
     def add(self, handle_id: str, question: Read[_T | None]) -> asyncio.Future[_T]:
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         waiting = self._by_handle.setdefault(handle_id, {})
-        waiting[future] = self._unchecked[future] = question
+        waiting[future] = question
+        self._unchecked[future] = question
 
         def remove(done: asyncio.Future[_T]) -> None:
             del waiting[done]
@@ -55,7 +56,8 @@ class Waiters:
 
     def check(self, session: Session) -> None:
         """A question that needs history which is not in memory stays unchecked."""
-        unchecked, self._unchecked = self._unchecked, {}
+        unchecked = self._unchecked
+        self._unchecked = {}
         for future, question in unchecked.items():
             if future.done():
                 continue

@@ -131,7 +131,7 @@ class Calls:
             if isinstance(error, Lost) or (
                 error.error.code == types.CONNECTION_CLOSED and call.connection.link.broken.is_set()
             ):
-                call.connection.stirred.set()
+                call.connection.needs_attention.set()
                 raise OutcomeUnknown from None
             return self._redactor.outcome(f"MCP error {error.error.code}: {error}", failed=True)
         failed = bool(result.get("isError"))

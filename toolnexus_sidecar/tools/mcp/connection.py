@@ -35,7 +35,7 @@ class Connection(ObjectSendStream[SessionMessage]):
         self.link = link
         self.tools_changed = False
         # Set where the tools have changed, or where the server may be gone.
-        self.stirred = asyncio.Event()
+        self.needs_attention = asyncio.Event()
         self.open_calls = 0
         self._chores: set[asyncio.Task[None]] = set()
         self._to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
@@ -137,7 +137,7 @@ class Connection(ObjectSendStream[SessionMessage]):
                 params = {"requestId": message.id}
                 notice = types.JSONRPCNotification(jsonrpc="2.0", method="notifications/cancelled", params=params)
                 self._in_background(self.link.tell(notice))
-                self.stirred.set()
+                self.needs_attention.set()
             raise
         reply.id = message.id
         if not await self._pass_on(reply):
@@ -155,7 +155,7 @@ class Connection(ObjectSendStream[SessionMessage]):
         if isinstance(message, types.JSONRPCNotification):
             if message.method == "notifications/tools/list_changed":
                 self.tools_changed = True
-                self.stirred.set()
+                self.needs_attention.set()
             return
         try:
             request = types.ServerRequest.model_validate(message.model_dump(exclude_none=True)).root

@@ -68,8 +68,8 @@ class Server:
             while True:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_PING_SECONDS if connection.link.fails_silently else None):
-                        await connection.stirred.wait()
-                connection.stirred.clear()
+                        await connection.needs_attention.wait()
+                connection.needs_attention.clear()
                 if connection.tools_changed:
                     await self._list_again(connection)
                 else:

@@ -129,7 +129,7 @@ export interface Handle {
   /** The session's. */
   labels: { [key: string]: string };
   /**
-   * As of its spawn or latest task. Tokens and tool calls are carved: the lesser
+   * As of its spawn or latest task. Tokens and tool calls are each the lesser
    * of its own and what its ancestors had left.
    */
   budget:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.transcripts import Exchange, Prompt
+from toolnexus_sidecar.core.prompts import Exchange, Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall, Outcome
 
 _ALPHANUMERICS = string.digits + string.ascii_letters
