@@ -131,3 +131,20 @@ def test_an_emoji_in_each_text_does_not_multiply_the_memory_that_tasks_hold(daem
     plain = growth_mb("plain", "x")
     # As strings, they would take 120 MB more.
     assert growth_mb("emoji", "\N{GRINNING FACE}") < plain + 50
+
+
+def test_a_host_with_many_tools_can_come_back_while_the_limit_is_passed(daemon, model):
+    model.plays(calls("pay", *["read"] * (LIMIT // RESULT_BYTES + 1)), "fine")
+    payer = daemon.host({"pay": None})
+    daemon.host({"read": "x" * RESULT_BYTES})
+    handle = daemon.handle(tools=["pay", "read"])
+    daemon.Wake(**handle, prompt="go")
+    invocation = payer.invocation()
+    eventually(lambda: sum(event.HasField("tool_finished") for event in daemon.events()) > LIMIT // RESULT_BYTES)
+    check_overloaded(daemon.Run, prompt="go")
+
+    payer.disconnect()
+    tools = dict.fromkeys(["pay", *(f"tool{number}" for number in range(30))])
+    returned = daemon.host(tools, claims=[invocation.id], description="d" * 1000)
+    assert returned.finish(invocation, "paid").accepted
+    assert daemon.result(handle).text == "fine"

@@ -117,3 +117,28 @@ def test_retention_erases_a_large_session_in_little_memory(daemon):
     daemon.restart()
     eventually(lambda: large.pages() == 0)
     assert resident_mb(daemon, peak=True) < usual_peak + 20
+
+
+def test_a_watch_that_is_catching_up_ends_at_the_erasure_and_skips_nothing(slow_to_erase):
+    daemon, large = slow_to_erase
+    # The session has far more than gRPC buffers, so most of it is still to be read from the store.
+    stream = daemon.Watch(session_id="large")
+    assert next(stream).session_uid
+    deletion = daemon.DeleteSession.later(session_id="large")
+    eventually(lambda: large.pages() < 100)
+    sequences = []
+    with fails("NOT_FOUND"):
+        for message in stream:
+            sequences += [event.sequence for event in message.events]
+    assert sequences == list(range(1, len(sequences) + 1))
+    deletion.result()
+
+
+def test_deleting_a_long_session_that_has_no_work_does_not_load_it(daemon, store):
+    LargeSession(daemon)
+    daemon.kill()
+    execute(store, "DELETE FROM sidecar_snapshots")
+    execute(store, "UPDATE sidecar_journal SET body = 'not a page'")
+    daemon.start().DeleteSession(session_id="large")
+    assert "set aside" not in daemon.log()
+    assert not check_store(store)

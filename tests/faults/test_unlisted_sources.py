@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.contract import eventually, pb
+from tests.support.contract import eventually, fails, pb
 from tests.support.invariants import check_store
 from tests.support.model import calls, hang
 from tests.tools.bench import raw_server
@@ -119,3 +119,13 @@ def test_the_wait_ends_at_the_timeout_where_a_name_is_not_found_and_a_pattern_ma
     assert asked["root/slow-pattern.3"] >= LEAST_WAIT_SECONDS
     # The timeout counts from the daemon's start, so a later task does not wait again.
     assert not daemon.Wake(**by_pattern[0], prompt="again").queued
+
+
+@pytest.mark.sqlite
+def test_tasks_that_wait_for_a_source_count_as_running_for_the_limit(daemons, gate):
+    daemon = daemons(limits={"running_tasks": 2}, mcp={"mcpServers": {"late": starting_until(gate)}}).start()
+    *admitted, refused = (daemon.handle(session_id=f"s{number}", tools=["late_echo"]) for number in range(3))
+    for handle in admitted:
+        assert daemon.Wake(**handle, prompt="go").queued
+    with fails("OVERLOADED"):
+        daemon.Wake(**refused, prompt="go")

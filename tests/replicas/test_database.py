@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import socket
 import subprocess
 
 import psycopg
 import pytest
 
+from tests.replicas.silent_proxy import SilentProxy
 from tests.replicas.support import start_together
 from tests.support.contract import eventually, fails, pb
 from tests.support.daemon import COMMAND, clean_environment
@@ -249,3 +251,19 @@ def test_migrate_moves_a_sqlite_store_whole_and_only_into_an_empty_database(daem
     assert new.result(suspended).text == "finished"
     assert [each.call.arguments_json for each in host.invocations] == ['{"cents": 5}']
     assert check_store(store).keys() == {"s", "t"}
+
+
+def test_a_commit_that_a_crash_lost_is_not_acknowledged_however_late_its_connection_ends(daemons, postgres, store):
+    """By then, the database has given the transaction's id to another, which has committed."""
+    with contextlib.closing(SilentProxy(postgres.port, b"precious".hex().encode())) as proxy:
+        proxied = store.replace(f":{postgres.port}/", f":{proxy.port}/")
+        replica = daemons(store=proxied, limits={"lease_ms": 15000}).start()
+        handle = replica.handle()
+        posting = replica.Post.later(**handle, item={"text": "precious"})
+        eventually(lambda: proxy.silent)
+        postgres.stop()
+        postgres.start()
+        eventually(lambda: "the store works again" in replica.log())
+        proxy.silent.shutdown(socket.SHUT_RDWR)
+        with fails("UNAVAILABLE"):
+            posting.result()

@@ -96,7 +96,7 @@ def _touch(session: Session, handle: Handle) -> None:
 
 def _check_transition(table: Mapping[Any, str], subject: object, previous: object, current: object) -> None:
     if (previous, current) not in table:
-        raise ValueError(f"{subject} cannot go from {previous} to {current}")
+        raise ValueError(f"{subject} cannot go from {previous!r} to {current!r}")
 
 
 def _count(counts: dict[_K, int], key: _K, change: int) -> None:

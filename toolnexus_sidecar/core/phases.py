@@ -1,6 +1,6 @@
 """The lives of a handle, a task and an invocation: every transition, with its cause. The fold refuses any other."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from toolnexus_sidecar.core.values import State
 
@@ -15,7 +15,7 @@ HANDLE_TRANSITIONS = {
 }
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     """Where a task stands."""
 
     QUEUED = auto()
@@ -44,7 +44,7 @@ TASK_TRANSITIONS: dict[tuple[Phase, Phase], str] = {
 }
 
 
-class InvocationPhase(Enum):
+class InvocationPhase(IntEnum):
     WAITING = auto()
     RUNNING = auto()
     ENDED = auto()

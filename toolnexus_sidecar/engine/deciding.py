@@ -74,7 +74,7 @@ class Decider:
             if isinstance(envelope.content, Input) and envelope.is_for(session.uid):
                 pass_time(step, _arrival_time(step, envelope))
                 self._decide_input(step, envelope, envelope.content)
-                self.count_load(session, driving=driving)
+                self._share.count(session, driving=driving)
         # A timer must not overtake an input that arrived before it was due, and is still in the mailbox.
         pass_time(step, _arrival_time(step, self._mailbox.waiting[0]) if self._mailbox.waiting else step.now)
         if driving and session.awaiting_source:
@@ -82,12 +82,6 @@ class Decider:
         ready = finish(step, self._grant_room(step, driving=driving))
         self._last_reading = _ClockReading(session.uid, session.position, lead_ms)
         return ready
-
-    def count_load(self, session: Session, *, driving: bool) -> None:
-        if driving and session.active:
-            self._share.set(session.running_tasks, session.open_bytes)
-        else:
-            self._share.set(0, 0)
 
     def _clock_set_back_ms(self, session: Session, now: int, lead_ms: int) -> int:
         """Exact where this process took the session's last step. Otherwise it is the least that the clock went back."""

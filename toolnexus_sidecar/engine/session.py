@@ -21,7 +21,7 @@ from toolnexus_sidecar.engine.clock import AlarmClock
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.session import Effects
 from toolnexus_sidecar.engine.load import Share
-from toolnexus_sidecar.engine.mailbox import Batch, Expire, Mailbox, refuse
+from toolnexus_sidecar.engine.mailbox import Batch, Envelope, Expire, Mailbox, refuse
 from toolnexus_sidecar.engine.stored_state import StoredState
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.store import codec
@@ -31,6 +31,7 @@ from toolnexus_sidecar.store.queries import Head
 _log = structlog.get_logger()
 # A step that has lost this many races in a row takes the store for failing.
 _MOST_RACES = 20
+_LONG_SESSION_PAGES = 256
 _NO_INPUTS = Batch([], writes=False)
 
 
@@ -79,7 +80,7 @@ class LiveSession:
 
     def give_up_lease(self) -> None:
         self.lease_epoch = 0
-        self._share.set(0, 0)
+        self._share.clear()
         self.effects.models.stop()
 
     def stop_effects(self) -> None:
@@ -95,7 +96,7 @@ class LiveSession:
                 if batch is None:
                     continue
                 try:
-                    if self.fault or (batch.erasure and isinstance(batch.erasure.content, Expire)):
+                    if self.fault or (batch.erasure and await self._may_erase_unloaded(batch.erasure)):
                         await self._step_without_state(batch)
                     else:
                         await self._step(batch)
@@ -116,10 +117,12 @@ class LiveSession:
 
     async def _step(self, batch: Batch) -> None:
         self.mailbox.raise_history_error()
-        transaction = await self._catch_up.begin(write=batch.writes, lease_epoch=self.lease_epoch)
+        earlier_epoch = self.lease_epoch
+        transaction = await self._catch_up.begin(write=batch.writes, lease_epoch=earlier_epoch)
         try:
             session = await self._catch_up.finish(transaction)
-            await self.stored.recall(session, transaction.queries, partial(self._needs, session, batch))
+            if session.history.saved_position:
+                await self.stored.recall(session, transaction.queries, partial(self._needs, session, batch))
             if self.lease_epoch and self.lease_epoch != transaction.lease_epoch:
                 self.give_up_lease()
             # The process that drives a session makes its model requests, and wakes it for its timers.
@@ -145,7 +148,7 @@ class LiveSession:
         # A lease that was given up during the commit is taken anew, by the step that follows.
         keeps_lease = driving and session.active and (takes_lease or self.lease_epoch) and not self._context.stopped
         self.lease_epoch = transaction.lease_epoch if keeps_lease else 0
-        if takes_lease:
+        if self.lease_epoch != earlier_epoch:
             self.lease_renewed = commit_began
         if batch.writes:
             self._catch_up.write_in_doubt = False
@@ -209,7 +212,7 @@ class LiveSession:
 
     def _act(self, session: Session, ready: Ready) -> None:
         driving = bool(self.lease_epoch)
-        self._decider.count_load(session, driving=driving)
+        self._share.count(session, driving=driving)
         self.effects.act(session, ready, driving=driving)
         # A session that another replica drives has its timers there.
         if ready.next_timer is not None and (driving or not session.active) and not self._context.stopped:
@@ -219,8 +222,16 @@ class LiveSession:
 
     # Erasure
 
+    async def _may_erase_unloaded(self, erasure: Envelope) -> bool:
+        """A session is closed before it is erased, unless it is long, and has no work to stop and nobody to tell."""
+        if isinstance(erasure.content, Expire):
+            return True
+        queries = self._context.store.queries
+        head = await queries.head(self.id)
+        return head.position > _LONG_SESSION_PAGES and self.audience.is_empty and not await queries.has_work(head.uid)
+
     async def _step_without_state(self, batch: Batch) -> None:
-        """For retention, and for a session that is set aside, which can only be erased."""
+        """Erases the session without loading it. That is all that can be done with one that is set aside."""
         if not batch.envelopes:
             return
         erasure = batch.erasure

@@ -52,6 +52,7 @@ class RpcCaps:
         if method not in _UNCAPPED:
             if self._open_rpcs[counts[-1]] >= cap:
                 raise Refusal(Code.OVERLOADED, f"the sidecar has as many open {total} as limits.{total} allows")
-            if not self._load.has_room_for_message(size):
+            # The tasks that hold the bytes may be waiting for this very host.
+            if method != "ServeTools" and not self._load.has_room_for_message(size):
                 raise Refusal(Code.OVERLOADED, NO_ROOM_FOR_BYTES)
         return _Place(self._open_rpcs, counts, self._load, size)

@@ -48,6 +48,7 @@ _HEAD = (
     " FROM sidecar_sessions WHERE id = ?"
 )
 _NO_HEAD = f"SELECT ({REGISTRY_VERSION}), {_NOW}, {{}}, EXISTS (SELECT 1 FROM sidecar_sessions WHERE id = ?)"
+_TRANSACTION_STATUS = "SELECT pg_xact_status(?::xid8), (SELECT token FROM sidecar_boot)"
 _HOLDING = "INSERT INTO sidecar_holds {} ON CONFLICT (held) DO UPDATE SET held_until = excluded.held_until"
 _STAMPED = {
     sql: sql.replace(" SET ", " SET written = pg_current_xact_id(), ") for sql in (statements.HANDLE, statements.VIEW)
@@ -61,6 +62,7 @@ class _Transaction(SharedTransaction):
         self._lock_ms = store.lock_ms
         self._connection: Connection | None = connection
         self._id = ""
+        self._boot_token = store.server.boot_token
         self._uid = ""
         self._opened = False
         self._locked = False
@@ -139,7 +141,7 @@ class _Transaction(SharedTransaction):
         try:
             await self._send([*writes, ("COMMIT", ())])
         except ConnectionLost:
-            if not await self._store.was_committed(self._id):
+            if not await self._store.was_committed(self._id, self._boot_token):
                 raise
         await self.close()
 
@@ -153,14 +155,14 @@ class _Transaction(SharedTransaction):
 class PostgresStore(SharedStore):
     def __init__(self, url: str, lease_ms: int) -> None:
         self._url = url
-        self._server = Server(url)
+        self.server = Server(url)
         self.lease_ms = lease_ms
         # How long a replica that is paused mid-step keeps its row lock, and so how long another step may wait.
         self.lock_ms = max(lease_ms, _LEAST_LOCK_MS)
         self.replica = secrets.token_hex(8)
-        self.steps = Pool(self._server, _STEP_CONNECTIONS, self.lock_ms / 1000 + _PATIENCE_SECONDS)
+        self.steps = Pool(self.server, _STEP_CONNECTIONS, self.lock_ms / 1000 + _PATIENCE_SECONDS)
         # Leases are renewed on connections of their own, so that no load of steps can starve them.
-        self._upkeep = Pool(self._server, _UPKEEP_CONNECTIONS, _PATIENCE_SECONDS)
+        self._upkeep = Pool(self.server, _UPKEEP_CONNECTIONS, _PATIENCE_SECONDS)
         self._waiting_room = asyncio.Semaphore(_WAITING_CONNECTIONS)
         self.queries = Queries(lambda sql, values: self.steps.run((sql, values)))
 
@@ -171,7 +173,7 @@ class PostgresStore(SharedStore):
         store = cls(url, lease_ms)
         async with await connect_migrated(url) as connection:
             try:
-                await store._server.has_restarted(connection)
+                await store.server.has_restarted(connection)
             except StoreFailed as error:
                 raise CannotOpen(f"cannot open the PostgreSQL store: {error}") from None
         await store.steps.open()
@@ -208,11 +210,14 @@ class PostgresStore(SharedStore):
                 await asyncio.sleep(pause)
             contended = True
 
-    async def was_committed(self, transaction_id: str) -> bool:
+    async def was_committed(self, transaction_id: str, boot_token: int | None) -> bool:
         """For a transaction whose connection was lost as it committed. Raises StoreFailed where that stays open."""
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < give_up:
-            [(status,)] = await self._do("SELECT pg_xact_status(?::xid8)", transaction_id)
+            [(status, token)] = await self._do(_TRANSACTION_STATUS, transaction_id)
+            if token != boot_token:
+                # The id may have been given to another transaction since.
+                raise StoreFailed("the database has crashed or failed over")
             if status == "committed":
                 # It may not have reached a synchronous standby. A later commit returns only once it has.
                 await self._upkeep.run(*statements.probing(0))
@@ -238,7 +243,7 @@ class PostgresStore(SharedStore):
         crowded = False
         try:
             # Not through a pool, which would wait for a connection where this should fail at once.
-            await self._server.has_restarted_on_new_connection()
+            await self.server.has_restarted_on_new_connection()
         except StoreFailed as error:
             if not (crowded := bool(_CROWDED.search(str(error)))):
                 for pool in pools:

@@ -29,14 +29,15 @@ class Server:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._boot_token: int | None = None
+        # It changes with each crash or failover.
+        self.boot_token: int | None = None
 
     async def has_restarted(self, connection: Connection) -> bool:
         """Whether the database has crashed or failed over since this was last asked."""
         marking = ("INSERT INTO sidecar_boot VALUES (1, ?) ON CONFLICT DO NOTHING", (secrets.randbits(63),))
         [(token,)] = await send(connection, [marking, ("SELECT token FROM sidecar_boot", ())])
-        restarted = token != self._boot_token
-        self._boot_token = token
+        restarted = token != self.boot_token
+        self.boot_token = token
         return bool(restarted)
 
     async def has_restarted_on_new_connection(self) -> bool:

@@ -148,6 +148,15 @@ class Queries:
         rows = await self.fetch("SELECT id FROM sidecar_sessions WHERE uid = ?", (uid,))
         return str(rows[0][0]) if rows else None
 
+    async def has_work(self, uid: str) -> bool:
+        """Whether any task of the session is unsettled."""
+        rows = await self.fetch(
+            "SELECT 1 FROM sidecar_sessions WHERE uid = ? AND active = 1 UNION ALL"
+            " SELECT 1 FROM sidecar_handles WHERE state = 'suspended' AND uid = ? LIMIT 1",
+            (uid, uid),
+        )
+        return bool(rows)
+
     async def active_sessions(self) -> list[str]:
         return await self._ids("active = 1", ())
 

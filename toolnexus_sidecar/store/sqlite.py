@@ -15,7 +15,7 @@ from toolnexus_sidecar.store.base import Store, Transaction
 from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed, Unreadable
 from toolnexus_sidecar.store.purging import PurgeBatch
 from toolnexus_sidecar.store.queries import Queries
-from toolnexus_sidecar.store.sqlite_writer import QUICK_SECONDS, Writer
+from toolnexus_sidecar.store.sqlite_writer import Writer
 from toolnexus_sidecar.store.statements import Statement
 
 _READERS = 2
@@ -37,7 +37,8 @@ class _Transaction(Transaction):
 
     async def commit(self, append: Append | None, page_body: bytes, *, active: bool, otherwise_idle: bool) -> None:
         if append:
-            await self._writer.write(statements.appending(append, page_body), otherwise_idle=otherwise_idle)
+            size = len(page_body) + sum([len(definition.encoded) for definition in append.definitions])
+            await self._writer.write(statements.appending(append, page_body), size, otherwise_idle=otherwise_idle)
 
     async def write(self, writes: list[Statement]) -> None:
         await self._writer.write(writes)
@@ -57,27 +58,21 @@ class SqliteStore(Store):
             raise
         self._threads = ThreadPoolExecutor(_READERS, "sqlite-reader")
         self._idle_readers: list[sqlite3.Connection] = []
-        self._reads_under_way = 0
         self.queries = Queries(self._fetch)
-        self._quick_queries = Queries(self._fetch_quickly)
+        self._queries_on_loop = Queries(self._fetch_on_loop)
 
-    async def _fetch(self, sql: str, values: Sequence[Any], *, stand_still_seconds: float = 0) -> list[Any]:
-        reading = self._threads.submit(self._read, sql, values)
-        if stand_still_seconds and self._reads_under_way < _READERS:
-            with contextlib.suppress(TimeoutError):
-                return reading.result(stand_still_seconds)
-        self._reads_under_way += 1
+    async def _fetch(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._read, sql, values)
+
+    async def _fetch_on_loop(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        """For one probe of an index, which costs far less than a trip to a thread."""
+        return self._read(sql, values, self._writer.spare_connection())
+
+    def _read(self, sql: str, values: Sequence[Any], spare: sqlite3.Connection | None = None) -> list[Any]:
         try:
-            return await asyncio.wrap_future(reading)
-        finally:
-            self._reads_under_way -= 1
-
-    async def _fetch_quickly(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        """For one probe of an index. Standing still for a free thread costs the loop less than being woken by it."""
-        return await self._fetch(sql, values, stand_still_seconds=QUICK_SECONDS)
-
-    def _read(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        try:
+            if spare:
+                with contextlib.suppress(sqlite3.OperationalError):
+                    return spare.execute(sql, values).fetchall()
             try:
                 connection = self._idle_readers.pop()
             except IndexError:
@@ -91,9 +86,9 @@ class SqliteStore(Store):
             raise (Unreadable if damaged else StoreFailed)(str(error)[:60]) from None
 
     async def begin(self, session_id: str, *, write: bool, want_head: bool) -> Transaction:
-        transaction = _Transaction(self._quick_queries, self._writer)
+        transaction = _Transaction(self.queries, self._writer)
         if want_head:
-            transaction.head = await transaction.queries.head(session_id)
+            transaction.head = await self._queries_on_loop.head(session_id)
         return transaction
 
     async def write(self, writes: list[Statement]) -> None:

@@ -17,8 +17,10 @@ _BUSY_SECONDS = 2.0
 # A commit that takes longer than this has hung.
 HUNG_SECONDS = 5.0
 _HUNG = f"the disk has not finished a commit within {HUNG_SECONDS:g} s"
-# The longest that the event loop stands still for the thread.
-QUICK_SECONDS = 0.004
+# The longest that an idle event loop stands still for a commit.
+_QUICK_SECONDS = 0.004
+# Up to this many bytes of pages, a group's statements run on the event loop: see `Writer`.
+_LIGHT_BYTES = 256 << 10
 # A commit costs much the same however many writes it has. So for each other session that was just writing, groups
 # start this much further apart. A session that has the store to itself never waits.
 _GATHER_SECONDS = 0.001
@@ -29,6 +31,8 @@ class _Write(NamedTuple):
     statements: list[Statement]
     done: asyncio.Future[None]
     erases: bool
+    # The bytes that it adds. None where it may take long whatever its size.
+    size: int | None
 
 
 def _held_lock() -> threading.Lock:
@@ -42,8 +46,9 @@ class _Group:
     """The writes of one commit."""
 
     writes: list[_Write]
-    # The thread releases these once it has run the statements, and once it has set `errors`.
-    staged: threading.Lock = field(default_factory=_held_lock)
+    # Its statements have run, and only the COMMIT is left.
+    is_staged: bool
+    # The thread releases this once it has set `errors`.
     finished: threading.Lock = field(default_factory=_held_lock)
     # For each write, why it failed, or None.
     errors: list[Exception | None] = field(default_factory=list)
@@ -51,12 +56,17 @@ class _Group:
     watchdog: asyncio.TimerHandle | None = None
 
 
+def _is_light(writes: list[_Write]) -> bool:
+    sizes = [write.size for write in writes if write.size is not None]
+    return len(sizes) == len(writes) and sum(sizes) <= _LIGHT_BYTES
+
+
 class Writer:
     """Group commit. A thread waits for the disk, while the writes that arrive meanwhile gather as the next group.
 
-    Only the thread touches the file, so a disk that hangs cannot stop the event loop. The loop does stand still for a
-    moment while the thread runs a group's statements: sqlite3 gives up the GIL at each one, and winning it back from a
-    busy loop would take longer than all of them. Where it has nothing else to do, it waits for a quick disk as well.
+    Only the thread writes to the disk, so a sync that hangs cannot stop the event loop. But sqlite3 gives up the GIL at
+    every statement, and a thread must then win it back from a busy loop. So a light group's statements, which only
+    change the page cache, run on the loop, and leave the thread just the COMMIT.
     """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -75,20 +85,24 @@ class Writer:
         self.log_has_erased = True
 
     def write(
-        self, writes: list[Statement], *, erases: bool = False, otherwise_idle: bool = False
+        self, writes: list[Statement], size: int | None = None, *, erases: bool = False, otherwise_idle: bool = False
     ) -> asyncio.Future[None]:
         """`otherwise_idle` says that the event loop has nothing else to do until this is stored."""
         if self._hung:
             raise StoreFailed(_HUNG)
         done = self._loop.create_future()
-        self._waiting.append(_Write(writes, done, erases))
+        self._waiting.append(_Write(writes, done, erases, size))
         if not self._busy:
             self._busy = True
-            if otherwise_idle and self._last_commit_seconds < QUICK_SECONDS:
+            if otherwise_idle and self._last_commit_seconds < _QUICK_SECONDS:
                 self._start_group(wait_for_disk=True)
             else:
                 self._loop.call_soon(self._start_group)
         return done
+
+    def spare_connection(self) -> sqlite3.Connection | None:
+        """Its connection, whose cache is warm, where the event loop may read from it now."""
+        return None if self._busy else self._connection
 
     def close(self) -> None:
         self._groups.put(None)
@@ -101,17 +115,32 @@ class Writer:
         if not self._waiting:
             self._busy = False
             return
-        group = _Group(self._waiting)
-        self._waiting = []
+        writes, self._waiting = self._waiting, []
         self._group_started = time.monotonic()
+        group = _Group(writes, _is_light(writes) and self._stage_on_loop(writes))
         self._groups.put(group)
-        if not (wait_for_disk and group.finished.acquire(timeout=QUICK_SECONDS)):
-            group.staged.acquire(timeout=0 if wait_for_disk else QUICK_SECONDS)
+        # Standing still for a quick disk costs the loop less than being woken by the thread.
+        if wait_for_disk and group.finished.acquire(timeout=_QUICK_SECONDS):
+            self._end_group(group)
+        else:
             # The thread looks at this after it has finished. If it finished before, the next line notices.
             group.watchdog = self._loop.call_later(HUNG_SECONDS, self._give_up, group)
             self._end_group_if_finished(group)
-        else:
-            self._end_group(group)
+
+    def _stage_on_loop(self, writes: list[_Write]) -> bool:
+        """The thread tries again whatever fails here: it may wait for a lock, and can tell whose fault it is."""
+        try:
+            self._connection.execute("BEGIN IMMEDIATE")
+            self._execute(writes)
+        except Exception:
+            return False
+        return True
+
+    def _execute(self, writes: list[_Write]) -> None:
+        execute = self._connection.execute
+        for write in writes:
+            for sql, values in write.statements:
+                execute(sql, values)
 
     def _give_up(self, group: _Group) -> None:
         """The commit may yet take effect, which StoreFailed allows for. Until it ends, every write fails at once."""
@@ -158,24 +187,21 @@ class Writer:
 
     def _commit_group(self, group: _Group) -> None:
         began = time.monotonic()
-        error = self._commit(group.writes, group.staged)
+        error = self._commit(group.writes, is_staged=group.is_staged)
         self._last_commit_seconds = time.monotonic() - began
         group.errors = [error] * len(group.writes)
         if error and not isinstance(error, sqlite3.OperationalError) and len(group.writes) > 1:
             # The fault may be that of one write, and must not fail the others.
-            group.errors = [self._commit([write], _held_lock()) for write in group.writes]
+            group.errors = [self._commit([write], is_staged=False) for write in group.writes]
         if error or any(write.erases for write in group.writes):
             self._empty_log()
 
-    def _commit(self, writes: list[_Write], staged: threading.Lock) -> Exception | None:
+    def _commit(self, writes: list[_Write], *, is_staged: bool) -> Exception | None:
         try:
-            try:
+            if not is_staged:
+                self._connection.rollback()
                 self._begin()
-                for write in writes:
-                    for sql, values in write.statements:
-                        self._connection.execute(sql, values)
-            finally:
-                staged.release()
+                self._execute(writes)
             self._connection.execute("COMMIT")
         except Exception as error:
             with contextlib.suppress(sqlite3.Error):

@@ -12,6 +12,10 @@ class Audience:
         self.feed = EventFeed(session_id)
         self.waiters = Waiters()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.feed.readers and self.waiters.is_empty
+
     def turn_away(self, refusal: Refusal) -> None:
         """Ends all waits and watches."""
         self.waiters.fail(refusal)

@@ -198,7 +198,8 @@ class Reader:
         until = self._stored_until
         pages = await self._queries.pages_after(self.feed.uid, after)
         events = [event for page in pages for event in events_of(page) if after < event.sequence <= until]
-        if not events:
+        if not events or events[0].sequence != after + 1:
+            # Its pages are being deleted, from the first one on.
             raise no_session(self.feed.session_id)
         self.sequence = events[-1].sequence
         return list(events)

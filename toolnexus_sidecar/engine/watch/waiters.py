@@ -21,6 +21,10 @@ class Waiters:
         self._unchecked: dict[asyncio.Future[Any], Read[Any]] = {}
 
     @property
+    def is_empty(self) -> bool:
+        return not self._by_handle
+
+    @property
     def has_unchecked(self) -> bool:
         return bool(self._unchecked)
 
@@ -56,6 +60,8 @@ class Waiters:
 
     def check(self, session: Session) -> None:
         """A question that needs history which is not in memory stays unchecked."""
+        if not self._unchecked:
+            return
         unchecked = self._unchecked
         self._unchecked = {}
         for future, question in unchecked.items():
