@@ -142,7 +142,7 @@ class Driver:
     def request(self, response, asked=None, cap=1 << 20):
         asked, self.deltas = asked or prompt(), []
         self.mock.plays(response)
-        self.draft = self.adapter.draft(asked, cap, lambda *delta: self.deltas.append(delta))
+        self.draft = self.adapter.draft(asked, lambda: asked, cap, lambda *delta: self.deltas.append(delta))
         return self.adapter.complete("agent", asked, self.draft)
 
     def reply(self, response="fine", asked=None, **options):

@@ -54,6 +54,10 @@ class ReplyEntry(Struct, array_like=True, gc=False, tag="reply"):
     time: int
     results: dict[str, CallResult]
 
+    def outcomes(self) -> list[Outcome]:
+        """For a reply whose calls have all finished."""
+        return [self.results[call.id].outcome for call in self.reply.calls]
+
     def finished(self) -> list[CallResult]:
         """The results, in the order of the calls."""
         return [result for call in self.reply.calls if (result := self.results.get(call.id))]

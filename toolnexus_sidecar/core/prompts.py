@@ -41,7 +41,7 @@ def prompt(tasks: Sequence[Task], seals_valid_from: tuple[int, int], agent: Agen
         same_context = task.prompt_version == current.prompt_version and not task.inbox_restored
         for index, entry in enumerate(task.entries):
             if isinstance(entry, ReplyEntry):
-                results = [result.outcome for result in entry.finished()]
+                results = entry.outcomes() if entry.results else []
                 refused = (task.id.number, index) < seals_valid_from
                 messages.append(Exchange(entry.reply, results, same_context and not refused, refused))
             elif entry.feedback:

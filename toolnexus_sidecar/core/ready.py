@@ -80,7 +80,7 @@ class Ready(NamedTuple):
 
 
 def finish(step: Step, work: Work) -> Ready:
-    """Ends the step. `work` is the `work_after` of its records, which the caller has had to find already."""
+    """Ends the step. `work` is from `work_after`, which the caller has had to ask already."""
     session = step.session
     records = step.records
     if not records:

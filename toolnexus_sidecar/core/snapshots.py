@@ -11,6 +11,8 @@ from toolnexus_sidecar.core.state import Session
 
 # Raise it with any change to the types in `state` or `entries`, or to what a fold does to them.
 VERSION = 1
+# About what a handle, a task or an invocation takes in a snapshot, beside its content.
+_OBJECT_BYTES = 200
 
 
 def needs(session: Session) -> Iterator[HistoryKey]:
@@ -19,6 +21,12 @@ def needs(session: Session) -> Iterator[HistoryKey]:
         for task in handle.tasks.values():
             for digest in filter(None, (task.inline, task.agent, task.toolset)):
                 yield HistoryKey(Kind.DEFINITION, digest)
+
+
+def rough_size(session: Session) -> int:
+    """About how many bytes its snapshot would have."""
+    objects = len(session.handles) + session.unsettled_tasks + len(session.invocations)
+    return session.open_bytes + _OBJECT_BYTES * objects
 
 
 def forget_history(session: Session) -> None:

@@ -375,7 +375,7 @@ class Session(Mutable):
     @property
     def active(self) -> bool:
         """It has work that some process must drive, as opposed to work that only a host or a timer can move on."""
-        return bool(self.running_tasks or self.awaiting_source)
+        return bool(self.uid and (self.handles[ROOT].running_within or self.awaiting_source))
 
     @property
     def closed(self) -> bool:

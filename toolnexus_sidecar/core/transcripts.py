@@ -24,7 +24,12 @@ class Transcript(NamedTuple):
 
 def transcript(session: Session, handle: Handle, numbers: range) -> Transcript:
     unsaved = session.history.unsaved
-    in_memory = {number: task for number in numbers if (task := unsaved.get(HistoryKey(Kind.TASK, handle.id, number)))}
+    # Either may be long, and this is done for every model request.
+    if len(numbers) <= len(unsaved):
+        keys = [key for number in numbers if (key := HistoryKey(Kind.TASK, handle.id, number)) in unsaved]
+    else:
+        keys = [key for key in unsaved if key.name == handle.id and key.kind is Kind.TASK and key.number in numbers]
+    in_memory = {key.number: unsaved[key] for key in keys}
     if (current := handle.current) and current.id.number in numbers:
         in_memory[current.id.number] = _frozen_copy(current)
     return Transcript(session.uid, handle.id, numbers, in_memory, handle.seals_valid_from)

@@ -27,7 +27,7 @@ class CatchUp:
         self._stored = stored
         self._audience = audience
         # The records that were folded since the last step. None where there were too many, or the state was loaded.
-        self.new_records: list[Record] | None = None
+        self.new_records: list[Record] | None = []
         # A write failed, and may have been stored all the same. Only a later write settles that.
         self.write_in_doubt = False
 
@@ -66,6 +66,9 @@ class CatchUp:
             raise SessionErased
         if head.position < feed.position:
             raise PagesForgotten
+        if not head.uid:
+            self._stored.session = Session(self._session_id)
+            return
         # The pages of a first load are history, and no news for anyone.
         is_followed = bool(feed.uid) or self.write_in_doubt
         feed.uid = head.uid

@@ -8,6 +8,7 @@ from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.history import HistoryKey
 from toolnexus_sidecar.core.reads import Read
 from toolnexus_sidecar.core.ready import Ready, finish
+from toolnexus_sidecar.core.records import Dispatched, ModelRequested
 from toolnexus_sidecar.core.rules.flow import ClockSetBack, decide, pass_time
 from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
 from toolnexus_sidecar.core.state import Session
@@ -105,21 +106,19 @@ class Decider:
 
     def _grant_room(self, step: Step, *, driving: bool) -> Work:
         """Records the model requests and dispatches that there is room for, so that they share the step's commit."""
-        work = Work({}, {})
-        seen = 0
-        while True:
-            news = work_after(step.session, step.records[seen:])
-            seen = len(step.records)
-            work.turns.update(news.turns)
-            work.invocations.update(news.invocations)
-            if self._context.stopped:
-                return work
-            self._effects.seek_room(news, driving=driving)
-            grants = self._effects.take_grants(driving=driving)
-            if not grants:
-                return work
+        work = news = work_after(step.session, step.records)
+        while not self._context.stopped and (grants := self._effects.grants_for(news, driving=driving)):
+            granted_from = len(step.records)
             for grant in grants:
                 decide(step, grant)
+            # A grant that is taken up only records itself. One that ends a task instead may lead to further work.
+            further = [each for each in step.records[granted_from:] if type(each) not in (ModelRequested, Dispatched)]
+            if not further:
+                break
+            news = work_after(step.session, further)
+            work.turns.update(news.turns)
+            work.invocations.update(news.invocations)
+        return work
 
 
 def _arrival_time(step: Step, envelope: Envelope) -> int:

@@ -71,10 +71,8 @@ class Batch(NamedTuple):
     envelopes: list[Envelope]
     # False where the step only reads.
     writes: bool
-
-    @property
-    def erasure(self) -> Envelope | None:
-        return self.envelopes[0] if self.envelopes and self.envelopes[0].kind is EnvelopeKind.ERASE else None
+    # Set where the step erases the session. That is then its only envelope.
+    erasure: Envelope | None = None
 
 
 def refuse(envelopes: Iterable[Envelope], refusal: Refusal) -> None:
@@ -150,18 +148,21 @@ class Mailbox:
         if writable and self._parked:
             self.waiting[:0] = self._parked
             self._parked = []
-        if self.waiting and self.waiting[0].kind is EnvelopeKind.ERASE:
-            # This is tried even on a full disk, which it may be the cure for.
-            return Batch([self.waiting.pop(0)], writes=True)
-        first = self.waiting[:_LARGEST_BATCH]
-        count = next((index for index, each in enumerate(first) if each.kind is EnvelopeKind.ERASE), len(first))
-        envelopes = first[:count]
-        del self.waiting[:count]
-        wants_write = self._wants_write
+        envelopes: list[Envelope] = []
+        writes = self._wants_write
+        for envelope in self.waiting:
+            if envelope.kind is EnvelopeKind.ERASE and not envelopes:
+                # It has a step to itself, and is tried even on a full disk, which it may be the cure for.
+                return Batch([self.waiting.pop(0)], writes=True, erasure=envelope)
+            if envelope.kind is EnvelopeKind.ERASE or len(envelopes) == _LARGEST_BATCH:
+                break
+            envelopes.append(envelope)
+            writes = writes or envelope.kind is not EnvelopeKind.READ
+        del self.waiting[: len(envelopes)]
         wants_read = self._wants_read
         self._wants_write = self._wants_read = False
         if writable:
-            return Batch(envelopes, wants_write or any(each.kind is not EnvelopeKind.READ for each in envelopes))
+            return Batch(envelopes, writes)
         self.park_or_refuse([each for each in envelopes if each.kind is not EnvelopeKind.READ])
         reads = [each for each in envelopes if each.kind is EnvelopeKind.READ]
         return Batch(reads, writes=False) if reads or wants_read else None

@@ -19,11 +19,11 @@ from toolnexus_sidecar.store.queries import Head, Queries
 PAGES_WITHIN_A_STEP = 16
 # A state that is further behind than this starts again from the snapshot.
 _PAGES_TO_FOLLOW = 64
-# Loading costs the bytes of the snapshot and of the pages after it, plus _RECORD_COST for each of their records.
-# A new snapshot is due once that passes SNAPSHOT_AFTER, plus COST_PER_SNAPSHOT_BYTE times its expected size.
-# So a short run never gets one, and the snapshots of a long task cost a fixed share of its pages.
+# The next snapshot is due once loading would read SNAPSHOT_AFTER bytes more than it needs to. Each record after the
+# snapshot counts for _RECORD_COST. So a short run never gets one.
 _RECORD_COST = 16 << 10
 SNAPSHOT_AFTER = 2 << 20
+# Loading must also read this many times the next snapshot's size. So a large state is not written again and again.
 COST_PER_SNAPSHOT_BYTE = 3
 # While a long journal is folded, snapshots only bound the memory, and are this many times further apart.
 _LONG_FOLD_FACTOR = 4
@@ -39,7 +39,7 @@ class StoredState:
         # The store may hold something else than what was read from it, so the next step must load the session anew.
         self.is_stale = False
         self._snapshot_bytes = 0
-        self._open_bytes_in_snapshot = 0
+        self._rough_size_of_snapshot = 0
         self._tail_bytes = 0
         self._tail_records = 0
         self._no_snapshot_before = 0.0
@@ -66,9 +66,9 @@ class StoredState:
         self._tail_bytes += size
         self._tail_records += len(page.records)
 
-    def _start_tail(self, snapshot_bytes: int, open_bytes: int) -> None:
+    def _start_tail(self, snapshot_bytes: int, rough_size: int) -> None:
         self._snapshot_bytes = snapshot_bytes
-        self._open_bytes_in_snapshot = open_bytes
+        self._rough_size_of_snapshot = rough_size
         self._tail_bytes = self._tail_records = 0
 
     # Loading
@@ -87,7 +87,7 @@ class StoredState:
         session = Session(self._session_id)
         if found:
             session, size = found
-            self._start_tail(size, session.open_bytes)
+            self._start_tail(size, snapshots.rough_size(session))
             await self.recall(session, queries, partial(snapshots.needs, session))
         self.session = session
         return session
@@ -137,9 +137,10 @@ class StoredState:
     def snapshot_is_due(self, factor: int = 1) -> bool:
         if self.session is None or not self._tail_records:
             return False
-        load_cost = self._snapshot_bytes + self._tail_bytes + _RECORD_COST * self._tail_records
-        next_bytes = max(0, self._snapshot_bytes + self.session.open_bytes - self._open_bytes_in_snapshot)
-        if load_cost < factor * SNAPSHOT_AFTER + COST_PER_SNAPSHOT_BYTE * next_bytes:
+        next_bytes = max(0, self._snapshot_bytes + snapshots.rough_size(self.session) - self._rough_size_of_snapshot)
+        if self.weight - next_bytes + _RECORD_COST * self._tail_records < factor * SNAPSHOT_AFTER:
+            return False
+        if self.weight < COST_PER_SNAPSHOT_BYTE * next_bytes:
             return False
         return self._context.health.ok and time.monotonic() >= self._no_snapshot_before
 
@@ -156,7 +157,7 @@ class StoredState:
             self._context.health.failed(error)
             return
         snapshots.forget_history(session)
-        self._start_tail(len(body), session.open_bytes)
+        self._start_tail(len(body), snapshots.rough_size(session))
 
     async def _write_snapshot(self, session: Session, body: bytes) -> None:
         writes = stored_snapshots.saving(session, body)

@@ -30,21 +30,25 @@ class TranscriptCache:
         self._sessions: OrderedDict[str, _SessionTasks] = OrderedDict()
         self._size = 0
 
+    def at_hand(self, transcript: Transcript) -> list[Task | None]:
+        """Its tasks in order, with None for each that must be read from the store."""
+        cached: dict[tuple[str, int], Task] = {}
+        if transcript.session_uid in self._sessions:
+            self._sessions.move_to_end(transcript.session_uid)
+            cached = self._sessions[transcript.session_uid].tasks
+        in_memory, handle_id = transcript.in_memory, transcript.handle_id
+        return [cached.get((handle_id, number)) or in_memory.get(number) for number in transcript.numbers]
+
     async def tasks(self, transcript: Transcript) -> AsyncGenerator[Task]:
         """All of its tasks, in order. Raises Raced or BadSnapshot where the session must be loaded anew."""
         uid = transcript.session_uid
-        handle_id = transcript.handle_id
-        at_hand = dict(transcript.in_memory)
-        if cached := self._sessions.get(uid):
-            self._sessions.move_to_end(uid)
-            at_hand |= {
-                number: task for number in transcript.numbers if (task := cached.tasks.get((handle_id, number)))
-            }
-        keys = [HistoryKey(Kind.TASK, handle_id, number) for number in transcript.numbers if number not in at_hand]
+        at_hand = self.at_hand(transcript)
+        numbered = zip(transcript.numbers, at_hand, strict=True)
+        keys = [HistoryKey(Kind.TASK, transcript.handle_id, number) for number, task in numbered if task is None]
         stored = snapshots.read_items(self._queries, uid, keys)
         try:
-            for number in transcript.numbers:
-                yield at_hand.get(number) or self._keep(uid, *await anext(stored))
+            for task in at_hand:
+                yield task or self._keep(uid, *await anext(stored))
         finally:
             await stored.aclose()
 

@@ -29,8 +29,12 @@ class Model(ABC):
         """Its name where the provider has not given one."""
         return self.config.model
 
-    def draft(self, prompt: Prompt, cap: int, on_text: Callable[[str, int], None]) -> Draft:
-        return Draft(prompt, cap, self.config.prices, self.profile.prompt_cache, LiveText(self.redactor.key, on_text))
+    def draft(
+        self, prompt: Prompt, make_prompt: Callable[[], Prompt], cap: int, on_text: Callable[[str, int], None]
+    ) -> Draft:
+        """`make_prompt` gives the same prompt again."""
+        live = LiveText(self.redactor.key, on_text)
+        return Draft(prompt, make_prompt, cap, self.config.prices, self.profile.prompt_cache, live)
 
     @abstractmethod
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:

@@ -1,5 +1,6 @@
 """A reply while it arrives: its text, its size against the cap, and what it has cost."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from toolnexus_sidecar.config.models import Prices, PromptCache
@@ -27,14 +28,21 @@ def _size(text: str) -> int:
 
 class Draft:
     def __init__(
-        self, prompt: Prompt, cap: int, prices: Prices | None, prompt_cache: PromptCache, live: LiveText
+        self,
+        prompt: Prompt,
+        make_prompt: Callable[[], Prompt],
+        cap: int,
+        prices: Prices | None,
+        prompt_cache: PromptCache,
+        live: LiveText,
     ) -> None:
         self.cap = cap
         self.live = live
-        # The prompt itself is not kept, since its strings may take four times the size of the request.
+        # The prompt is not kept, since its strings may take four times the size of the request. It is made again
+        # where its tokens must be estimated.
         self.offered_tools = prompt.tools
         self.has_output_schema = bool(prompt.output_schema_json)
-        self._prompt_size = _prompt_size(prompt)
+        self._make_prompt = make_prompt
         self._prices, self._prompt_cache = prices, prompt_cache
         self._parts: list[str] = []
         self._reasoning: list[str] = []
@@ -131,7 +139,7 @@ class Draft:
         completion = reported.completion + _estimate(self.size - self._reported_size)
         if not (whole or completion or reported.prompt):
             return NO_USAGE
-        prompt = reported.prompt or _estimate(self._prompt_size)
+        prompt = reported.prompt or _estimate(_prompt_size(self._make_prompt()))
         cached = min(reported.cached, prompt)
         written = min(reported.cache_write, prompt - cached)
         cost = None

@@ -65,7 +65,7 @@ class SqliteStore(Store):
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._read, sql, values)
 
     async def _fetch_on_loop(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        """For one probe of an index, which costs far less than a trip to a thread."""
+        """For the few rows that a step reads by their keys, which costs far less than a trip to a thread."""
         return self._read(sql, values, self._writer.spare_connection())
 
     def _read(self, sql: str, values: Sequence[Any], spare: sqlite3.Connection | None = None) -> list[Any]:
@@ -86,9 +86,9 @@ class SqliteStore(Store):
             raise (Unreadable if damaged else StoreFailed)(str(error)[:60]) from None
 
     async def begin(self, session_id: str, *, write: bool, want_head: bool) -> Transaction:
-        transaction = _Transaction(self.queries, self._writer)
+        transaction = _Transaction(self._queries_on_loop, self._writer)
         if want_head:
-            transaction.head = await self._queries_on_loop.head(session_id)
+            transaction.head = await transaction.queries.head(session_id)
         return transaction
 
     async def write(self, writes: list[Statement]) -> None:

@@ -23,7 +23,7 @@ _QUICK_SECONDS = 0.004
 _LIGHT_BYTES = 256 << 10
 # A commit costs much the same however many writes it has. So for each other session that was just writing, groups
 # start this much further apart. A session that has the store to itself never waits.
-_GATHER_SECONDS = 0.001
+_GATHER_SECONDS = 0.002
 _LONGEST_GATHER_SECONDS = 0.015
 
 

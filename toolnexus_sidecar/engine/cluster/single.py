@@ -55,7 +55,8 @@ class Single(Cluster):
         return await self._context.store.begin(session_id, write=write, want_head=want_head)
 
     def committed(self, append: Append) -> None:
-        self._context.handle_feed.publish(row.view for row in append.handles)
+        if self._context.handle_feed.followers:
+            self._context.handle_feed.publish(row.view for row in append.handles)
 
     def handles_caught_up(self, views: Iterable[HandleView]) -> None:
         self._context.handle_feed.publish(views)

@@ -197,8 +197,9 @@ class ModelEffects:
     async def _read_tasks(self, request: ModelRequest) -> list[Task]:
         """Those of the request's transcript. It waits out a store that fails."""
         transcript = request.transcript
-        if len(transcript.in_memory) == len(transcript.numbers):
-            return [transcript.in_memory[number] for number in transcript.numbers]
+        at_hand = [task for task in self._context.transcripts.at_hand(transcript) if task]
+        if len(at_hand) == len(transcript.numbers):
+            return at_hand
         while True:
             try:
                 return [task async for task in self._context.transcripts.tasks(transcript)]
@@ -217,8 +218,11 @@ class ModelEffects:
             if feed.readers:
                 feed.delta(handle_id, number, clock.now(), text, offset)
 
-        prompt = prompts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
-        attempt.draft = model.draft(prompt, request.agent.bounds.response_cap, on_text)
+        make_prompt = partial(
+            prompts.prompt, tasks, request.transcript.seals_valid_from, request.agent, request.toolset
+        )
+        prompt = make_prompt()
+        attempt.draft = model.draft(prompt, make_prompt, request.agent.bounds.response_cap, on_text)
         return model.complete(request.agent.name, prompt, attempt.draft)
 
     async def _await_reply(self, ticket: ModelTicket, completion: Awaitable[Reply]) -> Reply:

@@ -38,17 +38,24 @@ class Effects:
     def follow(self, work: Work, *, driving: bool) -> None:
         """Brings the effects into line with stored work: ends what has finished, and seeks room for the rest."""
         self._end_finished(work)
-        self.seek_room(work, driving=driving)
+        self._seek_room(work, driving=driving)
 
-    def seek_room(self, work: Work, *, driving: bool) -> None:
+    def _seek_room(self, work: Work, *, driving: bool) -> None:
         """Gets a ticket for whatever has none. Nothing leaves the process, so the work need not be stored yet."""
-        self.tools.seek_room(work.invocations, driving=driving)
+        if work.invocations:
+            self.tools.seek_room(work.invocations, driving=driving)
         if driving:
             self.models.seek_room(work.turns)
 
-    def take_grants(self, *, driving: bool) -> list[Input[None]]:
-        """The inputs that record what there is room for."""
-        return [*self.tools.take_grants(driving=driving), *self.models.take_grants()]
+    def grants_for(self, work: Work, *, driving: bool) -> list[Input[None]]:
+        """Seeks room for the work, and gives the inputs that record all that there is room for by now."""
+        self._seek_room(work, driving=driving)
+        grants: list[Input[None]] = []
+        if self.tools.has_grants:
+            grants += self.tools.take_grants(driving=driving)
+        if self.models.has_grants:
+            grants += self.models.take_grants()
+        return grants
 
     def act(self, session: Session, ready: Ready, *, driving: bool) -> None:
         """The step is stored: ends what it has ended, and sends what it has recorded."""
