@@ -149,9 +149,14 @@ class _RunFilter:
     def __init__(self, visit: Visit, run: TaskId) -> None:
         self._visit = visit
         self._run = run
+        self._own = {run}
         self._below = f"{run.handle}/"
         # For the handles below the run's that have had events: the run that each was spawned for, if any.
         self._runs: dict[str, TaskId | None] = {}
+
+    def is_all_own(self, items: list[Event | Delta]) -> bool:
+        """Whether they are all of the run's own task, as they are for most reads."""
+        return set(map(events.origin, items)) <= self._own
 
     async def pick(self, items: list[Event | Delta]) -> list[Event | Delta]:
         origins = [events.origin(item) for item in items]
@@ -174,7 +179,9 @@ async def _stream(run: _Run, wake: WakeResult, reader: Reader, rpc: Rpc) -> None
         while not (outcome.done() and reader.sequence >= outcome.result().sequence):
             for batch in batches:
                 await rpc.send(batch)
-            items = await run_filter.pick(await reader.read())
+            items = await reader.read()
+            if not run_filter.is_all_own(items):
+                items = await run_filter.pick(items)
             if outcome.done():
                 items = _until(items, outcome.result().sequence)
             batches = list(events.batches(run.visit.session_id, items))
