@@ -248,7 +248,7 @@ class LiveSession:
                 self._forget_erased(head.uid)
                 erasure.settle(head.uid)
             else:
-                refuse(batch.envelopes, refusals.set_aside())
+                refuse(batch.envelopes, refusals.set_aside() if self.fault else no_session(self.id))
         finally:
             await transaction.close()
 
