@@ -28,6 +28,7 @@ _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _CHANNEL = "toolnexus_sidecar"
 # An advisory lock, which keeps a definition from being erased while a session starts to use it.
 _DEFINITIONS = int.from_bytes(b"tnxsdefs")
+_MESSAGE_BYTES = 256 << 10
 _STEP_CONNECTIONS = 16
 # Of those, how many may wait for a session's lock. Further steps try again, and hold no connection meanwhile.
 _WAITING_CONNECTIONS = 4
@@ -135,9 +136,22 @@ class _Transaction(SharedTransaction):
             writes.append((lease, (self._store.replica, self.lease_epoch, self._store.lease_ms, self._uid)))
         elif self._leased and not active:
             writes.append(("UPDATE sidecar_sessions SET owner = NULL WHERE uid = ?", (self._uid,)))
-        await self.write(writes)
+        await self._commit(writes)
 
     async def write(self, writes: list[Statement]) -> None:
+        """These may be megabytes, and the driver takes ten times a message's size to quote it. So they go in parts."""
+        message: list[Statement] = []
+        size = 0
+        for statement in writes:
+            if size > _MESSAGE_BYTES:
+                await self._send(message)
+                message = []
+                size = 0
+            message.append(statement)
+            size += sum(len(value) for value in statement[1] if isinstance(value, bytes))
+        await self._commit(message)
+
+    async def _commit(self, writes: list[Statement]) -> None:
         try:
             await self._send([*writes, ("COMMIT", ())])
         except ConnectionLost:

@@ -23,7 +23,7 @@ _SNAPSHOT = (
 _ITEMS = (
     "INSERT INTO sidecar_history (uid, item, body) VALUES {} ON CONFLICT (uid, item) DO UPDATE SET body = excluded.body"
 )
-_ITEMS_IN_A_STATEMENT = 50
+_ITEMS_IN_A_STATEMENT = 20
 
 
 def _as_plain_value(value: Any) -> Any:
