@@ -23,6 +23,7 @@ defmodule ToolnexusSidecar.V1.Agent do
     type: :int64,
     json_name: "approvalTimeoutMs"
 
+  field :compaction, 14, type: ToolnexusSidecar.V1.Compaction
   field :settings, 15, type: ToolnexusSidecar.V1.ModelSettings
 end
 
@@ -37,6 +38,21 @@ defmodule ToolnexusSidecar.V1.ModelSettings do
   field :temperature, 1, proto3_optional: true, type: :double
   field :max_output_tokens, 2, proto3_optional: true, type: :int32, json_name: "maxOutputTokens"
   field :reasoning_effort, 3, type: :string, json_name: "reasoningEffort"
+end
+
+defmodule ToolnexusSidecar.V1.Compaction do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Compaction",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :disabled, 1, type: :bool
+  field :at_tokens, 2, proto3_optional: true, type: :int32, json_name: "atTokens"
+  field :keep_tokens, 3, proto3_optional: true, type: :int32, json_name: "keepTokens"
+  field :model, 4, type: :string
+  field :instructions, 5, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.Budget do

@@ -18,6 +18,37 @@ defmodule ToolnexusSidecar.V1.WaitingOn do
   field :WAITING_ON_SOURCE, 8
 end
 
+defmodule ToolnexusSidecar.V1.Session.LabelsEntry do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Session.LabelsEntry",
+    map: true,
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :key, 1, type: :string
+  field :value, 2, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.Session do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Session",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :id, 1, type: :string
+  field :uid, 2, type: :string
+  field :labels, 3, repeated: true, type: ToolnexusSidecar.V1.Session.LabelsEntry, map: true
+  field :budget, 4, type: ToolnexusSidecar.V1.Budget
+  field :usage, 5, type: ToolnexusSidecar.V1.Usage
+  field :closed, 7, type: :bool
+  field :create_time, 8, type: Google.Protobuf.Timestamp, json_name: "createTime"
+  field :update_time, 9, type: Google.Protobuf.Timestamp, json_name: "updateTime"
+end
+
 defmodule ToolnexusSidecar.V1.Handle.LabelsEntry do
   @moduledoc false
 
@@ -80,6 +111,35 @@ defmodule ToolnexusSidecar.V1.Handle do
 
   field :session_uid, 20, type: :string, json_name: "sessionUid"
   field :model, 21, type: :string
+  field :schedules, 24, repeated: true, type: ToolnexusSidecar.V1.Schedule
+end
+
+defmodule ToolnexusSidecar.V1.Schedule.ContextEntry do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Schedule.ContextEntry",
+    map: true,
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :key, 1, type: :string
+  field :value, 2, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.Schedule do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Schedule",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :name, 1, type: :string
+  field :prompt, 2, type: :string
+  field :time, 3, type: Google.Protobuf.Timestamp
+  field :every_ms, 4, type: :int64, json_name: "everyMs"
+  field :context, 5, repeated: true, type: ToolnexusSidecar.V1.Schedule.ContextEntry, map: true
 end
 
 defmodule ToolnexusSidecar.V1.Usage do
@@ -156,6 +216,45 @@ defmodule ToolnexusSidecar.V1.Entry do
   field :input, 2, type: ToolnexusSidecar.V1.Input, oneof: 0
   field :reply, 3, type: ToolnexusSidecar.V1.Reply, oneof: 0
   field :tool, 4, type: ToolnexusSidecar.V1.ToolRecord, oneof: 0
+  field :summary, 5, type: ToolnexusSidecar.V1.Summary, oneof: 0
+  field :time, 6, type: Google.Protobuf.Timestamp
+end
+
+defmodule ToolnexusSidecar.V1.Summary do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Summary",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :text, 1, type: :string
+  field :usage, 2, type: ToolnexusSidecar.V1.Usage
+end
+
+defmodule ToolnexusSidecar.V1.History do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.History",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :entries, 1, repeated: true, type: ToolnexusSidecar.V1.Entry
+  field :fork, 2, type: ToolnexusSidecar.V1.Fork
+end
+
+defmodule ToolnexusSidecar.V1.Fork do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.Fork",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session_id, 1, type: :string, json_name: "sessionId"
+  field :handle_id, 2, type: :string, json_name: "handleId"
+  field :before_task, 3, type: :int32, json_name: "beforeTask"
 end
 
 defmodule ToolnexusSidecar.V1.Input do
@@ -169,6 +268,7 @@ defmodule ToolnexusSidecar.V1.Input do
   field :prompt, 1, type: :string
   field :inbox, 2, repeated: true, type: ToolnexusSidecar.V1.InboxItem
   field :completion_feedback, 3, type: :string, json_name: "completionFeedback"
+  field :attachments, 4, repeated: true, type: ToolnexusSidecar.V1.Attachment
 end
 
 defmodule ToolnexusSidecar.V1.Reply do

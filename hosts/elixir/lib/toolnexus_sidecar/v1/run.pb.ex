@@ -40,6 +40,7 @@ defmodule ToolnexusSidecar.V1.RunRequest do
   field :definition, 2, type: ToolnexusSidecar.V1.Agent, oneof: 0
   field :prompt, 3, type: :string, oneof: 1
   field :answer, 4, type: ToolnexusSidecar.V1.Answer, oneof: 1
+  field :retry, 13, type: :bool, oneof: 1
   field :session_id, 5, type: :string, json_name: "sessionId"
   field :labels, 6, repeated: true, type: ToolnexusSidecar.V1.RunRequest.LabelsEntry, map: true
   field :timeout_ms, 7, type: :int64, json_name: "timeoutMs"
@@ -48,6 +49,9 @@ defmodule ToolnexusSidecar.V1.RunRequest do
   field :idempotency_key, 10, type: :string, json_name: "idempotencyKey"
   field :context, 11, repeated: true, type: ToolnexusSidecar.V1.RunRequest.ContextEntry, map: true
   field :new_handle, 12, type: :bool, json_name: "newHandle"
+  field :attachments, 14, repeated: true, type: ToolnexusSidecar.V1.Attachment
+  field :history, 15, type: ToolnexusSidecar.V1.History
+  field :handle_id, 16, type: :string, json_name: "handleId"
   field :model, 17, type: :string
   field :settings, 18, type: ToolnexusSidecar.V1.ModelSettings
 end
@@ -99,6 +103,7 @@ defmodule ToolnexusSidecar.V1.StreamRunRequest do
     syntax: :proto3
 
   field :run, 1, type: ToolnexusSidecar.V1.RunRequest
+  field :include_drafts, 2, type: :bool, json_name: "includeDrafts"
 end
 
 defmodule ToolnexusSidecar.V1.StreamRunResponse do

@@ -11,6 +11,7 @@ defmodule ToolnexusSidecar.V1.IfBusy do
   field :IF_BUSY_QUEUE, 1
   field :IF_BUSY_REJECT, 2
   field :IF_BUSY_INTERRUPT, 3
+  field :IF_BUSY_STEER, 4
 end
 
 defmodule ToolnexusSidecar.V1.CreateSessionRequest.LabelsEntry do
@@ -76,6 +77,50 @@ defmodule ToolnexusSidecar.V1.DeleteSessionResponse do
     syntax: :proto3
 end
 
+defmodule ToolnexusSidecar.V1.UpdateSessionRequest.SetLabelsEntry do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.UpdateSessionRequest.SetLabelsEntry",
+    map: true,
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :key, 1, type: :string
+  field :value, 2, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.UpdateSessionRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.UpdateSessionRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session_id, 1, type: :string, json_name: "sessionId"
+
+  field :set_labels, 2,
+    repeated: true,
+    type: ToolnexusSidecar.V1.UpdateSessionRequest.SetLabelsEntry,
+    json_name: "setLabels",
+    map: true
+
+  field :remove_labels, 3, repeated: true, type: :string, json_name: "removeLabels"
+  field :budget, 4, type: ToolnexusSidecar.V1.Budget
+end
+
+defmodule ToolnexusSidecar.V1.UpdateSessionResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.UpdateSessionResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session, 1, type: ToolnexusSidecar.V1.Session
+end
+
 defmodule ToolnexusSidecar.V1.SpawnRequest.LabelsEntry do
   @moduledoc false
 
@@ -103,6 +148,7 @@ defmodule ToolnexusSidecar.V1.SpawnRequest do
   field :budget, 4, type: ToolnexusSidecar.V1.Budget
   field :labels, 5, repeated: true, type: ToolnexusSidecar.V1.SpawnRequest.LabelsEntry, map: true
   field :idempotency_key, 6, type: :string, json_name: "idempotencyKey"
+  field :history, 7, type: ToolnexusSidecar.V1.History
 end
 
 defmodule ToolnexusSidecar.V1.SpawnResponse do
@@ -166,6 +212,8 @@ defmodule ToolnexusSidecar.V1.WakeRequest do
   field :if_busy, 4, type: ToolnexusSidecar.V1.IfBusy, json_name: "ifBusy", enum: true
   field :idempotency_key, 5, type: :string, json_name: "idempotencyKey"
   field :context, 6, repeated: true, type: ToolnexusSidecar.V1.WakeRequest.ContextEntry, map: true
+  field :attachments, 7, repeated: true, type: ToolnexusSidecar.V1.Attachment
+  field :retry, 8, type: :bool
 end
 
 defmodule ToolnexusSidecar.V1.WakeResponse do
@@ -273,6 +321,51 @@ defmodule ToolnexusSidecar.V1.ResumeResponse do
     syntax: :proto3
 end
 
+defmodule ToolnexusSidecar.V1.PutScheduleRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.PutScheduleRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session_id, 1, type: :string, json_name: "sessionId"
+  field :handle_id, 2, type: :string, json_name: "handleId"
+  field :schedule, 3, type: ToolnexusSidecar.V1.Schedule
+  field :idempotency_key, 4, type: :string, json_name: "idempotencyKey"
+end
+
+defmodule ToolnexusSidecar.V1.PutScheduleResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.PutScheduleResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+end
+
+defmodule ToolnexusSidecar.V1.DeleteScheduleRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DeleteScheduleRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session_id, 1, type: :string, json_name: "sessionId"
+  field :handle_id, 2, type: :string, json_name: "handleId"
+  field :name, 3, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.DeleteScheduleResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DeleteScheduleResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+end
+
 defmodule ToolnexusSidecar.V1.RuntimeService.Service do
   @moduledoc false
 
@@ -287,6 +380,10 @@ defmodule ToolnexusSidecar.V1.RuntimeService.Service do
   rpc :DeleteSession,
       ToolnexusSidecar.V1.DeleteSessionRequest,
       ToolnexusSidecar.V1.DeleteSessionResponse
+
+  rpc :UpdateSession,
+      ToolnexusSidecar.V1.UpdateSessionRequest,
+      ToolnexusSidecar.V1.UpdateSessionResponse
 
   rpc :Spawn, ToolnexusSidecar.V1.SpawnRequest, ToolnexusSidecar.V1.SpawnResponse
 
@@ -303,6 +400,14 @@ defmodule ToolnexusSidecar.V1.RuntimeService.Service do
       ToolnexusSidecar.V1.CloseHandleResponse
 
   rpc :Resume, ToolnexusSidecar.V1.ResumeRequest, ToolnexusSidecar.V1.ResumeResponse
+
+  rpc :PutSchedule,
+      ToolnexusSidecar.V1.PutScheduleRequest,
+      ToolnexusSidecar.V1.PutScheduleResponse
+
+  rpc :DeleteSchedule,
+      ToolnexusSidecar.V1.DeleteScheduleRequest,
+      ToolnexusSidecar.V1.DeleteScheduleResponse
 end
 
 defmodule ToolnexusSidecar.V1.RuntimeService.Stub do

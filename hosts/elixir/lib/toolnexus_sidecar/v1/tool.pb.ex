@@ -43,6 +43,7 @@ defmodule ToolnexusSidecar.V1.ToolResult do
   field :pending, 3, type: ToolnexusSidecar.V1.Request, oneof: 0
   field :metadata_json, 4, type: :string, json_name: "metadataJson"
   field :error_kind, 5, type: :string, json_name: "errorKind"
+  field :attachments, 6, repeated: true, type: ToolnexusSidecar.V1.Attachment
 end
 
 defmodule ToolnexusSidecar.V1.ToolRecord do
@@ -56,6 +57,7 @@ defmodule ToolnexusSidecar.V1.ToolRecord do
   field :call, 1, type: ToolnexusSidecar.V1.ToolCall
   field :result, 2, type: ToolnexusSidecar.V1.ToolResult
   field :error_code, 3, type: ToolnexusSidecar.V1.ErrorCode, json_name: "errorCode", enum: true
+  field :duration_ms, 5, type: :int64, json_name: "durationMs"
 end
 
 defmodule ToolnexusSidecar.V1.Invocation.LabelsEntry do

@@ -57,6 +57,16 @@ defmodule ToolnexusSidecar.V1.Event do
     type: ToolnexusSidecar.V1.TaskResult,
     json_name: "taskSettled",
     oneof: 0
+
+  field :steered, 23, type: ToolnexusSidecar.V1.Input, oneof: 0
+  field :compacted, 24, type: ToolnexusSidecar.V1.Summary, oneof: 0
+
+  field :reasoning_delta, 25,
+    type: ToolnexusSidecar.V1.TextDelta,
+    json_name: "reasoningDelta",
+    oneof: 0
+
+  field :call_delta, 26, type: ToolnexusSidecar.V1.CallDelta, json_name: "callDelta", oneof: 0
 end
 
 defmodule ToolnexusSidecar.V1.Spawned do
@@ -130,6 +140,19 @@ defmodule ToolnexusSidecar.V1.TextDelta do
   field :offset, 2, type: :int32
 end
 
+defmodule ToolnexusSidecar.V1.CallDelta do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.CallDelta",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :index, 1, type: :int32
+  field :name, 2, type: :string
+  field :arguments, 3, type: ToolnexusSidecar.V1.TextDelta
+end
+
 defmodule ToolnexusSidecar.V1.WatchRequest do
   @moduledoc false
 
@@ -143,6 +166,7 @@ defmodule ToolnexusSidecar.V1.WatchRequest do
   field :after_sequence, 3, type: :int64, json_name: "afterSequence"
   field :include_deltas, 4, type: :bool, json_name: "includeDeltas"
   field :session_uid, 5, type: :string, json_name: "sessionUid"
+  field :include_drafts, 6, type: :bool, json_name: "includeDrafts"
 end
 
 defmodule ToolnexusSidecar.V1.WatchResponse do
@@ -283,6 +307,96 @@ defmodule ToolnexusSidecar.V1.GetTranscriptResponse do
   field :sequence, 3, type: :int64
 end
 
+defmodule ToolnexusSidecar.V1.ListSessionsRequest.LabelsEntry do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntry",
+    map: true,
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :key, 1, type: :string
+  field :value, 2, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.ListSessionsRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.ListSessionsRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :labels, 1,
+    repeated: true,
+    type: ToolnexusSidecar.V1.ListSessionsRequest.LabelsEntry,
+    map: true
+
+  field :page_size, 3, type: :int32, json_name: "pageSize"
+  field :page_token, 4, type: :string, json_name: "pageToken"
+end
+
+defmodule ToolnexusSidecar.V1.ListSessionsResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.ListSessionsResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :sessions, 1, repeated: true, type: ToolnexusSidecar.V1.Session
+  field :next_page_token, 2, type: :string, json_name: "nextPageToken"
+end
+
+defmodule ToolnexusSidecar.V1.GetAttachmentRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.GetAttachmentRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session_id, 1, type: :string, json_name: "sessionId"
+  field :digest, 2, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.GetAttachmentResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.GetAttachmentResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :data, 1, type: :bytes
+end
+
+defmodule ToolnexusSidecar.V1.GetModelRequestRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.GetModelRequestRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :session_id, 1, type: :string, json_name: "sessionId"
+  field :handle_id, 2, type: :string, json_name: "handleId"
+  field :task, 3, type: :int32
+  field :turn, 4, type: :int32
+end
+
+defmodule ToolnexusSidecar.V1.GetModelRequestResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.GetModelRequestResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :data, 1, type: :bytes
+end
+
 defmodule ToolnexusSidecar.V1.WatchService.Service do
   @moduledoc false
 
@@ -303,6 +417,18 @@ defmodule ToolnexusSidecar.V1.WatchService.Service do
   rpc :GetTranscript,
       ToolnexusSidecar.V1.GetTranscriptRequest,
       ToolnexusSidecar.V1.GetTranscriptResponse
+
+  rpc :ListSessions,
+      ToolnexusSidecar.V1.ListSessionsRequest,
+      ToolnexusSidecar.V1.ListSessionsResponse
+
+  rpc :GetAttachment,
+      ToolnexusSidecar.V1.GetAttachmentRequest,
+      stream(ToolnexusSidecar.V1.GetAttachmentResponse)
+
+  rpc :GetModelRequest,
+      ToolnexusSidecar.V1.GetModelRequestRequest,
+      stream(ToolnexusSidecar.V1.GetModelRequestResponse)
 end
 
 defmodule ToolnexusSidecar.V1.WatchService.Stub do
