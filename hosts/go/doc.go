@@ -13,11 +13,19 @@ import "toolnexus-sidecar/hosts/go/sidecarv1"
 type (
 	Agent         = sidecarv1.Agent
 	Answer        = sidecarv1.Answer
+	Attachment    = sidecarv1.Attachment
 	Budget        = sidecarv1.Budget
+	Compaction    = sidecarv1.Compaction
+	Entry         = sidecarv1.Entry
 	Event         = sidecarv1.Event
+	Fork          = sidecarv1.Fork
 	Handle        = sidecarv1.Handle
+	History       = sidecarv1.History
 	Invocation    = sidecarv1.Invocation
 	ModelSettings = sidecarv1.ModelSettings
 	Request       = sidecarv1.Request
+	Schedule      = sidecarv1.Schedule
+	Session       = sidecarv1.Session
+	ToolCall      = sidecarv1.ToolCall
 	ToolResult    = sidecarv1.ToolResult
 )

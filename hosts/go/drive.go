@@ -64,7 +64,7 @@ func (c *Client) converse(
 	ctx, callCtx context.Context, request RunRequest, first *sidecarv1.RunRequest, send sender,
 ) (*RunResult, error) {
 	var spent time.Duration
-	exchange := func(wire *sidecarv1.RunRequest) (result *sidecarv1.RunResult, err error) {
+	exchange := func(send sender, wire *sidecarv1.RunRequest) (result *sidecarv1.RunResult, err error) {
 		began, trying := time.Now(), ctx
 		if request.Timeout > 0 {
 			var cancel context.CancelFunc
@@ -89,7 +89,7 @@ func (c *Client) converse(
 		return result, err
 	}
 
-	reply, err := exchange(first)
+	reply, err := exchange(send, first)
 	for err == nil {
 		result := &RunResult{reply, RunStatusOf(reply.GetStatus()), LimitOf(reply.GetLimit())}
 		if result.Status != RunStatusPending || request.WaitFor == nil || ctx.Err() != nil {
@@ -99,23 +99,38 @@ func (c *Client) converse(
 		if answer == nil {
 			return result, failure
 		}
-		reply, err = exchange(&sidecarv1.RunRequest{
-			Input:          &sidecarv1.RunRequest_Answer{Answer: answer},
-			SessionId:      result.SessionId,
-			Detach:         request.Detach,
-			IdempotencyKey: keyOr(""),
-		})
+		if maySteer(first) {
+			// The timeout of a call that carries an Answer would interrupt the task. That of a repeat ends only the call.
+			reply, err = exchange(c.resumeBefore(send, result.SessionId, answer), first)
+		} else {
+			reply, err = exchange(send, &sidecarv1.RunRequest{
+				Input:          &sidecarv1.RunRequest_Answer{Answer: answer},
+				SessionId:      result.SessionId,
+				Detach:         request.Detach,
+				IdempotencyKey: keyOr(""),
+			})
+		}
 		if refusal := err; errors.Is(refusal, ErrClosed) || errors.Is(refusal, ErrConflict) {
 			if err := c.refuseClosed(ctx, result); err != nil {
 				return nil, err
 			}
 			// The Request expired, or someone else answered it. Repeating the first call shows how the run went on.
-			if reply, err = exchange(first); err == nil && reply.GetPending().GetId() == answer.Id {
+			if reply, err = exchange(send, first); err == nil && reply.GetPending().GetId() == answer.Id {
 				return nil, refusal
 			}
 		}
 	}
 	return nil, err
+}
+
+// resumeBefore gives a sender that first delivers the Answer. That is safe to repeat, since the same Answer again is OK.
+func (c *Client) resumeBefore(send sender, sessionID string, answer *Answer) sender {
+	return func(ctx context.Context, wire *sidecarv1.RunRequest) (*sidecarv1.RunResult, error) {
+		if _, err := c.runtime.Resume(ctx, &sidecarv1.ResumeRequest{SessionId: sessionID, Answer: answer}); err != nil {
+			return nil, err
+		}
+		return send(ctx, wire)
+	}
 }
 
 // refuseClosed guards a repeat: keys go with their session, so in one that is being deleted it would start a new run.

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	sidecar "toolnexus-sidecar/hosts/go"
 	"toolnexus-sidecar/hosts/go/sidecarv1"
@@ -70,6 +73,88 @@ func ExampleClient_Watch() {
 		} else if settled := event.GetTaskSettled(); settled != nil {
 			fmt.Println(event.Sequence, event.HandleId, sidecar.TaskStatusOf(settled.Status))
 		}
+	}
+}
+
+func ExampleAttachment() {
+	photo, err := os.ReadFile("parcel.jpg")
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := client.Run(ctx, sidecar.RunRequest{
+		Agent:       "support",
+		SessionID:   "chat-7",
+		Prompt:      "It arrived like this",
+		Attachments: []*sidecar.Attachment{{MediaType: "image/jpeg", Name: "parcel.jpg", Data: photo}},
+	})
+	fmt.Println(result, err)
+}
+
+func ExampleOutput() {
+	label := sidecar.Func("label", "Makes a return label", func(ctx context.Context, _ struct{}) (*sidecar.ToolResult, error) {
+		pdf, err := os.ReadFile("label.pdf")
+		return sidecar.Output("The label", &sidecar.Attachment{MediaType: "application/pdf", Data: pdf}), err
+	})
+	fmt.Println(label.Name)
+}
+
+func ExampleHistory() {
+	imported, err := client.Run(ctx, sidecar.RunRequest{
+		Agent:  "support",
+		Prompt: "And the other order?",
+		History: &sidecar.History{Entries: []*sidecar.Entry{
+			sidecar.InputEntry("Where is order A-1?"),
+			sidecar.ReplyEntry("It ships today."),
+		}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	edited, err := client.Run(ctx, sidecar.RunRequest{
+		Agent:     "support",
+		SessionID: imported.SessionId,
+		Prompt:    "And order B-2?",
+		History:   &sidecar.History{Fork: &sidecar.Fork{HandleId: imported.HandleId, BeforeTask: imported.Task}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := client.Run(ctx, sidecar.RunRequest{SessionID: edited.SessionId, HandleID: edited.HandleId, Prompt: "Thanks"})
+	fmt.Println(result, err)
+}
+
+func ExampleRunRequest_retry() {
+	result, err := client.Run(ctx, sidecar.RunRequest{Agent: "support", SessionID: "chat-7", Prompt: "Refund A-1"})
+	if errors.Is(err, sidecar.ErrModelUnavailable) {
+		result, err = client.Run(ctx, sidecar.RunRequest{Agent: "support", SessionID: "chat-7", Retry: true})
+	}
+	fmt.Println(result, err)
+}
+
+func ExampleRunRequest_steer() {
+	result, err := client.Run(ctx, sidecar.RunRequest{
+		Agent: "support", SessionID: "chat-7", Prompt: "Make it Tuesday", IfBusy: sidecarv1.IfBusy_IF_BUSY_STEER,
+	})
+	fmt.Println(result, err)
+}
+
+func ExampleClient_PutSchedule() {
+	err := client.PutSchedule(ctx, &sidecarv1.PutScheduleRequest{
+		SessionId: "chat-7",
+		HandleId:  "root/support.1",
+		Schedule: &sidecar.Schedule{
+			Name: "follow-up", Prompt: "Ask whether it arrived", Time: timestamppb.New(time.Now().Add(24 * time.Hour)),
+		},
+	})
+	fmt.Println(err)
+}
+
+func ExampleClient_ListSessions() {
+	for session, err := range client.ListSessions(ctx, &sidecarv1.ListSessionsRequest{Labels: map[string]string{"user": "ada"}}) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(session.Id, session.Labels["title"], session.UpdateTime.AsTime())
 	}
 }
 

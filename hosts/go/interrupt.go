@@ -24,7 +24,7 @@ var ErrStillRunning = errors.New("sidecar: the run may still be going")
 // An interrupter stops a run by its key, since a run that has one outlives a cancelled call. It keeps that call open
 // meanwhile: while it is, an unknown key only means that the interrupt overtook the run.
 type interrupter struct {
-	// callCtx is for the run's calls. It ends interruptPatience after the caller's context.
+	// callCtx is for the run's calls. It ends at most interruptPatience after the caller's context.
 	callCtx  context.Context
 	endCalls context.CancelFunc
 	// disarm reports false where the caller's context has ended, so that the interrupt is under way.
@@ -44,6 +44,10 @@ func (c *Client) interruptWhenDone(ctx context.Context, run *sidecarv1.RunReques
 			c.log.Error("sidecar: a cancelled run was not interrupted", "session_id", request.SessionId, "error", err)
 		}
 		i.done <- err
+		if maySteer(run) {
+			// The sidecar leaves a steered task running, so it will not end the call that waits for that task.
+			i.endCalls()
+		}
 	})
 	return i
 }

@@ -86,13 +86,17 @@ func (h *Host) logLate(invocation *Invocation) {
 // deliver outlasts a restart of the sidecar. A result that can never be delivered is replaced by an error.
 func (h *Host) deliver(ctx context.Context, invocation *Invocation, result *ToolResult) {
 	err := h.complete(ctx, invocation, result)
-	if err == nil || ctx.Err() != nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrClientClosed) {
+	if err == nil || ctx.Err() != nil || errors.Is(err, ErrClientClosed) {
+		return
+	}
+	// Where this fails too, the call ends at its timeout.
+	again := h.complete(ctx, invocation, errorResult(fmt.Sprintf("the tool ran, but its result was refused: %v", err)))
+	// The first NOT_FOUND may be about an attachment's digest. A second one means that the call itself is gone.
+	if errors.Is(err, ErrNotFound) && errors.Is(again, ErrNotFound) {
 		return
 	}
 	h.client.log.Error("sidecar: a tool's result was refused", "tool", invocation.GetCall().GetName(),
 		"invocation_id", invocation.Id, "error", err)
-	// Where this fails too, the call ends at its timeout.
-	_ = h.complete(ctx, invocation, errorResult(fmt.Sprintf("the tool ran, but its result was refused: %v", err)))
 }
 
 func (h *Host) complete(ctx context.Context, invocation *Invocation, result *ToolResult) error {

@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -9,21 +10,47 @@ import (
 
 const protoPackage = "toolnexus_sidecar.v1."
 
-// addedIn has the contract revision that added each request field ("Message.field") and each enum value that a request
-// can hold ("ENUM_VALUE"). What the first release had, at revision 0, is not listed.
+// addedIn has the contract revision that added each RPC (by its request, "NameRequest"), each request field
+// ("Message.field") and each enum value that a request can hold ("ENUM_VALUE"). A line also covers what could be sent
+// inside its part at that revision. What the first release had, at revision 0, is not listed.
 var addedIn = map[string]int32{
+	"Agent.compaction":                1,
 	"Agent.settings":                  1,
-	"ModelSettings.temperature":       1,
-	"ModelSettings.max_output_tokens": 1,
-	"ModelSettings.reasoning_effort":  1,
+	"DeleteScheduleRequest":           1,
+	"GetAttachmentRequest":            1,
+	"GetModelRequestRequest":          1,
+	"IF_BUSY_STEER":                   1,
+	"ListSessionsRequest":             1,
+	"PutScheduleRequest":              1,
+	"RunRequest.attachments":          1,
+	"RunRequest.handle_id":            1,
+	"RunRequest.history":              1,
 	"RunRequest.model":                1,
+	"RunRequest.retry":                1,
 	"RunRequest.settings":             1,
+	"SpawnRequest.history":            1,
+	"StreamRunRequest.include_drafts": 1,
+	"ToolResult.attachments":          1,
+	"UpdateSessionRequest":            1,
+	"WakeRequest.attachments":         1,
+	"WakeRequest.retry":               1,
+	"WatchRequest.include_drafts":     1,
 }
 
-// A requirement is the revision that a request needs, and the path of the first field that needs it.
+// A requirement is the revision that a request needs, and the path of the first field that needs it. The path is empty
+// where it is the RPC itself that needs the revision.
 type requirement struct {
 	revision int32
 	field    string
+}
+
+// refusal is the error for a request whose sidecar has only the given revision.
+func (r requirement) refusal(revision int32) error {
+	const shortfall = "%s needs contract revision %d, and the sidecar has revision %d: upgrade the sidecar"
+	if r.field == "" {
+		return invalidRequest("", fmt.Sprintf(shortfall, "this call", r.revision, revision))
+	}
+	return invalidRequest(r.field, fmt.Sprintf(shortfall+", or leave the field unset", r.field, r.revision, revision))
 }
 
 // requirementOf gives the zero requirement for a request that every sidecar understands.
@@ -33,6 +60,9 @@ func requirementOf(request any) requirement {
 		return requirement{}
 	}
 	needed := messageRequirement(message.ProtoReflect())
+	if revision := revisionOf(message.ProtoReflect().Descriptor()); revision >= needed.revision {
+		return requirement{revision: revision}
+	}
 	// A streamed run's fields have the same names in errors as those of any other run.
 	needed.field = strings.TrimPrefix(needed.field, "run.")
 	return needed
@@ -46,7 +76,7 @@ func messageRequirement(message protoreflect.Message) (highest requirement) {
 			continue
 		}
 		value := message.Get(field)
-		if revision := revisionOf(field); revision > highest.revision && !setsNothing(field, value) {
+		if revision := revisionOf(field); revision > highest.revision && !setsNothing(value) {
 			highest = requirement{revision, string(field.Name())}
 		}
 		if inner := contentRequirement(field, value); inner.revision > highest.revision {
@@ -86,10 +116,18 @@ func contentRequirement(field protoreflect.FieldDescriptor, value protoreflect.V
 	return highest
 }
 
-// setsNothing reports an empty message. One in a oneof still says which case was chosen.
-func setsNothing(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+// setsNothing reports a message of options that has none set. Any other message says something even when it is empty:
+// an empty History asks for a new handle.
+func setsNothing(value protoreflect.Value) bool {
 	message, isMessage := value.Interface().(protoreflect.Message)
-	return isMessage && field.ContainingOneof() == nil && proto.Size(message.Interface()) == 0
+	if !isMessage {
+		return false
+	}
+	switch options := message.Interface(); options.(type) {
+	case *ModelSettings, *Compaction:
+		return proto.Size(options) == 0
+	}
+	return false
 }
 
 func revisionOf(part protoreflect.Descriptor) int32 {

@@ -6,7 +6,6 @@ package sidecar
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"reflect"
 
@@ -66,10 +65,7 @@ func checkRevision(
 		return nil, err
 	}
 	if vocabulary.ContractRevision < needed.revision {
-		return nil, invalidRequest(needed.field, fmt.Sprintf(
-			"%s needs contract revision %d, and the sidecar has revision %d: upgrade the sidecar, or leave the field unset",
-			needed.field, needed.revision, vocabulary.ContractRevision,
-		))
+		return nil, needed.refusal(vocabulary.ContractRevision)
 	}
 	return context.WithValue(ctx, checkedConnectionKey{}, answerer.LocalAddr), nil
 }

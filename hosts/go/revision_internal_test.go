@@ -14,15 +14,18 @@ import (
 	"toolnexus-sidecar/hosts/go/sidecarv1"
 )
 
-// The SHA-256 of the sorted names of all that a request could hold in the first release. It never changes.
-const releasedNamesDigest = "65ffa8ca52c1aace07a17d8e15efe92078eef69498e0deaa0ed4c92af6294e19"
+// By revision: the SHA-256 of the sorted names of all that a request can hold. That of a released revision never changes.
+var namesDigests = []string{
+	"65ffa8ca52c1aace07a17d8e15efe92078eef69498e0deaa0ed4c92af6294e19",
+	"a6653e956ae3684b6018fd7dca80b9be7fc20bab103d2b6b6f3a2ef5c3d5a4ad",
+}
 
-// requestNames gives every field and enum value that a request can hold, as addedIn spells them.
-func requestNames() map[string]bool {
+// requestNames gives every field and enum value that addedIn lets a request hold at a revision, as addedIn spells them.
+func requestNames(revision int32) map[string]bool {
 	names := map[string]bool{}
 	add := func(part protoreflect.Descriptor) (isNew bool) {
 		name, ours := strings.CutPrefix(string(part.FullName()), protoPackage)
-		if isNew = ours && !names[name]; isNew {
+		if isNew = ours && !names[name] && revisionOf(part) <= revision; isNew {
 			names[name] = true
 		}
 		return isNew
@@ -31,7 +34,10 @@ func requestNames() map[string]bool {
 	visit = func(message protoreflect.MessageDescriptor) {
 		for i := range message.Fields().Len() {
 			field := message.Fields().Get(i)
-			if add(field) && field.Message() != nil {
+			if !add(field) {
+				continue
+			}
+			if field.Message() != nil {
 				visit(field.Message())
 			}
 			for j := 0; field.Enum() != nil && j < field.Enum().Values().Len(); j++ {
@@ -39,30 +45,50 @@ func requestNames() map[string]bool {
 			}
 		}
 	}
-	for file := range protoregistry.GlobalFiles.RangeFiles {
-		for i := range file.Services().Len() {
-			methods := file.Services().Get(i).Methods()
-			for j := range methods.Len() {
-				visit(methods.Get(j).Input())
-			}
+	for _, request := range requestTypes() {
+		if revisionOf(request) <= revision {
+			visit(request)
 		}
 	}
 	return names
 }
 
-func TestEveryRequestFieldAndEnumValueIsReleasedOrHasARevision(t *testing.T) {
-	names := requestNames()
-	for name, revision := range addedIn {
-		if !names[name] || revision < 1 {
-			t.Errorf("addedIn has %s at revision %d, which is no addition to a request", name, revision)
+func requestTypes() (requests []protoreflect.MessageDescriptor) {
+	for file := range protoregistry.GlobalFiles.RangeFiles {
+		for i := range file.Services().Len() {
+			methods := file.Services().Get(i).Methods()
+			for j := range methods.Len() {
+				requests = append(requests, methods.Get(j).Input())
+			}
 		}
-		delete(names, name)
+	}
+	return requests
+}
+
+func TestEveryRequestFieldAndEnumValueIsReleasedOrHasARevision(t *testing.T) {
+	for revision, want := range namesDigests {
+		names := slices.Sorted(maps.Keys(requestNames(int32(revision))))
+
+		digest := sha256.Sum256([]byte(strings.Join(names, "\n")))
+
+		if got := fmt.Sprintf("%x", digest); got != want {
+			t.Fatalf("an RPC, a request field or an enum value is new to revision %d: add it to addedIn, "+
+				"and only if that revision is unreleased, change its digest to %s", revision, got)
+		}
+	}
+}
+
+func TestEveryLineOfAddedInNamesAPartOfARequest(t *testing.T) {
+	newest := int32(len(namesDigests) - 1)
+	names := requestNames(newest)
+	for _, request := range requestTypes() {
+		names[string(request.Name())] = true
 	}
 
-	digest := sha256.Sum256([]byte(strings.Join(slices.Sorted(maps.Keys(names)), "\n")))
-
-	if got := fmt.Sprintf("%x", digest); got != releasedNamesDigest {
-		t.Fatalf("a request field or enum value is new: add it to addedIn (the unlisted names have the digest %s)", got)
+	for name, revision := range addedIn {
+		if !names[name] || revision < 1 || revision > newest {
+			t.Errorf("addedIn has %s at revision %d, which is no addition to a request", name, revision)
+		}
 	}
 }
 
@@ -71,7 +97,7 @@ func TestOneLineCoversAnAdditionWhereverItIsNested(t *testing.T) {
 	t.Cleanup(func() { addedIn = listed })
 	addedIn = maps.Clone(listed)
 	maps.Copy(addedIn, map[string]int32{
-		"Tool.idempotent": 2, "IF_BUSY_QUEUE": 3, "HANDLE_STATE_CLOSED": 4, "RunRequest.answer": 5,
+		"Tool.idempotent": 2, "IF_BUSY_QUEUE": 3, "HANDLE_STATE_CLOSED": 4, "RunRequest.answer": 5, "Fork.before_task": 6,
 	})
 	closed := &sidecarv1.HandleFilter{States: []sidecarv1.HandleState{HandleStateIdle.Proto(), HandleStateClosed.Proto()}}
 
@@ -85,6 +111,8 @@ func TestOneLineCoversAnAdditionWhereverItIsNested(t *testing.T) {
 		{&sidecarv1.RunRequest{Model: "a", IfBusy: sidecarv1.IfBusy_IF_BUSY_QUEUE}, requirement{3, "if_busy"}},
 		{&sidecarv1.ListHandlesRequest{Filter: closed}, requirement{4, "filter.states"}},
 		{&sidecarv1.RunRequest{Input: &sidecarv1.RunRequest_Answer{Answer: &Answer{}}}, requirement{5, "answer"}},
+		{&sidecarv1.SpawnRequest{History: &History{Fork: &Fork{BeforeTask: 1}}}, requirement{6, "history.fork.before_task"}},
+		{(*sidecarv1.ListSessionsRequest)(nil), requirement{revision: 1}},
 		{(*sidecarv1.RunRequest)(nil), requirement{}},
 	} {
 		if got := requirementOf(c.request); got != c.want {

@@ -19,7 +19,7 @@ type RunRequest struct {
 	// Agent names a registered agent, and Definition gives one inline. Set at most one.
 	Agent      string
 	Definition *Agent
-	// Prompt starts a run, and Answer continues the pending one in SessionID. Set one.
+	// Prompt starts a run, and Answer continues the pending one in SessionID. Set one of them, or Retry.
 	Prompt string
 	Answer *Answer
 
@@ -44,6 +44,17 @@ type RunRequest struct {
 	// its Answers. Beside an Answer, values other than the pending run's fail with ErrConflict.
 	Model    string
 	Settings *ModelSettings
+
+	// Attachments go with the Prompt. Each has its MediaType and Data, or the Digest of one that the session has.
+	Attachments []*Attachment
+	// History runs on a new handle that starts with imported Entries, or with a Fork of another handle.
+	History *History
+	// HandleID runs on that handle of SessionID, such as the one that a run with History made.
+	HandleID string
+	// Retry goes on from where the conversation's newest task stopped short, and repeats none of its finished calls.
+	Retry bool
+	// IncludeDrafts makes [Client.Stream] yield the deltas of reasoning and of calls too.
+	IncludeDrafts bool
 }
 
 // A RunResult is the wire message with its Status and Limit in canonical form.
@@ -62,7 +73,8 @@ type Update struct {
 
 // Run runs an agent. A run that a limit stopped is a result, not an error: check its Status.
 //
-// When ctx ends, Run interrupts the run and returns the error of ctx, unless the run had finished first.
+// When ctx ends, Run interrupts the run and returns the error of ctx, unless the run had finished first. A run
+// that steers a running task (IF_BUSY_STEER) only stops waiting for it, whether ctx ends or its Timeout passes.
 func (c *Client) Run(ctx context.Context, request RunRequest) (*RunResult, error) {
 	return c.drive(ctx, request, func(ctx context.Context, wire *sidecarv1.RunRequest) (*sidecarv1.RunResult, error) {
 		response, err := c.runs.Run(ctx, wire)
@@ -81,7 +93,7 @@ func (c *Client) Stream(ctx context.Context, request RunRequest) iter.Seq2[Updat
 		send := func(ctx context.Context, wire *sidecarv1.RunRequest) (*sidecarv1.RunResult, error) {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			stream, err := c.runs.StreamRun(ctx, &sidecarv1.StreamRunRequest{Run: wire})
+			stream, err := c.runs.StreamRun(ctx, &sidecarv1.StreamRunRequest{Run: wire, IncludeDrafts: request.IncludeDrafts})
 			for err == nil {
 				var batch *sidecarv1.StreamRunResponse
 				batch, err = stream.Recv()
@@ -112,8 +124,8 @@ func RunAs[T any](ctx context.Context, c *Client, request RunRequest) (T, *RunRe
 	if err != nil {
 		return none, nil, err
 	}
-	if request.Agent == "" && request.Definition == nil && request.Answer == nil {
-		return none, nil, invalidRequest("definition", "RunAs needs an Agent or a Definition")
+	if request.Agent == "" && request.Definition == nil && request.Answer == nil && request.HandleID == "" {
+		return none, nil, invalidRequest("definition", "RunAs needs an Agent, a Definition or a HandleID")
 	}
 	if request.Definition != nil && request.Definition.GetCompletion().GetOutputSchemaJson() == "" {
 		request.Definition = clone(request.Definition)
@@ -152,12 +164,17 @@ func (r RunRequest) wire() (*sidecarv1.RunRequest, error) {
 		IdempotencyKey: keyOr(r.IdempotencyKey),
 		Model:          r.Model,
 		Settings:       r.Settings,
+		Attachments:    r.Attachments,
+		History:        r.History,
+		HandleId:       r.HandleID,
 	}
 	switch {
 	case r.Agent != "" && r.Definition != nil:
 		return nil, invalidRequest("agent", "set Agent or Definition, not both")
 	case r.Prompt != "" && r.Answer != nil:
 		return nil, invalidRequest("prompt", "set Prompt or Answer, not both")
+	case r.Retry && (r.Prompt != "" || r.Answer != nil):
+		return nil, invalidRequest("retry", "Retry takes the place of a Prompt or an Answer")
 	case r.Timeout < 0:
 		return nil, invalidRequest("timeout_ms", "Timeout is negative")
 	case r.Agent != "":
@@ -165,9 +182,18 @@ func (r RunRequest) wire() (*sidecarv1.RunRequest, error) {
 	case r.Definition != nil:
 		wire.Who = &sidecarv1.RunRequest_Definition{Definition: r.Definition}
 	}
-	wire.Input = &sidecarv1.RunRequest_Prompt{Prompt: r.Prompt}
-	if r.Answer != nil {
+	switch {
+	case r.Retry:
+		wire.Input = &sidecarv1.RunRequest_Retry{Retry: true}
+	case r.Answer != nil:
 		wire.Input = &sidecarv1.RunRequest_Answer{Answer: r.Answer}
+	default:
+		wire.Input = &sidecarv1.RunRequest_Prompt{Prompt: r.Prompt}
 	}
 	return wire, nil
+}
+
+// maySteer reports a run that may have joined another caller's task. Only the sidecar knows whether it did.
+func maySteer(run *sidecarv1.RunRequest) bool {
+	return run.IfBusy == sidecarv1.IfBusy_IF_BUSY_STEER && run.GetAnswer() == nil
 }

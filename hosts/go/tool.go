@@ -19,7 +19,7 @@ type Tool struct {
 	InputSchemaJSON string
 	// Idempotent says that a call may run again, with the same Invocation.Id, where its host was lost.
 	Idempotent bool
-	// Timeout covers waiting for a host and running. Zero means the sidecar's default of 60 seconds.
+	// Timeout bounds the wait for a host, and then again the run. Zero means the sidecar's default of 60 seconds.
 	Timeout time.Duration
 
 	run func(ctx context.Context, argumentsJSON string) (*ToolResult, error)
@@ -29,9 +29,9 @@ type Tool struct {
 
 // Func makes a Tool of fn, whose Args are a struct or a map, bound by the rules of [Decode].
 //
-// A string that fn returns is the output, a *ToolResult (such as that of [Pending]) is sent as it is, and any other
-// value is sent as JSON. The model reads the text of a returned error, but never that of a panic. The ctx ends when the
-// result is no longer wanted, and carries the [InvocationOf] the call.
+// A string that fn returns is the output, a *ToolResult (such as that of [Output] or [Pending]) is sent as it is, and
+// any other value is sent as JSON. The model reads the text of a returned error, but never that of a panic. The ctx ends
+// when the result is no longer wanted, and carries the [InvocationOf] the call.
 func Func[Args, Out any](name, description string, fn func(ctx context.Context, args Args) (Out, error)) Tool {
 	tool := Tool{Name: name, Description: description}
 	tool.InputSchemaJSON, tool.err = SchemaOf[Args]()
@@ -59,6 +59,14 @@ type invocationKey struct{}
 func InvocationOf(ctx context.Context) *Invocation {
 	invocation, _ := ctx.Value(invocationKey{}).(*Invocation)
 	return invocation
+}
+
+// Output is the result that shows the model text and attachments, such as a screenshot. Where the sidecar refuses an
+// attachment, the call ends with a tool error that says why.
+func Output(text string, attachments ...*Attachment) *ToolResult {
+	result := outputResult(text)
+	result.Attachments = attachments
+	return result
 }
 
 // Pending is the result that suspends a call on request. After an ok Answer the tool is invoked again, with it.

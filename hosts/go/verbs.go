@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"time"
 
 	"google.golang.org/grpc"
@@ -28,28 +27,6 @@ func (c *Client) PutAgent(ctx context.Context, agent *Agent) error {
 	return err
 }
 
-// CreateSession makes a session with a budget of its own, and gives its id.
-func (c *Client) CreateSession(ctx context.Context, request *sidecarv1.CreateSessionRequest) (string, error) {
-	request = clone(request)
-	request.IdempotencyKey = keyOr(request.IdempotencyKey)
-	response, err := call(ctx, c, c.runtime.CreateSession, request)
-	return response.GetSessionId(), err
-}
-
-// DeleteSession closes a session by force and erases it.
-func (c *Client) DeleteSession(ctx context.Context, sessionID string) error {
-	attempts := 0
-	err := c.retry(ctx, func() error {
-		attempts++
-		_, err := c.runtime.DeleteSession(ctx, &sidecarv1.DeleteSessionRequest{SessionId: sessionID})
-		return err
-	})
-	if attempts > 1 && errors.Is(err, ErrNotFound) {
-		return nil // An attempt whose answer was lost may have erased it.
-	}
-	return err
-}
-
 // Spawn adds an idle handle.
 func (c *Client) Spawn(ctx context.Context, request *sidecarv1.SpawnRequest) (*Handle, error) {
 	request = clone(request)
@@ -66,7 +43,7 @@ func (c *Client) Post(ctx context.Context, request *sidecarv1.PostRequest) error
 	return err
 }
 
-// Wake starts or queues a task. The task outlives ctx.
+// Wake starts, queues or steers a task. The task outlives ctx.
 func (c *Client) Wake(ctx context.Context, request *sidecarv1.WakeRequest) (*sidecarv1.WakeResponse, error) {
 	request = clone(request)
 	request.IdempotencyKey = keyOr(request.IdempotencyKey)
@@ -120,6 +97,21 @@ func (c *Client) CloseHandle(ctx context.Context, request *sidecarv1.CloseHandle
 // Resume answers the open Request that answer.Id names, and returns without waiting for the task.
 func (c *Client) Resume(ctx context.Context, sessionID string, answer *Answer) error {
 	_, err := call(ctx, c, c.runtime.Resume, &sidecarv1.ResumeRequest{SessionId: sessionID, Answer: answer})
+	return err
+}
+
+// PutSchedule has a handle woken later, once or at intervals. It replaces the handle's Schedule of the same name.
+func (c *Client) PutSchedule(ctx context.Context, request *sidecarv1.PutScheduleRequest) error {
+	request = clone(request)
+	request.IdempotencyKey = keyOr(request.IdempotencyKey)
+	_, err := call(ctx, c, c.runtime.PutSchedule, request)
+	return err
+}
+
+// DeleteSchedule removes the handle's Schedule of that name, if it has one.
+func (c *Client) DeleteSchedule(ctx context.Context, sessionID, handleID, name string) error {
+	request := &sidecarv1.DeleteScheduleRequest{SessionId: sessionID, HandleId: handleID, Name: name}
+	_, err := call(ctx, c, c.runtime.DeleteSchedule, request)
 	return err
 }
 

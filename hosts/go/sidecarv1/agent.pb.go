@@ -49,6 +49,7 @@ type Agent struct {
 	Completion *Completion `protobuf:"bytes,11,opt,name=completion,proto3" json:"completion,omitempty"`
 	// When an approval that nobody answered expires. Default: never.
 	ApprovalTimeoutMs *int64         `protobuf:"varint,12,opt,name=approval_timeout_ms,json=approvalTimeoutMs,proto3,oneof" json:"approval_timeout_ms,omitempty"`
+	Compaction        *Compaction    `protobuf:"bytes,14,opt,name=compaction,proto3" json:"compaction,omitempty"`
 	Settings          *ModelSettings `protobuf:"bytes,15,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
@@ -168,6 +169,13 @@ func (x *Agent) GetApprovalTimeoutMs() int64 {
 	return 0
 }
 
+func (x *Agent) GetCompaction() *Compaction {
+	if x != nil {
+		return x.Compaction
+	}
+	return nil
+}
+
 func (x *Agent) GetSettings() *ModelSettings {
 	if x != nil {
 		return x.Settings
@@ -239,6 +247,93 @@ func (x *ModelSettings) GetReasoningEffort() string {
 	return ""
 }
 
+// How a transcript is kept within its model. The model is shown a Summary in
+// place of older entries; GetTranscript still has them all. It happens before a
+// request that would pass `at_tokens`, and where the provider says that one is
+// too long, in the middle of a task too. The task's own input stays word for
+// word. Its requests are counted, budgeted and stored, and are not turns.
+type Compaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An overflow then ends the task as CONTEXT_OVERFLOW.
+	Disabled bool `protobuf:"varint,1,opt,name=disabled,proto3" json:"disabled,omitempty"`
+	// Default: 80% of the model's `context_tokens`, where the config gives that.
+	AtTokens *int32 `protobuf:"varint,2,opt,name=at_tokens,json=atTokens,proto3,oneof" json:"at_tokens,omitempty"`
+	// About this much of the newest stays as it is. Default: a quarter of at_tokens
+	// or of the request that was too long.
+	KeepTokens *int32 `protobuf:"varint,3,opt,name=keep_tokens,json=keepTokens,proto3,oneof" json:"keep_tokens,omitempty"`
+	// The model that writes the Summary. Default: the agent's.
+	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
+	// Added to the system prompt that asks for it: what must not be forgotten.
+	Instructions  string `protobuf:"bytes,5,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Compaction) Reset() {
+	*x = Compaction{}
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Compaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Compaction) ProtoMessage() {}
+
+func (x *Compaction) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Compaction.ProtoReflect.Descriptor instead.
+func (*Compaction) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Compaction) GetDisabled() bool {
+	if x != nil {
+		return x.Disabled
+	}
+	return false
+}
+
+func (x *Compaction) GetAtTokens() int32 {
+	if x != nil && x.AtTokens != nil {
+		return *x.AtTokens
+	}
+	return 0
+}
+
+func (x *Compaction) GetKeepTokens() int32 {
+	if x != nil && x.KeepTokens != nil {
+		return *x.KeepTokens
+	}
+	return 0
+}
+
+func (x *Compaction) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Compaction) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
+	}
+	return ""
+}
+
 // Ceilings, enforced while tasks run. Tokens, tool calls, wall time and depth
 // also bind every descendant. Unset means no ceiling, unless a default is
 // given; zero means none allowed. Each task takes them from its definition,
@@ -268,7 +363,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -280,7 +375,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[2]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -293,7 +388,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Budget) GetMaxTurns() int32 {
@@ -365,7 +460,7 @@ type Bounds struct {
 
 func (x *Bounds) Reset() {
 	*x = Bounds{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +472,7 @@ func (x *Bounds) String() string {
 func (*Bounds) ProtoMessage() {}
 
 func (x *Bounds) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[3]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +485,7 @@ func (x *Bounds) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bounds.ProtoReflect.Descriptor instead.
 func (*Bounds) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Bounds) GetMaxToolResultBytes() int32 {
@@ -440,7 +535,7 @@ type Completion struct {
 
 func (x *Completion) Reset() {
 	*x = Completion{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -452,7 +547,7 @@ func (x *Completion) String() string {
 func (*Completion) ProtoMessage() {}
 
 func (x *Completion) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -465,7 +560,7 @@ func (x *Completion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completion.ProtoReflect.Descriptor instead.
 func (*Completion) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Completion) GetVerifier() string {
@@ -498,7 +593,7 @@ type PutAgentRequest struct {
 
 func (x *PutAgentRequest) Reset() {
 	*x = PutAgentRequest{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -510,7 +605,7 @@ func (x *PutAgentRequest) String() string {
 func (*PutAgentRequest) ProtoMessage() {}
 
 func (x *PutAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -523,7 +618,7 @@ func (x *PutAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutAgentRequest.ProtoReflect.Descriptor instead.
 func (*PutAgentRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PutAgentRequest) GetAgent() *Agent {
@@ -541,7 +636,7 @@ type PutAgentResponse struct {
 
 func (x *PutAgentResponse) Reset() {
 	*x = PutAgentResponse{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +648,7 @@ func (x *PutAgentResponse) String() string {
 func (*PutAgentResponse) ProtoMessage() {}
 
 func (x *PutAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +661,7 @@ func (x *PutAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutAgentResponse.ProtoReflect.Descriptor instead.
 func (*PutAgentResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 type ListAgentsRequest struct {
@@ -579,7 +674,7 @@ type ListAgentsRequest struct {
 
 func (x *ListAgentsRequest) Reset() {
 	*x = ListAgentsRequest{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -591,7 +686,7 @@ func (x *ListAgentsRequest) String() string {
 func (*ListAgentsRequest) ProtoMessage() {}
 
 func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -604,7 +699,7 @@ func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsRequest.ProtoReflect.Descriptor instead.
 func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListAgentsRequest) GetPageSize() int32 {
@@ -631,7 +726,7 @@ type ListAgentsResponse struct {
 
 func (x *ListAgentsResponse) Reset() {
 	*x = ListAgentsResponse{}
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +738,7 @@ func (x *ListAgentsResponse) String() string {
 func (*ListAgentsResponse) ProtoMessage() {}
 
 func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +751,7 @@ func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsResponse.ProtoReflect.Descriptor instead.
 func (*ListAgentsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListAgentsResponse) GetAgents() []*Agent {
@@ -677,7 +772,7 @@ var File_toolnexus_sidecar_v1_agent_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	" toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\x80\x04\n" +
+	" toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\xc2\x04\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04does\x18\x02 \x01(\tR\x04does\x12\x12\n" +
@@ -693,7 +788,10 @@ const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"completion\x18\v \x01(\v2 .toolnexus_sidecar.v1.CompletionR\n" +
 	"completion\x123\n" +
-	"\x13approval_timeout_ms\x18\f \x01(\x03H\x00R\x11approvalTimeoutMs\x88\x01\x01\x12?\n" +
+	"\x13approval_timeout_ms\x18\f \x01(\x03H\x00R\x11approvalTimeoutMs\x88\x01\x01\x12@\n" +
+	"\n" +
+	"compaction\x18\x0e \x01(\v2 .toolnexus_sidecar.v1.CompactionR\n" +
+	"compaction\x12?\n" +
 	"\bsettings\x18\x0f \x01(\v2#.toolnexus_sidecar.v1.ModelSettingsR\bsettingsB\x16\n" +
 	"\x14_approval_timeout_ms\"\xb8\x01\n" +
 	"\rModelSettings\x12%\n" +
@@ -701,7 +799,18 @@ const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\x11max_output_tokens\x18\x02 \x01(\x05H\x01R\x0fmaxOutputTokens\x88\x01\x01\x12)\n" +
 	"\x10reasoning_effort\x18\x03 \x01(\tR\x0freasoningEffortB\x0e\n" +
 	"\f_temperatureB\x14\n" +
-	"\x12_max_output_tokens\"\x86\x03\n" +
+	"\x12_max_output_tokens\"\xc8\x01\n" +
+	"\n" +
+	"Compaction\x12\x1a\n" +
+	"\bdisabled\x18\x01 \x01(\bR\bdisabled\x12 \n" +
+	"\tat_tokens\x18\x02 \x01(\x05H\x00R\batTokens\x88\x01\x01\x12$\n" +
+	"\vkeep_tokens\x18\x03 \x01(\x05H\x01R\n" +
+	"keepTokens\x88\x01\x01\x12\x14\n" +
+	"\x05model\x18\x04 \x01(\tR\x05model\x12\"\n" +
+	"\finstructions\x18\x05 \x01(\tR\finstructionsB\f\n" +
+	"\n" +
+	"_at_tokensB\x0e\n" +
+	"\f_keep_tokens\"\x86\x03\n" +
 	"\x06Budget\x12 \n" +
 	"\tmax_turns\x18\x01 \x01(\x05H\x00R\bmaxTurns\x88\x01\x01\x12\"\n" +
 	"\n" +
@@ -763,34 +872,36 @@ func file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP() []byte {
 	return file_toolnexus_sidecar_v1_agent_proto_rawDescData
 }
 
-var file_toolnexus_sidecar_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_toolnexus_sidecar_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_toolnexus_sidecar_v1_agent_proto_goTypes = []any{
 	(*Agent)(nil),              // 0: toolnexus_sidecar.v1.Agent
 	(*ModelSettings)(nil),      // 1: toolnexus_sidecar.v1.ModelSettings
-	(*Budget)(nil),             // 2: toolnexus_sidecar.v1.Budget
-	(*Bounds)(nil),             // 3: toolnexus_sidecar.v1.Bounds
-	(*Completion)(nil),         // 4: toolnexus_sidecar.v1.Completion
-	(*PutAgentRequest)(nil),    // 5: toolnexus_sidecar.v1.PutAgentRequest
-	(*PutAgentResponse)(nil),   // 6: toolnexus_sidecar.v1.PutAgentResponse
-	(*ListAgentsRequest)(nil),  // 7: toolnexus_sidecar.v1.ListAgentsRequest
-	(*ListAgentsResponse)(nil), // 8: toolnexus_sidecar.v1.ListAgentsResponse
+	(*Compaction)(nil),         // 2: toolnexus_sidecar.v1.Compaction
+	(*Budget)(nil),             // 3: toolnexus_sidecar.v1.Budget
+	(*Bounds)(nil),             // 4: toolnexus_sidecar.v1.Bounds
+	(*Completion)(nil),         // 5: toolnexus_sidecar.v1.Completion
+	(*PutAgentRequest)(nil),    // 6: toolnexus_sidecar.v1.PutAgentRequest
+	(*PutAgentResponse)(nil),   // 7: toolnexus_sidecar.v1.PutAgentResponse
+	(*ListAgentsRequest)(nil),  // 8: toolnexus_sidecar.v1.ListAgentsRequest
+	(*ListAgentsResponse)(nil), // 9: toolnexus_sidecar.v1.ListAgentsResponse
 }
 var file_toolnexus_sidecar_v1_agent_proto_depIdxs = []int32{
-	2, // 0: toolnexus_sidecar.v1.Agent.budget:type_name -> toolnexus_sidecar.v1.Budget
-	3, // 1: toolnexus_sidecar.v1.Agent.bounds:type_name -> toolnexus_sidecar.v1.Bounds
-	4, // 2: toolnexus_sidecar.v1.Agent.completion:type_name -> toolnexus_sidecar.v1.Completion
-	1, // 3: toolnexus_sidecar.v1.Agent.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
-	0, // 4: toolnexus_sidecar.v1.PutAgentRequest.agent:type_name -> toolnexus_sidecar.v1.Agent
-	0, // 5: toolnexus_sidecar.v1.ListAgentsResponse.agents:type_name -> toolnexus_sidecar.v1.Agent
-	5, // 6: toolnexus_sidecar.v1.AgentService.PutAgent:input_type -> toolnexus_sidecar.v1.PutAgentRequest
-	7, // 7: toolnexus_sidecar.v1.AgentService.ListAgents:input_type -> toolnexus_sidecar.v1.ListAgentsRequest
-	6, // 8: toolnexus_sidecar.v1.AgentService.PutAgent:output_type -> toolnexus_sidecar.v1.PutAgentResponse
-	8, // 9: toolnexus_sidecar.v1.AgentService.ListAgents:output_type -> toolnexus_sidecar.v1.ListAgentsResponse
-	8, // [8:10] is the sub-list for method output_type
-	6, // [6:8] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	3, // 0: toolnexus_sidecar.v1.Agent.budget:type_name -> toolnexus_sidecar.v1.Budget
+	4, // 1: toolnexus_sidecar.v1.Agent.bounds:type_name -> toolnexus_sidecar.v1.Bounds
+	5, // 2: toolnexus_sidecar.v1.Agent.completion:type_name -> toolnexus_sidecar.v1.Completion
+	2, // 3: toolnexus_sidecar.v1.Agent.compaction:type_name -> toolnexus_sidecar.v1.Compaction
+	1, // 4: toolnexus_sidecar.v1.Agent.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
+	0, // 5: toolnexus_sidecar.v1.PutAgentRequest.agent:type_name -> toolnexus_sidecar.v1.Agent
+	0, // 6: toolnexus_sidecar.v1.ListAgentsResponse.agents:type_name -> toolnexus_sidecar.v1.Agent
+	6, // 7: toolnexus_sidecar.v1.AgentService.PutAgent:input_type -> toolnexus_sidecar.v1.PutAgentRequest
+	8, // 8: toolnexus_sidecar.v1.AgentService.ListAgents:input_type -> toolnexus_sidecar.v1.ListAgentsRequest
+	7, // 9: toolnexus_sidecar.v1.AgentService.PutAgent:output_type -> toolnexus_sidecar.v1.PutAgentResponse
+	9, // 10: toolnexus_sidecar.v1.AgentService.ListAgents:output_type -> toolnexus_sidecar.v1.ListAgentsResponse
+	9, // [9:11] is the sub-list for method output_type
+	7, // [7:9] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_agent_proto_init() }
@@ -803,13 +914,14 @@ func file_toolnexus_sidecar_v1_agent_proto_init() {
 	file_toolnexus_sidecar_v1_agent_proto_msgTypes[2].OneofWrappers = []any{}
 	file_toolnexus_sidecar_v1_agent_proto_msgTypes[3].OneofWrappers = []any{}
 	file_toolnexus_sidecar_v1_agent_proto_msgTypes[4].OneofWrappers = []any{}
+	file_toolnexus_sidecar_v1_agent_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_agent_proto_rawDesc), len(file_toolnexus_sidecar_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -97,6 +97,107 @@ func (WaitingOn) EnumDescriptor() ([]byte, []int) {
 	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{0}
 }
 
+type Session struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Uid        string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Labels     map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Budget     *Budget                `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	Usage      *Usage                 `protobuf:"bytes,5,opt,name=usage,proto3" json:"usage,omitempty"`
+	Closed     bool                   `protobuf:"varint,7,opt,name=closed,proto3" json:"closed,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// When it was last created or updated, or a task of it started or settled.
+	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Session) Reset() {
+	*x = Session{}
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Session) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Session) ProtoMessage() {}
+
+func (x *Session) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Session.ProtoReflect.Descriptor instead.
+func (*Session) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Session) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Session) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Session) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Session) GetBudget() *Budget {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
+func (x *Session) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Session) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *Session) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Session) GetUpdateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpdateTime
+	}
+	return nil
+}
+
 type Handle struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -134,14 +235,16 @@ type Handle struct {
 	// Differs between a deleted session and a later one with the same id.
 	SessionUid string `protobuf:"bytes,20,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
 	// The name under `models` of its latest request.
-	Model         string `protobuf:"bytes,21,opt,name=model,proto3" json:"model,omitempty"`
+	Model string `protobuf:"bytes,21,opt,name=model,proto3" json:"model,omitempty"`
+	// The scope `watch` sees no prompt or context.
+	Schedules     []*Schedule `protobuf:"bytes,24,rep,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handle) Reset() {
 	*x = Handle{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[0]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -153,7 +256,7 @@ func (x *Handle) String() string {
 func (*Handle) ProtoMessage() {}
 
 func (x *Handle) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[0]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -166,7 +269,7 @@ func (x *Handle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handle.ProtoReflect.Descriptor instead.
 func (*Handle) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{0}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Handle) GetSessionId() string {
@@ -316,6 +419,97 @@ func (x *Handle) GetModel() string {
 	return ""
 }
 
+func (x *Handle) GetSchedules() []*Schedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
+// A wake at a later time, which outlives restarts and keeps its session from
+// expiring. It ends with its handle. A handle has at most 32.
+type Schedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As an agent's name. Unique for its handle.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// At most 16 KiB.
+	Prompt string `protobuf:"bytes,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	// When it is next due. One that is past is due now.
+	Time *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	// Zero: once. Otherwise at least 1,000. Times that pass while the sidecar is
+	// down count as one, and one that comes before its last task has settled is
+	// left out.
+	EveryMs       int64             `protobuf:"varint,4,opt,name=every_ms,json=everyMs,proto3" json:"every_ms,omitempty"`
+	Context       map[string]string `protobuf:"bytes,5,rep,name=context,proto3" json:"context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Schedule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Schedule) GetPrompt() string {
+	if x != nil {
+		return x.Prompt
+	}
+	return ""
+}
+
+func (x *Schedule) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Schedule) GetEveryMs() int64 {
+	if x != nil {
+		return x.EveryMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetContext() map[string]string {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Cached tokens included, for every provider.
@@ -339,7 +533,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[1]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -351,7 +545,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[1]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,7 +558,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{1}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Usage) GetPromptTokens() int64 {
@@ -444,7 +638,7 @@ type InboxItem struct {
 
 func (x *InboxItem) Reset() {
 	*x = InboxItem{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[2]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +650,7 @@ func (x *InboxItem) String() string {
 func (*InboxItem) ProtoMessage() {}
 
 func (x *InboxItem) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[2]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +663,7 @@ func (x *InboxItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InboxItem.ProtoReflect.Descriptor instead.
 func (*InboxItem) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{2}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *InboxItem) GetSender() string {
@@ -524,7 +718,7 @@ type TaskResult struct {
 
 func (x *TaskResult) Reset() {
 	*x = TaskResult{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[3]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +730,7 @@ func (x *TaskResult) String() string {
 func (*TaskResult) ProtoMessage() {}
 
 func (x *TaskResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[3]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +743,7 @@ func (x *TaskResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskResult.ProtoReflect.Descriptor instead.
 func (*TaskResult) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{3}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TaskResult) GetStatus() TaskStatus {
@@ -652,14 +846,16 @@ type Entry struct {
 	//	*Entry_Input
 	//	*Entry_Reply
 	//	*Entry_Tool
-	Kind          isEntry_Kind `protobuf_oneof:"kind"`
+	//	*Entry_Summary
+	Kind          isEntry_Kind           `protobuf_oneof:"kind"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +867,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +880,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{4}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Entry) GetTask() int32 {
@@ -728,6 +924,22 @@ func (x *Entry) GetTool() *ToolRecord {
 	return nil
 }
 
+func (x *Entry) GetSummary() *Summary {
+	if x != nil {
+		if x, ok := x.Kind.(*Entry_Summary); ok {
+			return x.Summary
+		}
+	}
+	return nil
+}
+
+func (x *Entry) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 type isEntry_Kind interface {
 	isEntry_Kind()
 }
@@ -744,11 +956,196 @@ type Entry_Tool struct {
 	Tool *ToolRecord `protobuf:"bytes,4,opt,name=tool,proto3,oneof"`
 }
 
+type Entry_Summary struct {
+	Summary *Summary `protobuf:"bytes,5,opt,name=summary,proto3,oneof"`
+}
+
 func (*Entry_Input) isEntry_Kind() {}
 
 func (*Entry_Reply) isEntry_Kind() {}
 
 func (*Entry_Tool) isEntry_Kind() {}
+
+func (*Entry_Summary) isEntry_Kind() {}
+
+// What the model is shown in place of older entries. See Compaction.
+type Summary struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Usage         *Usage                 `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Summary) Reset() {
+	*x = Summary{}
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Summary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Summary) ProtoMessage() {}
+
+func (x *Summary) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Summary.ProtoReflect.Descriptor instead.
+func (*Summary) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Summary) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Summary) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// What a new handle's transcript starts with. These entries belong to task zero.
+// No call of theirs runs, and they cost nothing until they are sent.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the host's own records: at most 10,000, of 1 MiB each without their
+	// attachments. A result names its call by the host's own id. A call without a
+	// result, or the reverse, is an INVALID_REQUEST. A Summary is shown to the
+	// model in place of all the entries before it.
+	Entries []*Entry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// In place of entries.
+	Fork          *Fork `protobuf:"bytes,2,opt,name=fork,proto3" json:"fork,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *History) GetEntries() []*Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *History) GetFork() *Fork {
+	if x != nil {
+		return x.Fork
+	}
+	return nil
+}
+
+// A copy of another handle's settled tasks: to regenerate, to edit and branch,
+// to hand over to another agent, or to try a change on a real conversation. The
+// source is not changed, and the copy stays whole when the source is erased.
+// Calls of the tasks left out are not undone, and the model may make them again.
+type Fork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty: the new handle's session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	HandleId  string `protobuf:"bytes,2,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
+	// Only the tasks before this one, so 1 copies none of them. Zero: all. The
+	// entries that the source itself started with are always copied.
+	BeforeTask    int32 `protobuf:"varint,3,opt,name=before_task,json=beforeTask,proto3" json:"before_task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fork) Reset() {
+	*x = Fork{}
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fork) ProtoMessage() {}
+
+func (x *Fork) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fork.ProtoReflect.Descriptor instead.
+func (*Fork) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Fork) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Fork) GetHandleId() string {
+	if x != nil {
+		return x.HandleId
+	}
+	return ""
+}
+
+func (x *Fork) GetBeforeTask() int32 {
+	if x != nil {
+		return x.BeforeTask
+	}
+	return 0
+}
 
 // What the model was told.
 type Input struct {
@@ -757,14 +1154,15 @@ type Input struct {
 	Inbox  []*InboxItem           `protobuf:"bytes,2,rep,name=inbox,proto3" json:"inbox,omitempty"`
 	// In place of the above: why the last answer failed its Completion, or why
 	// the last reply was no answer.
-	CompletionFeedback string `protobuf:"bytes,3,opt,name=completion_feedback,json=completionFeedback,proto3" json:"completion_feedback,omitempty"`
+	CompletionFeedback string        `protobuf:"bytes,3,opt,name=completion_feedback,json=completionFeedback,proto3" json:"completion_feedback,omitempty"`
+	Attachments        []*Attachment `protobuf:"bytes,4,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Input) Reset() {
 	*x = Input{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +1174,7 @@ func (x *Input) String() string {
 func (*Input) ProtoMessage() {}
 
 func (x *Input) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +1187,7 @@ func (x *Input) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Input.ProtoReflect.Descriptor instead.
 func (*Input) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{5}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Input) GetPrompt() string {
@@ -813,6 +1211,13 @@ func (x *Input) GetCompletionFeedback() string {
 	return ""
 }
 
+func (x *Input) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
 // One complete reply of the model.
 type Reply struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -832,7 +1237,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +1249,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_handle_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +1262,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{6}
+	return file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reply) GetText() string {
@@ -913,7 +1318,21 @@ var File_toolnexus_sidecar_v1_handle_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\n" +
-	"!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\x93\b\n" +
+	"!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xa4\x03\n" +
+	"\aSession\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12A\n" +
+	"\x06labels\x18\x03 \x03(\v2).toolnexus_sidecar.v1.Session.LabelsEntryR\x06labels\x124\n" +
+	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x121\n" +
+	"\x05usage\x18\x05 \x01(\v2\x1b.toolnexus_sidecar.v1.UsageR\x05usage\x12\x16\n" +
+	"\x06closed\x18\a \x01(\bR\x06closed\x12;\n" +
+	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12;\n" +
+	"\vupdate_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"updateTime\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\b\n" +
 	"\x06Handle\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n" +
@@ -944,8 +1363,18 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x0flast_error_code\x18\x13 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\rlastErrorCode\x12\x1f\n" +
 	"\vsession_uid\x18\x14 \x01(\tR\n" +
 	"sessionUid\x12\x14\n" +
-	"\x05model\x18\x15 \x01(\tR\x05model\x1a9\n" +
+	"\x05model\x18\x15 \x01(\tR\x05model\x12<\n" +
+	"\tschedules\x18\x18 \x03(\v2\x1e.toolnexus_sidecar.v1.ScheduleR\tschedules\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x84\x02\n" +
+	"\bSchedule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06prompt\x18\x02 \x01(\tR\x06prompt\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x19\n" +
+	"\bevery_ms\x18\x04 \x01(\x03R\aeveryMs\x12E\n" +
+	"\acontext\x18\x05 \x03(\v2+.toolnexus_sidecar.v1.Schedule.ContextEntryR\acontext\x1a:\n" +
+	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x02\n" +
 	"\x05Usage\x12#\n" +
@@ -982,17 +1411,32 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x05usage\x18\v \x01(\v2\x1b.toolnexus_sidecar.v1.UsageR\x05usage\x12?\n" +
 	"\n" +
 	"tool_calls\x18\f \x03(\v2 .toolnexus_sidecar.v1.ToolRecordR\ttoolCalls\x12!\n" +
-	"\fpartial_text\x18\r \x01(\tR\vpartialText\"\xc5\x01\n" +
+	"\fpartial_text\x18\r \x01(\tR\vpartialText\"\xb0\x02\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x05R\x04task\x123\n" +
 	"\x05input\x18\x02 \x01(\v2\x1b.toolnexus_sidecar.v1.InputH\x00R\x05input\x123\n" +
 	"\x05reply\x18\x03 \x01(\v2\x1b.toolnexus_sidecar.v1.ReplyH\x00R\x05reply\x126\n" +
-	"\x04tool\x18\x04 \x01(\v2 .toolnexus_sidecar.v1.ToolRecordH\x00R\x04toolB\x06\n" +
-	"\x04kind\"\x87\x01\n" +
+	"\x04tool\x18\x04 \x01(\v2 .toolnexus_sidecar.v1.ToolRecordH\x00R\x04tool\x129\n" +
+	"\asummary\x18\x05 \x01(\v2\x1d.toolnexus_sidecar.v1.SummaryH\x00R\asummary\x12.\n" +
+	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04timeB\x06\n" +
+	"\x04kind\"P\n" +
+	"\aSummary\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x121\n" +
+	"\x05usage\x18\x02 \x01(\v2\x1b.toolnexus_sidecar.v1.UsageR\x05usage\"p\n" +
+	"\aHistory\x125\n" +
+	"\aentries\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.EntryR\aentries\x12.\n" +
+	"\x04fork\x18\x02 \x01(\v2\x1a.toolnexus_sidecar.v1.ForkR\x04fork\"c\n" +
+	"\x04Fork\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\thandle_id\x18\x02 \x01(\tR\bhandleId\x12\x1f\n" +
+	"\vbefore_task\x18\x03 \x01(\x05R\n" +
+	"beforeTask\"\xcb\x01\n" +
 	"\x05Input\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x125\n" +
 	"\x05inbox\x18\x02 \x03(\v2\x1f.toolnexus_sidecar.v1.InboxItemR\x05inbox\x12/\n" +
-	"\x13completion_feedback\x18\x03 \x01(\tR\x12completionFeedback\"\x92\x02\n" +
+	"\x13completion_feedback\x18\x03 \x01(\tR\x12completionFeedback\x12B\n" +
+	"\vattachments\x18\x04 \x03(\v2 .toolnexus_sidecar.v1.AttachmentR\vattachments\"\x92\x02\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12=\n" +
 	"\n" +
@@ -1028,58 +1472,80 @@ func file_toolnexus_sidecar_v1_handle_proto_rawDescGZIP() []byte {
 }
 
 var file_toolnexus_sidecar_v1_handle_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_toolnexus_sidecar_v1_handle_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_toolnexus_sidecar_v1_handle_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_toolnexus_sidecar_v1_handle_proto_goTypes = []any{
 	(WaitingOn)(0),                // 0: toolnexus_sidecar.v1.WaitingOn
-	(*Handle)(nil),                // 1: toolnexus_sidecar.v1.Handle
-	(*Usage)(nil),                 // 2: toolnexus_sidecar.v1.Usage
-	(*InboxItem)(nil),             // 3: toolnexus_sidecar.v1.InboxItem
-	(*TaskResult)(nil),            // 4: toolnexus_sidecar.v1.TaskResult
-	(*Entry)(nil),                 // 5: toolnexus_sidecar.v1.Entry
-	(*Input)(nil),                 // 6: toolnexus_sidecar.v1.Input
-	(*Reply)(nil),                 // 7: toolnexus_sidecar.v1.Reply
-	nil,                           // 8: toolnexus_sidecar.v1.Handle.LabelsEntry
-	(HandleState)(0),              // 9: toolnexus_sidecar.v1.HandleState
-	(*Budget)(nil),                // 10: toolnexus_sidecar.v1.Budget
-	(TaskStatus)(0),               // 11: toolnexus_sidecar.v1.TaskStatus
-	(Limit)(0),                    // 12: toolnexus_sidecar.v1.Limit
-	(*Request)(nil),               // 13: toolnexus_sidecar.v1.Request
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(ErrorCode)(0),                // 15: toolnexus_sidecar.v1.ErrorCode
-	(*Failure)(nil),               // 16: toolnexus_sidecar.v1.Failure
-	(*ToolRecord)(nil),            // 17: toolnexus_sidecar.v1.ToolRecord
-	(*ToolCall)(nil),              // 18: toolnexus_sidecar.v1.ToolCall
+	(*Session)(nil),               // 1: toolnexus_sidecar.v1.Session
+	(*Handle)(nil),                // 2: toolnexus_sidecar.v1.Handle
+	(*Schedule)(nil),              // 3: toolnexus_sidecar.v1.Schedule
+	(*Usage)(nil),                 // 4: toolnexus_sidecar.v1.Usage
+	(*InboxItem)(nil),             // 5: toolnexus_sidecar.v1.InboxItem
+	(*TaskResult)(nil),            // 6: toolnexus_sidecar.v1.TaskResult
+	(*Entry)(nil),                 // 7: toolnexus_sidecar.v1.Entry
+	(*Summary)(nil),               // 8: toolnexus_sidecar.v1.Summary
+	(*History)(nil),               // 9: toolnexus_sidecar.v1.History
+	(*Fork)(nil),                  // 10: toolnexus_sidecar.v1.Fork
+	(*Input)(nil),                 // 11: toolnexus_sidecar.v1.Input
+	(*Reply)(nil),                 // 12: toolnexus_sidecar.v1.Reply
+	nil,                           // 13: toolnexus_sidecar.v1.Session.LabelsEntry
+	nil,                           // 14: toolnexus_sidecar.v1.Handle.LabelsEntry
+	nil,                           // 15: toolnexus_sidecar.v1.Schedule.ContextEntry
+	(*Budget)(nil),                // 16: toolnexus_sidecar.v1.Budget
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(HandleState)(0),              // 18: toolnexus_sidecar.v1.HandleState
+	(TaskStatus)(0),               // 19: toolnexus_sidecar.v1.TaskStatus
+	(Limit)(0),                    // 20: toolnexus_sidecar.v1.Limit
+	(*Request)(nil),               // 21: toolnexus_sidecar.v1.Request
+	(ErrorCode)(0),                // 22: toolnexus_sidecar.v1.ErrorCode
+	(*Failure)(nil),               // 23: toolnexus_sidecar.v1.Failure
+	(*ToolRecord)(nil),            // 24: toolnexus_sidecar.v1.ToolRecord
+	(*Attachment)(nil),            // 25: toolnexus_sidecar.v1.Attachment
+	(*ToolCall)(nil),              // 26: toolnexus_sidecar.v1.ToolCall
 }
 var file_toolnexus_sidecar_v1_handle_proto_depIdxs = []int32{
-	9,  // 0: toolnexus_sidecar.v1.Handle.state:type_name -> toolnexus_sidecar.v1.HandleState
-	8,  // 1: toolnexus_sidecar.v1.Handle.labels:type_name -> toolnexus_sidecar.v1.Handle.LabelsEntry
-	10, // 2: toolnexus_sidecar.v1.Handle.budget:type_name -> toolnexus_sidecar.v1.Budget
-	2,  // 3: toolnexus_sidecar.v1.Handle.usage:type_name -> toolnexus_sidecar.v1.Usage
-	11, // 4: toolnexus_sidecar.v1.Handle.last_status:type_name -> toolnexus_sidecar.v1.TaskStatus
-	12, // 5: toolnexus_sidecar.v1.Handle.last_limit:type_name -> toolnexus_sidecar.v1.Limit
-	13, // 6: toolnexus_sidecar.v1.Handle.open_requests:type_name -> toolnexus_sidecar.v1.Request
-	14, // 7: toolnexus_sidecar.v1.Handle.update_time:type_name -> google.protobuf.Timestamp
-	14, // 8: toolnexus_sidecar.v1.Handle.state_time:type_name -> google.protobuf.Timestamp
-	2,  // 9: toolnexus_sidecar.v1.Handle.own_usage:type_name -> toolnexus_sidecar.v1.Usage
-	0,  // 10: toolnexus_sidecar.v1.Handle.waiting_on:type_name -> toolnexus_sidecar.v1.WaitingOn
-	15, // 11: toolnexus_sidecar.v1.Handle.last_error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
-	11, // 12: toolnexus_sidecar.v1.TaskResult.status:type_name -> toolnexus_sidecar.v1.TaskStatus
-	12, // 13: toolnexus_sidecar.v1.TaskResult.limit:type_name -> toolnexus_sidecar.v1.Limit
-	13, // 14: toolnexus_sidecar.v1.TaskResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	16, // 15: toolnexus_sidecar.v1.TaskResult.failure:type_name -> toolnexus_sidecar.v1.Failure
-	2,  // 16: toolnexus_sidecar.v1.TaskResult.usage:type_name -> toolnexus_sidecar.v1.Usage
-	17, // 17: toolnexus_sidecar.v1.TaskResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
-	6,  // 18: toolnexus_sidecar.v1.Entry.input:type_name -> toolnexus_sidecar.v1.Input
-	7,  // 19: toolnexus_sidecar.v1.Entry.reply:type_name -> toolnexus_sidecar.v1.Reply
-	17, // 20: toolnexus_sidecar.v1.Entry.tool:type_name -> toolnexus_sidecar.v1.ToolRecord
-	3,  // 21: toolnexus_sidecar.v1.Input.inbox:type_name -> toolnexus_sidecar.v1.InboxItem
-	18, // 22: toolnexus_sidecar.v1.Reply.tool_calls:type_name -> toolnexus_sidecar.v1.ToolCall
-	2,  // 23: toolnexus_sidecar.v1.Reply.usage:type_name -> toolnexus_sidecar.v1.Usage
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	13, // 0: toolnexus_sidecar.v1.Session.labels:type_name -> toolnexus_sidecar.v1.Session.LabelsEntry
+	16, // 1: toolnexus_sidecar.v1.Session.budget:type_name -> toolnexus_sidecar.v1.Budget
+	4,  // 2: toolnexus_sidecar.v1.Session.usage:type_name -> toolnexus_sidecar.v1.Usage
+	17, // 3: toolnexus_sidecar.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	17, // 4: toolnexus_sidecar.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	18, // 5: toolnexus_sidecar.v1.Handle.state:type_name -> toolnexus_sidecar.v1.HandleState
+	14, // 6: toolnexus_sidecar.v1.Handle.labels:type_name -> toolnexus_sidecar.v1.Handle.LabelsEntry
+	16, // 7: toolnexus_sidecar.v1.Handle.budget:type_name -> toolnexus_sidecar.v1.Budget
+	4,  // 8: toolnexus_sidecar.v1.Handle.usage:type_name -> toolnexus_sidecar.v1.Usage
+	19, // 9: toolnexus_sidecar.v1.Handle.last_status:type_name -> toolnexus_sidecar.v1.TaskStatus
+	20, // 10: toolnexus_sidecar.v1.Handle.last_limit:type_name -> toolnexus_sidecar.v1.Limit
+	21, // 11: toolnexus_sidecar.v1.Handle.open_requests:type_name -> toolnexus_sidecar.v1.Request
+	17, // 12: toolnexus_sidecar.v1.Handle.update_time:type_name -> google.protobuf.Timestamp
+	17, // 13: toolnexus_sidecar.v1.Handle.state_time:type_name -> google.protobuf.Timestamp
+	4,  // 14: toolnexus_sidecar.v1.Handle.own_usage:type_name -> toolnexus_sidecar.v1.Usage
+	0,  // 15: toolnexus_sidecar.v1.Handle.waiting_on:type_name -> toolnexus_sidecar.v1.WaitingOn
+	22, // 16: toolnexus_sidecar.v1.Handle.last_error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
+	3,  // 17: toolnexus_sidecar.v1.Handle.schedules:type_name -> toolnexus_sidecar.v1.Schedule
+	17, // 18: toolnexus_sidecar.v1.Schedule.time:type_name -> google.protobuf.Timestamp
+	15, // 19: toolnexus_sidecar.v1.Schedule.context:type_name -> toolnexus_sidecar.v1.Schedule.ContextEntry
+	19, // 20: toolnexus_sidecar.v1.TaskResult.status:type_name -> toolnexus_sidecar.v1.TaskStatus
+	20, // 21: toolnexus_sidecar.v1.TaskResult.limit:type_name -> toolnexus_sidecar.v1.Limit
+	21, // 22: toolnexus_sidecar.v1.TaskResult.pending:type_name -> toolnexus_sidecar.v1.Request
+	23, // 23: toolnexus_sidecar.v1.TaskResult.failure:type_name -> toolnexus_sidecar.v1.Failure
+	4,  // 24: toolnexus_sidecar.v1.TaskResult.usage:type_name -> toolnexus_sidecar.v1.Usage
+	24, // 25: toolnexus_sidecar.v1.TaskResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
+	11, // 26: toolnexus_sidecar.v1.Entry.input:type_name -> toolnexus_sidecar.v1.Input
+	12, // 27: toolnexus_sidecar.v1.Entry.reply:type_name -> toolnexus_sidecar.v1.Reply
+	24, // 28: toolnexus_sidecar.v1.Entry.tool:type_name -> toolnexus_sidecar.v1.ToolRecord
+	8,  // 29: toolnexus_sidecar.v1.Entry.summary:type_name -> toolnexus_sidecar.v1.Summary
+	17, // 30: toolnexus_sidecar.v1.Entry.time:type_name -> google.protobuf.Timestamp
+	4,  // 31: toolnexus_sidecar.v1.Summary.usage:type_name -> toolnexus_sidecar.v1.Usage
+	7,  // 32: toolnexus_sidecar.v1.History.entries:type_name -> toolnexus_sidecar.v1.Entry
+	10, // 33: toolnexus_sidecar.v1.History.fork:type_name -> toolnexus_sidecar.v1.Fork
+	5,  // 34: toolnexus_sidecar.v1.Input.inbox:type_name -> toolnexus_sidecar.v1.InboxItem
+	25, // 35: toolnexus_sidecar.v1.Input.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	26, // 36: toolnexus_sidecar.v1.Reply.tool_calls:type_name -> toolnexus_sidecar.v1.ToolCall
+	4,  // 37: toolnexus_sidecar.v1.Reply.usage:type_name -> toolnexus_sidecar.v1.Usage
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_handle_proto_init() }
@@ -1088,15 +1554,17 @@ func file_toolnexus_sidecar_v1_handle_proto_init() {
 		return
 	}
 	file_toolnexus_sidecar_v1_agent_proto_init()
+	file_toolnexus_sidecar_v1_attachment_proto_init()
 	file_toolnexus_sidecar_v1_failure_proto_init()
 	file_toolnexus_sidecar_v1_suspension_proto_init()
 	file_toolnexus_sidecar_v1_tool_proto_init()
 	file_toolnexus_sidecar_v1_vocabulary_proto_init()
-	file_toolnexus_sidecar_v1_handle_proto_msgTypes[1].OneofWrappers = []any{}
-	file_toolnexus_sidecar_v1_handle_proto_msgTypes[4].OneofWrappers = []any{
+	file_toolnexus_sidecar_v1_handle_proto_msgTypes[3].OneofWrappers = []any{}
+	file_toolnexus_sidecar_v1_handle_proto_msgTypes[6].OneofWrappers = []any{
 		(*Entry_Input)(nil),
 		(*Entry_Reply)(nil),
 		(*Entry_Tool)(nil),
+		(*Entry_Summary)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1104,7 +1572,7 @@ func file_toolnexus_sidecar_v1_handle_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_handle_proto_rawDesc), len(file_toolnexus_sidecar_v1_handle_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

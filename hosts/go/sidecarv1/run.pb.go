@@ -35,6 +35,7 @@ type RunRequest struct {
 	//
 	//	*RunRequest_Prompt
 	//	*RunRequest_Answer
+	//	*RunRequest_Retry
 	Input isRunRequest_Input `protobuf_oneof:"input"`
 	// The conversation. The run continues the root's first open child of that
 	// agent name, or spawns one. A new or empty id creates the session.
@@ -48,7 +49,7 @@ type RunRequest struct {
 	// sidecar never does.
 	Detach bool `protobuf:"varint,8,opt,name=detach,proto3" json:"detach,omitempty"`
 	// A prompt to a conversation that is suspended fails as BUSY rather than
-	// queue unseen, unless this says QUEUE or INTERRUPT.
+	// queue unseen, unless this says QUEUE, INTERRUPT or STEER.
 	IfBusy IfBusy `protobuf:"varint,9,opt,name=if_busy,json=ifBusy,proto3,enum=toolnexus_sidecar.v1.IfBusy" json:"if_busy,omitempty"`
 	// A repeat attaches to the first run and reports how it stands now. Stop such
 	// a run with Interrupt.
@@ -56,7 +57,12 @@ type RunRequest struct {
 	// Passed to this run's tools, and stored. The model does not see it.
 	Context map[string]string `protobuf:"bytes,11,rep,name=context,proto3" json:"context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Run on a new handle with an empty transcript: many jobs, one session budget.
-	NewHandle bool `protobuf:"varint,12,opt,name=new_handle,json=newHandle,proto3" json:"new_handle,omitempty"`
+	NewHandle   bool          `protobuf:"varint,12,opt,name=new_handle,json=newHandle,proto3" json:"new_handle,omitempty"`
+	Attachments []*Attachment `protobuf:"bytes,14,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// Run on a new handle that starts with this.
+	History *History `protobuf:"bytes,15,opt,name=history,proto3" json:"history,omitempty"`
+	// Run on this handle, under its own agent unless `definition` is given.
+	HandleId string `protobuf:"bytes,16,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
 	// For this run alone, over the agent's: a name under `models`, and settings.
 	// Delegated work keeps its own. With an answer, one that is set and is not the
 	// pending run's is a CONFLICT.
@@ -146,6 +152,15 @@ func (x *RunRequest) GetAnswer() *Answer {
 	return nil
 }
 
+func (x *RunRequest) GetRetry() bool {
+	if x != nil {
+		if x, ok := x.Input.(*RunRequest_Retry); ok {
+			return x.Retry
+		}
+	}
+	return false
+}
+
 func (x *RunRequest) GetSessionId() string {
 	if x != nil {
 		return x.SessionId
@@ -202,6 +217,27 @@ func (x *RunRequest) GetNewHandle() bool {
 	return false
 }
 
+func (x *RunRequest) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *RunRequest) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *RunRequest) GetHandleId() string {
+	if x != nil {
+		return x.HandleId
+	}
+	return ""
+}
+
 func (x *RunRequest) GetModel() string {
 	if x != nil {
 		return x.Model
@@ -248,9 +284,16 @@ type RunRequest_Answer struct {
 	Answer *Answer `protobuf:"bytes,4,opt,name=answer,proto3,oneof"`
 }
 
+type RunRequest_Retry struct {
+	// As WakeRequest.retry.
+	Retry bool `protobuf:"varint,13,opt,name=retry,proto3,oneof"`
+}
+
 func (*RunRequest_Prompt) isRunRequest_Input() {}
 
 func (*RunRequest_Answer) isRunRequest_Input() {}
+
+func (*RunRequest_Retry) isRunRequest_Input() {}
 
 type RunResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -436,8 +479,10 @@ func (x *RunResult) GetFailure() *Failure {
 }
 
 type StreamRunRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Run           *RunRequest            `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Run   *RunRequest            `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	// As in Watch.
+	IncludeDrafts bool `protobuf:"varint,2,opt,name=include_drafts,json=includeDrafts,proto3" json:"include_drafts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +522,13 @@ func (x *StreamRunRequest) GetRun() *RunRequest {
 		return x.Run
 	}
 	return nil
+}
+
+func (x *StreamRunRequest) GetIncludeDrafts() bool {
+	if x != nil {
+		return x.IncludeDrafts
+	}
+	return false
 }
 
 // A message with neither is a keep-alive.
@@ -538,7 +590,7 @@ var File_toolnexus_sidecar_v1_run_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xf7\x05\n" +
+	"\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xa9\a\n" +
 	"\n" +
 	"RunRequest\x12\x16\n" +
 	"\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x12=\n" +
@@ -546,7 +598,8 @@ const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	"definition\x18\x02 \x01(\v2\x1b.toolnexus_sidecar.v1.AgentH\x00R\n" +
 	"definition\x12\x18\n" +
 	"\x06prompt\x18\x03 \x01(\tH\x01R\x06prompt\x126\n" +
-	"\x06answer\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.AnswerH\x01R\x06answer\x12\x1d\n" +
+	"\x06answer\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.AnswerH\x01R\x06answer\x12\x16\n" +
+	"\x05retry\x18\r \x01(\bH\x01R\x05retry\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x05 \x01(\tR\tsessionId\x12D\n" +
 	"\x06labels\x18\x06 \x03(\v2,.toolnexus_sidecar.v1.RunRequest.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -558,7 +611,10 @@ const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	" \x01(\tR\x0eidempotencyKey\x12G\n" +
 	"\acontext\x18\v \x03(\v2-.toolnexus_sidecar.v1.RunRequest.ContextEntryR\acontext\x12\x1d\n" +
 	"\n" +
-	"new_handle\x18\f \x01(\bR\tnewHandle\x12\x14\n" +
+	"new_handle\x18\f \x01(\bR\tnewHandle\x12B\n" +
+	"\vattachments\x18\x0e \x03(\v2 .toolnexus_sidecar.v1.AttachmentR\vattachments\x127\n" +
+	"\ahistory\x18\x0f \x01(\v2\x1d.toolnexus_sidecar.v1.HistoryR\ahistory\x12\x1b\n" +
+	"\thandle_id\x18\x10 \x01(\tR\bhandleId\x12\x14\n" +
 	"\x05model\x18\x11 \x01(\tR\x05model\x12?\n" +
 	"\bsettings\x18\x12 \x01(\v2#.toolnexus_sidecar.v1.ModelSettingsR\bsettings\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
@@ -586,9 +642,10 @@ const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	"\thandle_id\x18\n" +
 	" \x01(\tR\bhandleId\x12\x12\n" +
 	"\x04task\x18\v \x01(\x05R\x04task\x127\n" +
-	"\afailure\x18\f \x01(\v2\x1d.toolnexus_sidecar.v1.FailureR\afailure\"F\n" +
+	"\afailure\x18\f \x01(\v2\x1d.toolnexus_sidecar.v1.FailureR\afailure\"m\n" +
 	"\x10StreamRunRequest\x122\n" +
-	"\x03run\x18\x01 \x01(\v2 .toolnexus_sidecar.v1.RunRequestR\x03run\"\x81\x01\n" +
+	"\x03run\x18\x01 \x01(\v2 .toolnexus_sidecar.v1.RunRequestR\x03run\x12%\n" +
+	"\x0einclude_drafts\x18\x02 \x01(\bR\rincludeDrafts\"\x81\x01\n" +
 	"\x11StreamRunResponse\x123\n" +
 	"\x06events\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.EventR\x06events\x127\n" +
 	"\x06result\x18\x02 \x01(\v2\x1f.toolnexus_sidecar.v1.RunResultR\x06result2\xb8\x01\n" +
@@ -622,14 +679,16 @@ var file_toolnexus_sidecar_v1_run_proto_goTypes = []any{
 	(*Agent)(nil),             // 7: toolnexus_sidecar.v1.Agent
 	(*Answer)(nil),            // 8: toolnexus_sidecar.v1.Answer
 	(IfBusy)(0),               // 9: toolnexus_sidecar.v1.IfBusy
-	(*ModelSettings)(nil),     // 10: toolnexus_sidecar.v1.ModelSettings
-	(RunStatus)(0),            // 11: toolnexus_sidecar.v1.RunStatus
-	(Limit)(0),                // 12: toolnexus_sidecar.v1.Limit
-	(*Request)(nil),           // 13: toolnexus_sidecar.v1.Request
-	(*ToolRecord)(nil),        // 14: toolnexus_sidecar.v1.ToolRecord
-	(*Usage)(nil),             // 15: toolnexus_sidecar.v1.Usage
-	(*Failure)(nil),           // 16: toolnexus_sidecar.v1.Failure
-	(*Event)(nil),             // 17: toolnexus_sidecar.v1.Event
+	(*Attachment)(nil),        // 10: toolnexus_sidecar.v1.Attachment
+	(*History)(nil),           // 11: toolnexus_sidecar.v1.History
+	(*ModelSettings)(nil),     // 12: toolnexus_sidecar.v1.ModelSettings
+	(RunStatus)(0),            // 13: toolnexus_sidecar.v1.RunStatus
+	(Limit)(0),                // 14: toolnexus_sidecar.v1.Limit
+	(*Request)(nil),           // 15: toolnexus_sidecar.v1.Request
+	(*ToolRecord)(nil),        // 16: toolnexus_sidecar.v1.ToolRecord
+	(*Usage)(nil),             // 17: toolnexus_sidecar.v1.Usage
+	(*Failure)(nil),           // 18: toolnexus_sidecar.v1.Failure
+	(*Event)(nil),             // 19: toolnexus_sidecar.v1.Event
 }
 var file_toolnexus_sidecar_v1_run_proto_depIdxs = []int32{
 	7,  // 0: toolnexus_sidecar.v1.RunRequest.definition:type_name -> toolnexus_sidecar.v1.Agent
@@ -637,26 +696,28 @@ var file_toolnexus_sidecar_v1_run_proto_depIdxs = []int32{
 	5,  // 2: toolnexus_sidecar.v1.RunRequest.labels:type_name -> toolnexus_sidecar.v1.RunRequest.LabelsEntry
 	9,  // 3: toolnexus_sidecar.v1.RunRequest.if_busy:type_name -> toolnexus_sidecar.v1.IfBusy
 	6,  // 4: toolnexus_sidecar.v1.RunRequest.context:type_name -> toolnexus_sidecar.v1.RunRequest.ContextEntry
-	10, // 5: toolnexus_sidecar.v1.RunRequest.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
-	2,  // 6: toolnexus_sidecar.v1.RunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
-	11, // 7: toolnexus_sidecar.v1.RunResult.status:type_name -> toolnexus_sidecar.v1.RunStatus
-	12, // 8: toolnexus_sidecar.v1.RunResult.limit:type_name -> toolnexus_sidecar.v1.Limit
-	13, // 9: toolnexus_sidecar.v1.RunResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	14, // 10: toolnexus_sidecar.v1.RunResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
-	15, // 11: toolnexus_sidecar.v1.RunResult.usage:type_name -> toolnexus_sidecar.v1.Usage
-	16, // 12: toolnexus_sidecar.v1.RunResult.failure:type_name -> toolnexus_sidecar.v1.Failure
-	0,  // 13: toolnexus_sidecar.v1.StreamRunRequest.run:type_name -> toolnexus_sidecar.v1.RunRequest
-	17, // 14: toolnexus_sidecar.v1.StreamRunResponse.events:type_name -> toolnexus_sidecar.v1.Event
-	2,  // 15: toolnexus_sidecar.v1.StreamRunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
-	0,  // 16: toolnexus_sidecar.v1.RunService.Run:input_type -> toolnexus_sidecar.v1.RunRequest
-	3,  // 17: toolnexus_sidecar.v1.RunService.StreamRun:input_type -> toolnexus_sidecar.v1.StreamRunRequest
-	1,  // 18: toolnexus_sidecar.v1.RunService.Run:output_type -> toolnexus_sidecar.v1.RunResponse
-	4,  // 19: toolnexus_sidecar.v1.RunService.StreamRun:output_type -> toolnexus_sidecar.v1.StreamRunResponse
-	18, // [18:20] is the sub-list for method output_type
-	16, // [16:18] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	10, // 5: toolnexus_sidecar.v1.RunRequest.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	11, // 6: toolnexus_sidecar.v1.RunRequest.history:type_name -> toolnexus_sidecar.v1.History
+	12, // 7: toolnexus_sidecar.v1.RunRequest.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
+	2,  // 8: toolnexus_sidecar.v1.RunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
+	13, // 9: toolnexus_sidecar.v1.RunResult.status:type_name -> toolnexus_sidecar.v1.RunStatus
+	14, // 10: toolnexus_sidecar.v1.RunResult.limit:type_name -> toolnexus_sidecar.v1.Limit
+	15, // 11: toolnexus_sidecar.v1.RunResult.pending:type_name -> toolnexus_sidecar.v1.Request
+	16, // 12: toolnexus_sidecar.v1.RunResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
+	17, // 13: toolnexus_sidecar.v1.RunResult.usage:type_name -> toolnexus_sidecar.v1.Usage
+	18, // 14: toolnexus_sidecar.v1.RunResult.failure:type_name -> toolnexus_sidecar.v1.Failure
+	0,  // 15: toolnexus_sidecar.v1.StreamRunRequest.run:type_name -> toolnexus_sidecar.v1.RunRequest
+	19, // 16: toolnexus_sidecar.v1.StreamRunResponse.events:type_name -> toolnexus_sidecar.v1.Event
+	2,  // 17: toolnexus_sidecar.v1.StreamRunResponse.result:type_name -> toolnexus_sidecar.v1.RunResult
+	0,  // 18: toolnexus_sidecar.v1.RunService.Run:input_type -> toolnexus_sidecar.v1.RunRequest
+	3,  // 19: toolnexus_sidecar.v1.RunService.StreamRun:input_type -> toolnexus_sidecar.v1.StreamRunRequest
+	1,  // 20: toolnexus_sidecar.v1.RunService.Run:output_type -> toolnexus_sidecar.v1.RunResponse
+	4,  // 21: toolnexus_sidecar.v1.RunService.StreamRun:output_type -> toolnexus_sidecar.v1.StreamRunResponse
+	20, // [20:22] is the sub-list for method output_type
+	18, // [18:20] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_run_proto_init() }
@@ -665,6 +726,7 @@ func file_toolnexus_sidecar_v1_run_proto_init() {
 		return
 	}
 	file_toolnexus_sidecar_v1_agent_proto_init()
+	file_toolnexus_sidecar_v1_attachment_proto_init()
 	file_toolnexus_sidecar_v1_failure_proto_init()
 	file_toolnexus_sidecar_v1_handle_proto_init()
 	file_toolnexus_sidecar_v1_runtime_proto_init()
@@ -677,6 +739,7 @@ func file_toolnexus_sidecar_v1_run_proto_init() {
 		(*RunRequest_Definition)(nil),
 		(*RunRequest_Prompt)(nil),
 		(*RunRequest_Answer)(nil),
+		(*RunRequest_Retry)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -33,6 +33,13 @@ const (
 	IfBusy_IF_BUSY_REJECT IfBusy = 2
 	// Interrupt the handle's current and queued tasks first.
 	IfBusy_IF_BUSY_INTERRUPT IfBusy = 3
+	// Give the input to the current task, and answer with that task. Nothing is
+	// aborted. The model sees it in its next request, and the task is not done
+	// until it has; if the task stops before that, the next one shows it. It
+	// answers no Request, and its cancellation or timeout ends only its own RPC. A
+	// context, definition, model or settings that is set, and is not the task's,
+	// is a CONFLICT. With no current task, as QUEUE.
+	IfBusy_IF_BUSY_STEER IfBusy = 4
 )
 
 // Enum value maps for IfBusy.
@@ -42,12 +49,14 @@ var (
 		1: "IF_BUSY_QUEUE",
 		2: "IF_BUSY_REJECT",
 		3: "IF_BUSY_INTERRUPT",
+		4: "IF_BUSY_STEER",
 	}
 	IfBusy_value = map[string]int32{
 		"IF_BUSY_UNSPECIFIED": 0,
 		"IF_BUSY_QUEUE":       1,
 		"IF_BUSY_REJECT":      2,
 		"IF_BUSY_INTERRUPT":   3,
+		"IF_BUSY_STEER":       4,
 	}
 )
 
@@ -272,6 +281,119 @@ func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
 	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{3}
 }
 
+type UpdateSessionRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	SessionId    string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	SetLabels    map[string]string      `protobuf:"bytes,2,rep,name=set_labels,json=setLabels,proto3" json:"set_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RemoveLabels []string               `protobuf:"bytes,3,rep,name=remove_labels,json=removeLabels,proto3" json:"remove_labels,omitempty"`
+	// Overrides the session's, field by field.
+	Budget        *Budget `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateSessionRequest) Reset() {
+	*x = UpdateSessionRequest{}
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateSessionRequest) ProtoMessage() {}
+
+func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
+func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *UpdateSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *UpdateSessionRequest) GetSetLabels() map[string]string {
+	if x != nil {
+		return x.SetLabels
+	}
+	return nil
+}
+
+func (x *UpdateSessionRequest) GetRemoveLabels() []string {
+	if x != nil {
+		return x.RemoveLabels
+	}
+	return nil
+}
+
+func (x *UpdateSessionRequest) GetBudget() *Budget {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
+type UpdateSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateSessionResponse) Reset() {
+	*x = UpdateSessionResponse{}
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateSessionResponse) ProtoMessage() {}
+
+func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
+func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *UpdateSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 type SpawnRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A new or empty id creates the session.
@@ -284,13 +406,14 @@ type SpawnRequest struct {
 	// Used where this call creates the session.
 	Labels         map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	IdempotencyKey string            `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	History        *History          `protobuf:"bytes,7,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SpawnRequest) Reset() {
 	*x = SpawnRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +425,7 @@ func (x *SpawnRequest) String() string {
 func (*SpawnRequest) ProtoMessage() {}
 
 func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[4]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +438,7 @@ func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnRequest.ProtoReflect.Descriptor instead.
 func (*SpawnRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{4}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SpawnRequest) GetSessionId() string {
@@ -360,6 +483,13 @@ func (x *SpawnRequest) GetIdempotencyKey() string {
 	return ""
 }
 
+func (x *SpawnRequest) GetHistory() *History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
 type SpawnResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
@@ -369,7 +499,7 @@ type SpawnResponse struct {
 
 func (x *SpawnResponse) Reset() {
 	*x = SpawnResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +511,7 @@ func (x *SpawnResponse) String() string {
 func (*SpawnResponse) ProtoMessage() {}
 
 func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[5]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +524,7 @@ func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnResponse.ProtoReflect.Descriptor instead.
 func (*SpawnResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{5}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SpawnResponse) GetHandle() *Handle {
@@ -416,7 +546,7 @@ type PostRequest struct {
 
 func (x *PostRequest) Reset() {
 	*x = PostRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +558,7 @@ func (x *PostRequest) String() string {
 func (*PostRequest) ProtoMessage() {}
 
 func (x *PostRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +571,7 @@ func (x *PostRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PostRequest.ProtoReflect.Descriptor instead.
 func (*PostRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{6}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PostRequest) GetSessionId() string {
@@ -480,7 +610,7 @@ type PostResponse struct {
 
 func (x *PostResponse) Reset() {
 	*x = PostResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +622,7 @@ func (x *PostResponse) String() string {
 func (*PostResponse) ProtoMessage() {}
 
 func (x *PostResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +635,7 @@ func (x *PostResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PostResponse.ProtoReflect.Descriptor instead.
 func (*PostResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{7}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{9}
 }
 
 type WakeRequest struct {
@@ -517,14 +647,22 @@ type WakeRequest struct {
 	IfBusy         IfBusy `protobuf:"varint,4,opt,name=if_busy,json=ifBusy,proto3,enum=toolnexus_sidecar.v1.IfBusy" json:"if_busy,omitempty"`
 	IdempotencyKey string `protobuf:"bytes,5,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// Passed to this task's tools, and stored. The model does not see it.
-	Context       map[string]string `protobuf:"bytes,6,rep,name=context,proto3" json:"context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Context     map[string]string `protobuf:"bytes,6,rep,name=context,proto3" json:"context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Attachments []*Attachment     `protobuf:"bytes,7,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// In place of a prompt: a new task that goes on from where the handle's newest
+	// one stopped short. The model sees that task's input once, with the results
+	// of its finished calls, and none of them runs again. Of a `task` call that
+	// stopped short, it sees which calls that work had finished or started. It has
+	// that task's context unless this call gives one. BUSY where the newest task
+	// has not settled, and an INVALID_REQUEST where there is none or it is done.
+	Retry         bool `protobuf:"varint,8,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WakeRequest) Reset() {
 	*x = WakeRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +674,7 @@ func (x *WakeRequest) String() string {
 func (*WakeRequest) ProtoMessage() {}
 
 func (x *WakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +687,7 @@ func (x *WakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeRequest.ProtoReflect.Descriptor instead.
 func (*WakeRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{8}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WakeRequest) GetSessionId() string {
@@ -594,6 +732,20 @@ func (x *WakeRequest) GetContext() map[string]string {
 	return nil
 }
 
+func (x *WakeRequest) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *WakeRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
 type WakeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The handle's tasks count from 1.
@@ -605,7 +757,7 @@ type WakeResponse struct {
 
 func (x *WakeResponse) Reset() {
 	*x = WakeResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +769,7 @@ func (x *WakeResponse) String() string {
 func (*WakeResponse) ProtoMessage() {}
 
 func (x *WakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,7 +782,7 @@ func (x *WakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeResponse.ProtoReflect.Descriptor instead.
 func (*WakeResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{9}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WakeResponse) GetTask() int32 {
@@ -665,7 +817,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +829,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +842,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{10}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WaitRequest) GetSessionId() string {
@@ -737,7 +889,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +901,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +914,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{11}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WaitResponse) GetResult() *TaskResult {
@@ -790,7 +942,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +954,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +967,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{12}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -861,7 +1013,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1025,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1038,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{13}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{15}
 }
 
 type CloseHandleRequest struct {
@@ -902,7 +1054,7 @@ type CloseHandleRequest struct {
 
 func (x *CloseHandleRequest) Reset() {
 	*x = CloseHandleRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1066,7 @@ func (x *CloseHandleRequest) String() string {
 func (*CloseHandleRequest) ProtoMessage() {}
 
 func (x *CloseHandleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1079,7 @@ func (x *CloseHandleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseHandleRequest.ProtoReflect.Descriptor instead.
 func (*CloseHandleRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{14}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CloseHandleRequest) GetSessionId() string {
@@ -959,7 +1111,7 @@ type CloseHandleResponse struct {
 
 func (x *CloseHandleResponse) Reset() {
 	*x = CloseHandleResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1123,7 @@ func (x *CloseHandleResponse) String() string {
 func (*CloseHandleResponse) ProtoMessage() {}
 
 func (x *CloseHandleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1136,7 @@ func (x *CloseHandleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseHandleResponse.ProtoReflect.Descriptor instead.
 func (*CloseHandleResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{15}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{17}
 }
 
 type ResumeRequest struct {
@@ -997,7 +1149,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[16]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1161,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[16]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1174,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{16}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeRequest) GetSessionId() string {
@@ -1047,7 +1199,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[17]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1211,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[17]
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,14 +1224,214 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{17}
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{19}
+}
+
+type PutScheduleRequest struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	SessionId      string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	HandleId       string                 `protobuf:"bytes,2,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
+	Schedule       *Schedule              `protobuf:"bytes,3,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	IdempotencyKey string                 `protobuf:"bytes,4,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PutScheduleRequest) Reset() {
+	*x = PutScheduleRequest{}
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutScheduleRequest) ProtoMessage() {}
+
+func (x *PutScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutScheduleRequest.ProtoReflect.Descriptor instead.
+func (*PutScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *PutScheduleRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *PutScheduleRequest) GetHandleId() string {
+	if x != nil {
+		return x.HandleId
+	}
+	return ""
+}
+
+func (x *PutScheduleRequest) GetSchedule() *Schedule {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+func (x *PutScheduleRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+type PutScheduleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutScheduleResponse) Reset() {
+	*x = PutScheduleResponse{}
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutScheduleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutScheduleResponse) ProtoMessage() {}
+
+func (x *PutScheduleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutScheduleResponse.ProtoReflect.Descriptor instead.
+func (*PutScheduleResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{21}
+}
+
+type DeleteScheduleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	HandleId      string                 `protobuf:"bytes,2,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteScheduleRequest) Reset() {
+	*x = DeleteScheduleRequest{}
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteScheduleRequest) ProtoMessage() {}
+
+func (x *DeleteScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteScheduleRequest.ProtoReflect.Descriptor instead.
+func (*DeleteScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DeleteScheduleRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *DeleteScheduleRequest) GetHandleId() string {
+	if x != nil {
+		return x.HandleId
+	}
+	return ""
+}
+
+func (x *DeleteScheduleRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteScheduleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteScheduleResponse) Reset() {
+	*x = DeleteScheduleResponse{}
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteScheduleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteScheduleResponse) ProtoMessage() {}
+
+func (x *DeleteScheduleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_runtime_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteScheduleResponse.ProtoReflect.Descriptor instead.
+func (*DeleteScheduleResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP(), []int{23}
 }
 
 var File_toolnexus_sidecar_v1_runtime_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\"toolnexus_sidecar/v1/runtime.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\x9f\x02\n" +
+	"\"toolnexus_sidecar/v1/runtime.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\x9f\x02\n" +
 	"\x14CreateSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12N\n" +
@@ -1095,7 +1447,19 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x17\n" +
-	"\x15DeleteSessionResponse\"\xc2\x02\n" +
+	"\x15DeleteSessionResponse\"\xa8\x02\n" +
+	"\x14UpdateSessionRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12X\n" +
+	"\n" +
+	"set_labels\x18\x02 \x03(\v29.toolnexus_sidecar.v1.UpdateSessionRequest.SetLabelsEntryR\tsetLabels\x12#\n" +
+	"\rremove_labels\x18\x03 \x03(\tR\fremoveLabels\x124\n" +
+	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x1a<\n" +
+	"\x0eSetLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
+	"\x15UpdateSessionResponse\x127\n" +
+	"\asession\x18\x01 \x01(\v2\x1d.toolnexus_sidecar.v1.SessionR\asession\"\xfb\x02\n" +
 	"\fSpawnRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -1103,7 +1467,8 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\x05agent\x18\x03 \x01(\tR\x05agent\x124\n" +
 	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x12F\n" +
 	"\x06labels\x18\x05 \x03(\v2..toolnexus_sidecar.v1.SpawnRequest.LabelsEntryR\x06labels\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x1a9\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x127\n" +
+	"\ahistory\x18\a \x01(\v2\x1d.toolnexus_sidecar.v1.HistoryR\ahistory\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"E\n" +
@@ -1115,7 +1480,7 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\thandle_id\x18\x02 \x01(\tR\bhandleId\x123\n" +
 	"\x04item\x18\x03 \x01(\v2\x1f.toolnexus_sidecar.v1.InboxItemR\x04item\x12'\n" +
 	"\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\"\x0e\n" +
-	"\fPostResponse\"\xc7\x02\n" +
+	"\fPostResponse\"\xa1\x03\n" +
 	"\vWakeRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -1123,7 +1488,9 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\x06prompt\x18\x03 \x01(\tR\x06prompt\x125\n" +
 	"\aif_busy\x18\x04 \x01(\x0e2\x1c.toolnexus_sidecar.v1.IfBusyR\x06ifBusy\x12'\n" +
 	"\x0fidempotency_key\x18\x05 \x01(\tR\x0eidempotencyKey\x12H\n" +
-	"\acontext\x18\x06 \x03(\v2..toolnexus_sidecar.v1.WakeRequest.ContextEntryR\acontext\x1a:\n" +
+	"\acontext\x18\x06 \x03(\v2..toolnexus_sidecar.v1.WakeRequest.ContextEntryR\acontext\x12B\n" +
+	"\vattachments\x18\a \x03(\v2 .toolnexus_sidecar.v1.AttachmentR\vattachments\x12\x14\n" +
+	"\x05retry\x18\b \x01(\bR\x05retry\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\":\n" +
@@ -1158,22 +1525,39 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x124\n" +
 	"\x06answer\x18\x02 \x01(\v2\x1c.toolnexus_sidecar.v1.AnswerR\x06answer\"\x10\n" +
-	"\x0eResumeResponse*_\n" +
+	"\x0eResumeResponse\"\xb5\x01\n" +
+	"\x12PutScheduleRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\thandle_id\x18\x02 \x01(\tR\bhandleId\x12:\n" +
+	"\bschedule\x18\x03 \x01(\v2\x1e.toolnexus_sidecar.v1.ScheduleR\bschedule\x12'\n" +
+	"\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\"\x15\n" +
+	"\x13PutScheduleResponse\"g\n" +
+	"\x15DeleteScheduleRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\thandle_id\x18\x02 \x01(\tR\bhandleId\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\x18\n" +
+	"\x16DeleteScheduleResponse*r\n" +
 	"\x06IfBusy\x12\x17\n" +
 	"\x13IF_BUSY_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rIF_BUSY_QUEUE\x10\x01\x12\x12\n" +
 	"\x0eIF_BUSY_REJECT\x10\x02\x12\x15\n" +
-	"\x11IF_BUSY_INTERRUPT\x10\x032\xba\x06\n" +
+	"\x11IF_BUSY_INTERRUPT\x10\x03\x12\x11\n" +
+	"\rIF_BUSY_STEER\x10\x042\xf5\b\n" +
 	"\x0eRuntimeService\x12h\n" +
 	"\rCreateSession\x12*.toolnexus_sidecar.v1.CreateSessionRequest\x1a+.toolnexus_sidecar.v1.CreateSessionResponse\x12h\n" +
-	"\rDeleteSession\x12*.toolnexus_sidecar.v1.DeleteSessionRequest\x1a+.toolnexus_sidecar.v1.DeleteSessionResponse\x12P\n" +
+	"\rDeleteSession\x12*.toolnexus_sidecar.v1.DeleteSessionRequest\x1a+.toolnexus_sidecar.v1.DeleteSessionResponse\x12h\n" +
+	"\rUpdateSession\x12*.toolnexus_sidecar.v1.UpdateSessionRequest\x1a+.toolnexus_sidecar.v1.UpdateSessionResponse\x12P\n" +
 	"\x05Spawn\x12\".toolnexus_sidecar.v1.SpawnRequest\x1a#.toolnexus_sidecar.v1.SpawnResponse\x12M\n" +
 	"\x04Post\x12!.toolnexus_sidecar.v1.PostRequest\x1a\".toolnexus_sidecar.v1.PostResponse\x12M\n" +
 	"\x04Wake\x12!.toolnexus_sidecar.v1.WakeRequest\x1a\".toolnexus_sidecar.v1.WakeResponse\x12M\n" +
 	"\x04Wait\x12!.toolnexus_sidecar.v1.WaitRequest\x1a\".toolnexus_sidecar.v1.WaitResponse\x12\\\n" +
 	"\tInterrupt\x12&.toolnexus_sidecar.v1.InterruptRequest\x1a'.toolnexus_sidecar.v1.InterruptResponse\x12b\n" +
 	"\vCloseHandle\x12(.toolnexus_sidecar.v1.CloseHandleRequest\x1a).toolnexus_sidecar.v1.CloseHandleResponse\x12S\n" +
-	"\x06Resume\x12#.toolnexus_sidecar.v1.ResumeRequest\x1a$.toolnexus_sidecar.v1.ResumeResponseBL\n" +
+	"\x06Resume\x12#.toolnexus_sidecar.v1.ResumeRequest\x1a$.toolnexus_sidecar.v1.ResumeResponse\x12b\n" +
+	"\vPutSchedule\x12(.toolnexus_sidecar.v1.PutScheduleRequest\x1a).toolnexus_sidecar.v1.PutScheduleResponse\x12k\n" +
+	"\x0eDeleteSchedule\x12+.toolnexus_sidecar.v1.DeleteScheduleRequest\x1a,.toolnexus_sidecar.v1.DeleteScheduleResponseBL\n" +
 	"\x14toolnexus.sidecar.v1B\fRuntimeProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (
@@ -1189,70 +1573,93 @@ func file_toolnexus_sidecar_v1_runtime_proto_rawDescGZIP() []byte {
 }
 
 var file_toolnexus_sidecar_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_toolnexus_sidecar_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_toolnexus_sidecar_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_toolnexus_sidecar_v1_runtime_proto_goTypes = []any{
-	(IfBusy)(0),                   // 0: toolnexus_sidecar.v1.IfBusy
-	(*CreateSessionRequest)(nil),  // 1: toolnexus_sidecar.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 2: toolnexus_sidecar.v1.CreateSessionResponse
-	(*DeleteSessionRequest)(nil),  // 3: toolnexus_sidecar.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil), // 4: toolnexus_sidecar.v1.DeleteSessionResponse
-	(*SpawnRequest)(nil),          // 5: toolnexus_sidecar.v1.SpawnRequest
-	(*SpawnResponse)(nil),         // 6: toolnexus_sidecar.v1.SpawnResponse
-	(*PostRequest)(nil),           // 7: toolnexus_sidecar.v1.PostRequest
-	(*PostResponse)(nil),          // 8: toolnexus_sidecar.v1.PostResponse
-	(*WakeRequest)(nil),           // 9: toolnexus_sidecar.v1.WakeRequest
-	(*WakeResponse)(nil),          // 10: toolnexus_sidecar.v1.WakeResponse
-	(*WaitRequest)(nil),           // 11: toolnexus_sidecar.v1.WaitRequest
-	(*WaitResponse)(nil),          // 12: toolnexus_sidecar.v1.WaitResponse
-	(*InterruptRequest)(nil),      // 13: toolnexus_sidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),     // 14: toolnexus_sidecar.v1.InterruptResponse
-	(*CloseHandleRequest)(nil),    // 15: toolnexus_sidecar.v1.CloseHandleRequest
-	(*CloseHandleResponse)(nil),   // 16: toolnexus_sidecar.v1.CloseHandleResponse
-	(*ResumeRequest)(nil),         // 17: toolnexus_sidecar.v1.ResumeRequest
-	(*ResumeResponse)(nil),        // 18: toolnexus_sidecar.v1.ResumeResponse
-	nil,                           // 19: toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntry
-	nil,                           // 20: toolnexus_sidecar.v1.SpawnRequest.LabelsEntry
-	nil,                           // 21: toolnexus_sidecar.v1.WakeRequest.ContextEntry
-	(*Budget)(nil),                // 22: toolnexus_sidecar.v1.Budget
-	(*Handle)(nil),                // 23: toolnexus_sidecar.v1.Handle
-	(*InboxItem)(nil),             // 24: toolnexus_sidecar.v1.InboxItem
-	(*TaskResult)(nil),            // 25: toolnexus_sidecar.v1.TaskResult
-	(*Answer)(nil),                // 26: toolnexus_sidecar.v1.Answer
+	(IfBusy)(0),                    // 0: toolnexus_sidecar.v1.IfBusy
+	(*CreateSessionRequest)(nil),   // 1: toolnexus_sidecar.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil),  // 2: toolnexus_sidecar.v1.CreateSessionResponse
+	(*DeleteSessionRequest)(nil),   // 3: toolnexus_sidecar.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),  // 4: toolnexus_sidecar.v1.DeleteSessionResponse
+	(*UpdateSessionRequest)(nil),   // 5: toolnexus_sidecar.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),  // 6: toolnexus_sidecar.v1.UpdateSessionResponse
+	(*SpawnRequest)(nil),           // 7: toolnexus_sidecar.v1.SpawnRequest
+	(*SpawnResponse)(nil),          // 8: toolnexus_sidecar.v1.SpawnResponse
+	(*PostRequest)(nil),            // 9: toolnexus_sidecar.v1.PostRequest
+	(*PostResponse)(nil),           // 10: toolnexus_sidecar.v1.PostResponse
+	(*WakeRequest)(nil),            // 11: toolnexus_sidecar.v1.WakeRequest
+	(*WakeResponse)(nil),           // 12: toolnexus_sidecar.v1.WakeResponse
+	(*WaitRequest)(nil),            // 13: toolnexus_sidecar.v1.WaitRequest
+	(*WaitResponse)(nil),           // 14: toolnexus_sidecar.v1.WaitResponse
+	(*InterruptRequest)(nil),       // 15: toolnexus_sidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),      // 16: toolnexus_sidecar.v1.InterruptResponse
+	(*CloseHandleRequest)(nil),     // 17: toolnexus_sidecar.v1.CloseHandleRequest
+	(*CloseHandleResponse)(nil),    // 18: toolnexus_sidecar.v1.CloseHandleResponse
+	(*ResumeRequest)(nil),          // 19: toolnexus_sidecar.v1.ResumeRequest
+	(*ResumeResponse)(nil),         // 20: toolnexus_sidecar.v1.ResumeResponse
+	(*PutScheduleRequest)(nil),     // 21: toolnexus_sidecar.v1.PutScheduleRequest
+	(*PutScheduleResponse)(nil),    // 22: toolnexus_sidecar.v1.PutScheduleResponse
+	(*DeleteScheduleRequest)(nil),  // 23: toolnexus_sidecar.v1.DeleteScheduleRequest
+	(*DeleteScheduleResponse)(nil), // 24: toolnexus_sidecar.v1.DeleteScheduleResponse
+	nil,                            // 25: toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntry
+	nil,                            // 26: toolnexus_sidecar.v1.UpdateSessionRequest.SetLabelsEntry
+	nil,                            // 27: toolnexus_sidecar.v1.SpawnRequest.LabelsEntry
+	nil,                            // 28: toolnexus_sidecar.v1.WakeRequest.ContextEntry
+	(*Budget)(nil),                 // 29: toolnexus_sidecar.v1.Budget
+	(*Session)(nil),                // 30: toolnexus_sidecar.v1.Session
+	(*History)(nil),                // 31: toolnexus_sidecar.v1.History
+	(*Handle)(nil),                 // 32: toolnexus_sidecar.v1.Handle
+	(*InboxItem)(nil),              // 33: toolnexus_sidecar.v1.InboxItem
+	(*Attachment)(nil),             // 34: toolnexus_sidecar.v1.Attachment
+	(*TaskResult)(nil),             // 35: toolnexus_sidecar.v1.TaskResult
+	(*Answer)(nil),                 // 36: toolnexus_sidecar.v1.Answer
+	(*Schedule)(nil),               // 37: toolnexus_sidecar.v1.Schedule
 }
 var file_toolnexus_sidecar_v1_runtime_proto_depIdxs = []int32{
-	19, // 0: toolnexus_sidecar.v1.CreateSessionRequest.labels:type_name -> toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntry
-	22, // 1: toolnexus_sidecar.v1.CreateSessionRequest.budget:type_name -> toolnexus_sidecar.v1.Budget
-	22, // 2: toolnexus_sidecar.v1.SpawnRequest.budget:type_name -> toolnexus_sidecar.v1.Budget
-	20, // 3: toolnexus_sidecar.v1.SpawnRequest.labels:type_name -> toolnexus_sidecar.v1.SpawnRequest.LabelsEntry
-	23, // 4: toolnexus_sidecar.v1.SpawnResponse.handle:type_name -> toolnexus_sidecar.v1.Handle
-	24, // 5: toolnexus_sidecar.v1.PostRequest.item:type_name -> toolnexus_sidecar.v1.InboxItem
-	0,  // 6: toolnexus_sidecar.v1.WakeRequest.if_busy:type_name -> toolnexus_sidecar.v1.IfBusy
-	21, // 7: toolnexus_sidecar.v1.WakeRequest.context:type_name -> toolnexus_sidecar.v1.WakeRequest.ContextEntry
-	25, // 8: toolnexus_sidecar.v1.WaitResponse.result:type_name -> toolnexus_sidecar.v1.TaskResult
-	26, // 9: toolnexus_sidecar.v1.ResumeRequest.answer:type_name -> toolnexus_sidecar.v1.Answer
-	1,  // 10: toolnexus_sidecar.v1.RuntimeService.CreateSession:input_type -> toolnexus_sidecar.v1.CreateSessionRequest
-	3,  // 11: toolnexus_sidecar.v1.RuntimeService.DeleteSession:input_type -> toolnexus_sidecar.v1.DeleteSessionRequest
-	5,  // 12: toolnexus_sidecar.v1.RuntimeService.Spawn:input_type -> toolnexus_sidecar.v1.SpawnRequest
-	7,  // 13: toolnexus_sidecar.v1.RuntimeService.Post:input_type -> toolnexus_sidecar.v1.PostRequest
-	9,  // 14: toolnexus_sidecar.v1.RuntimeService.Wake:input_type -> toolnexus_sidecar.v1.WakeRequest
-	11, // 15: toolnexus_sidecar.v1.RuntimeService.Wait:input_type -> toolnexus_sidecar.v1.WaitRequest
-	13, // 16: toolnexus_sidecar.v1.RuntimeService.Interrupt:input_type -> toolnexus_sidecar.v1.InterruptRequest
-	15, // 17: toolnexus_sidecar.v1.RuntimeService.CloseHandle:input_type -> toolnexus_sidecar.v1.CloseHandleRequest
-	17, // 18: toolnexus_sidecar.v1.RuntimeService.Resume:input_type -> toolnexus_sidecar.v1.ResumeRequest
-	2,  // 19: toolnexus_sidecar.v1.RuntimeService.CreateSession:output_type -> toolnexus_sidecar.v1.CreateSessionResponse
-	4,  // 20: toolnexus_sidecar.v1.RuntimeService.DeleteSession:output_type -> toolnexus_sidecar.v1.DeleteSessionResponse
-	6,  // 21: toolnexus_sidecar.v1.RuntimeService.Spawn:output_type -> toolnexus_sidecar.v1.SpawnResponse
-	8,  // 22: toolnexus_sidecar.v1.RuntimeService.Post:output_type -> toolnexus_sidecar.v1.PostResponse
-	10, // 23: toolnexus_sidecar.v1.RuntimeService.Wake:output_type -> toolnexus_sidecar.v1.WakeResponse
-	12, // 24: toolnexus_sidecar.v1.RuntimeService.Wait:output_type -> toolnexus_sidecar.v1.WaitResponse
-	14, // 25: toolnexus_sidecar.v1.RuntimeService.Interrupt:output_type -> toolnexus_sidecar.v1.InterruptResponse
-	16, // 26: toolnexus_sidecar.v1.RuntimeService.CloseHandle:output_type -> toolnexus_sidecar.v1.CloseHandleResponse
-	18, // 27: toolnexus_sidecar.v1.RuntimeService.Resume:output_type -> toolnexus_sidecar.v1.ResumeResponse
-	19, // [19:28] is the sub-list for method output_type
-	10, // [10:19] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	25, // 0: toolnexus_sidecar.v1.CreateSessionRequest.labels:type_name -> toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntry
+	29, // 1: toolnexus_sidecar.v1.CreateSessionRequest.budget:type_name -> toolnexus_sidecar.v1.Budget
+	26, // 2: toolnexus_sidecar.v1.UpdateSessionRequest.set_labels:type_name -> toolnexus_sidecar.v1.UpdateSessionRequest.SetLabelsEntry
+	29, // 3: toolnexus_sidecar.v1.UpdateSessionRequest.budget:type_name -> toolnexus_sidecar.v1.Budget
+	30, // 4: toolnexus_sidecar.v1.UpdateSessionResponse.session:type_name -> toolnexus_sidecar.v1.Session
+	29, // 5: toolnexus_sidecar.v1.SpawnRequest.budget:type_name -> toolnexus_sidecar.v1.Budget
+	27, // 6: toolnexus_sidecar.v1.SpawnRequest.labels:type_name -> toolnexus_sidecar.v1.SpawnRequest.LabelsEntry
+	31, // 7: toolnexus_sidecar.v1.SpawnRequest.history:type_name -> toolnexus_sidecar.v1.History
+	32, // 8: toolnexus_sidecar.v1.SpawnResponse.handle:type_name -> toolnexus_sidecar.v1.Handle
+	33, // 9: toolnexus_sidecar.v1.PostRequest.item:type_name -> toolnexus_sidecar.v1.InboxItem
+	0,  // 10: toolnexus_sidecar.v1.WakeRequest.if_busy:type_name -> toolnexus_sidecar.v1.IfBusy
+	28, // 11: toolnexus_sidecar.v1.WakeRequest.context:type_name -> toolnexus_sidecar.v1.WakeRequest.ContextEntry
+	34, // 12: toolnexus_sidecar.v1.WakeRequest.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	35, // 13: toolnexus_sidecar.v1.WaitResponse.result:type_name -> toolnexus_sidecar.v1.TaskResult
+	36, // 14: toolnexus_sidecar.v1.ResumeRequest.answer:type_name -> toolnexus_sidecar.v1.Answer
+	37, // 15: toolnexus_sidecar.v1.PutScheduleRequest.schedule:type_name -> toolnexus_sidecar.v1.Schedule
+	1,  // 16: toolnexus_sidecar.v1.RuntimeService.CreateSession:input_type -> toolnexus_sidecar.v1.CreateSessionRequest
+	3,  // 17: toolnexus_sidecar.v1.RuntimeService.DeleteSession:input_type -> toolnexus_sidecar.v1.DeleteSessionRequest
+	5,  // 18: toolnexus_sidecar.v1.RuntimeService.UpdateSession:input_type -> toolnexus_sidecar.v1.UpdateSessionRequest
+	7,  // 19: toolnexus_sidecar.v1.RuntimeService.Spawn:input_type -> toolnexus_sidecar.v1.SpawnRequest
+	9,  // 20: toolnexus_sidecar.v1.RuntimeService.Post:input_type -> toolnexus_sidecar.v1.PostRequest
+	11, // 21: toolnexus_sidecar.v1.RuntimeService.Wake:input_type -> toolnexus_sidecar.v1.WakeRequest
+	13, // 22: toolnexus_sidecar.v1.RuntimeService.Wait:input_type -> toolnexus_sidecar.v1.WaitRequest
+	15, // 23: toolnexus_sidecar.v1.RuntimeService.Interrupt:input_type -> toolnexus_sidecar.v1.InterruptRequest
+	17, // 24: toolnexus_sidecar.v1.RuntimeService.CloseHandle:input_type -> toolnexus_sidecar.v1.CloseHandleRequest
+	19, // 25: toolnexus_sidecar.v1.RuntimeService.Resume:input_type -> toolnexus_sidecar.v1.ResumeRequest
+	21, // 26: toolnexus_sidecar.v1.RuntimeService.PutSchedule:input_type -> toolnexus_sidecar.v1.PutScheduleRequest
+	23, // 27: toolnexus_sidecar.v1.RuntimeService.DeleteSchedule:input_type -> toolnexus_sidecar.v1.DeleteScheduleRequest
+	2,  // 28: toolnexus_sidecar.v1.RuntimeService.CreateSession:output_type -> toolnexus_sidecar.v1.CreateSessionResponse
+	4,  // 29: toolnexus_sidecar.v1.RuntimeService.DeleteSession:output_type -> toolnexus_sidecar.v1.DeleteSessionResponse
+	6,  // 30: toolnexus_sidecar.v1.RuntimeService.UpdateSession:output_type -> toolnexus_sidecar.v1.UpdateSessionResponse
+	8,  // 31: toolnexus_sidecar.v1.RuntimeService.Spawn:output_type -> toolnexus_sidecar.v1.SpawnResponse
+	10, // 32: toolnexus_sidecar.v1.RuntimeService.Post:output_type -> toolnexus_sidecar.v1.PostResponse
+	12, // 33: toolnexus_sidecar.v1.RuntimeService.Wake:output_type -> toolnexus_sidecar.v1.WakeResponse
+	14, // 34: toolnexus_sidecar.v1.RuntimeService.Wait:output_type -> toolnexus_sidecar.v1.WaitResponse
+	16, // 35: toolnexus_sidecar.v1.RuntimeService.Interrupt:output_type -> toolnexus_sidecar.v1.InterruptResponse
+	18, // 36: toolnexus_sidecar.v1.RuntimeService.CloseHandle:output_type -> toolnexus_sidecar.v1.CloseHandleResponse
+	20, // 37: toolnexus_sidecar.v1.RuntimeService.Resume:output_type -> toolnexus_sidecar.v1.ResumeResponse
+	22, // 38: toolnexus_sidecar.v1.RuntimeService.PutSchedule:output_type -> toolnexus_sidecar.v1.PutScheduleResponse
+	24, // 39: toolnexus_sidecar.v1.RuntimeService.DeleteSchedule:output_type -> toolnexus_sidecar.v1.DeleteScheduleResponse
+	28, // [28:40] is the sub-list for method output_type
+	16, // [16:28] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_runtime_proto_init() }
@@ -1261,6 +1668,7 @@ func file_toolnexus_sidecar_v1_runtime_proto_init() {
 		return
 	}
 	file_toolnexus_sidecar_v1_agent_proto_init()
+	file_toolnexus_sidecar_v1_attachment_proto_init()
 	file_toolnexus_sidecar_v1_handle_proto_init()
 	file_toolnexus_sidecar_v1_suspension_proto_init()
 	type x struct{}
@@ -1269,7 +1677,7 @@ func file_toolnexus_sidecar_v1_runtime_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_runtime_proto_rawDesc), len(file_toolnexus_sidecar_v1_runtime_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,15 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RuntimeService_CreateSession_FullMethodName = "/toolnexus_sidecar.v1.RuntimeService/CreateSession"
-	RuntimeService_DeleteSession_FullMethodName = "/toolnexus_sidecar.v1.RuntimeService/DeleteSession"
-	RuntimeService_Spawn_FullMethodName         = "/toolnexus_sidecar.v1.RuntimeService/Spawn"
-	RuntimeService_Post_FullMethodName          = "/toolnexus_sidecar.v1.RuntimeService/Post"
-	RuntimeService_Wake_FullMethodName          = "/toolnexus_sidecar.v1.RuntimeService/Wake"
-	RuntimeService_Wait_FullMethodName          = "/toolnexus_sidecar.v1.RuntimeService/Wait"
-	RuntimeService_Interrupt_FullMethodName     = "/toolnexus_sidecar.v1.RuntimeService/Interrupt"
-	RuntimeService_CloseHandle_FullMethodName   = "/toolnexus_sidecar.v1.RuntimeService/CloseHandle"
-	RuntimeService_Resume_FullMethodName        = "/toolnexus_sidecar.v1.RuntimeService/Resume"
+	RuntimeService_CreateSession_FullMethodName  = "/toolnexus_sidecar.v1.RuntimeService/CreateSession"
+	RuntimeService_DeleteSession_FullMethodName  = "/toolnexus_sidecar.v1.RuntimeService/DeleteSession"
+	RuntimeService_UpdateSession_FullMethodName  = "/toolnexus_sidecar.v1.RuntimeService/UpdateSession"
+	RuntimeService_Spawn_FullMethodName          = "/toolnexus_sidecar.v1.RuntimeService/Spawn"
+	RuntimeService_Post_FullMethodName           = "/toolnexus_sidecar.v1.RuntimeService/Post"
+	RuntimeService_Wake_FullMethodName           = "/toolnexus_sidecar.v1.RuntimeService/Wake"
+	RuntimeService_Wait_FullMethodName           = "/toolnexus_sidecar.v1.RuntimeService/Wait"
+	RuntimeService_Interrupt_FullMethodName      = "/toolnexus_sidecar.v1.RuntimeService/Interrupt"
+	RuntimeService_CloseHandle_FullMethodName    = "/toolnexus_sidecar.v1.RuntimeService/CloseHandle"
+	RuntimeService_Resume_FullMethodName         = "/toolnexus_sidecar.v1.RuntimeService/Resume"
+	RuntimeService_PutSchedule_FullMethodName    = "/toolnexus_sidecar.v1.RuntimeService/PutSchedule"
+	RuntimeService_DeleteSchedule_FullMethodName = "/toolnexus_sidecar.v1.RuntimeService/DeleteSchedule"
 )
 
 // RuntimeServiceClient is the client API for RuntimeService service.
@@ -48,6 +51,8 @@ type RuntimeServiceClient interface {
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
 	// Closes the session by force and erases it.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
+	// Changes labels or the budget. A lower budget binds running work at once.
+	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
 	// Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
 	// member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
 	Spawn(ctx context.Context, in *SpawnRequest, opts ...grpc.CallOption) (*SpawnResponse, error)
@@ -70,6 +75,11 @@ type RuntimeServiceClient interface {
 	// same Answer again is OK, a different one a CONFLICT, and one to an expired
 	// or cancelled Request is CLOSED.
 	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
+	// Adds a Schedule, or replaces the handle's one of that name. When it is due
+	// it is a Wake that queues, and that waits where the queue is full.
+	PutSchedule(ctx context.Context, in *PutScheduleRequest, opts ...grpc.CallOption) (*PutScheduleResponse, error)
+	// OK where there is none.
+	DeleteSchedule(ctx context.Context, in *DeleteScheduleRequest, opts ...grpc.CallOption) (*DeleteScheduleResponse, error)
 }
 
 type runtimeServiceClient struct {
@@ -94,6 +104,16 @@ func (c *runtimeServiceClient) DeleteSession(ctx context.Context, in *DeleteSess
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteSessionResponse)
 	err := c.cc.Invoke(ctx, RuntimeService_DeleteSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateSessionResponse)
+	err := c.cc.Invoke(ctx, RuntimeService_UpdateSession_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -170,6 +190,26 @@ func (c *runtimeServiceClient) Resume(ctx context.Context, in *ResumeRequest, op
 	return out, nil
 }
 
+func (c *runtimeServiceClient) PutSchedule(ctx context.Context, in *PutScheduleRequest, opts ...grpc.CallOption) (*PutScheduleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PutScheduleResponse)
+	err := c.cc.Invoke(ctx, RuntimeService_PutSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeServiceClient) DeleteSchedule(ctx context.Context, in *DeleteScheduleRequest, opts ...grpc.CallOption) (*DeleteScheduleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteScheduleResponse)
+	err := c.cc.Invoke(ctx, RuntimeService_DeleteSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RuntimeServiceServer is the server API for RuntimeService service.
 // All implementations must embed UnimplementedRuntimeServiceServer
 // for forward compatibility.
@@ -188,6 +228,8 @@ type RuntimeServiceServer interface {
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
 	// Closes the session by force and erases it.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
+	// Changes labels or the budget. A lower budget binds running work at once.
+	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
 	// Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
 	// member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
 	Spawn(context.Context, *SpawnRequest) (*SpawnResponse, error)
@@ -210,6 +252,11 @@ type RuntimeServiceServer interface {
 	// same Answer again is OK, a different one a CONFLICT, and one to an expired
 	// or cancelled Request is CLOSED.
 	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
+	// Adds a Schedule, or replaces the handle's one of that name. When it is due
+	// it is a Wake that queues, and that waits where the queue is full.
+	PutSchedule(context.Context, *PutScheduleRequest) (*PutScheduleResponse, error)
+	// OK where there is none.
+	DeleteSchedule(context.Context, *DeleteScheduleRequest) (*DeleteScheduleResponse, error)
 	mustEmbedUnimplementedRuntimeServiceServer()
 }
 
@@ -225,6 +272,9 @@ func (UnimplementedRuntimeServiceServer) CreateSession(context.Context, *CreateS
 }
 func (UnimplementedRuntimeServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
+}
+func (UnimplementedRuntimeServiceServer) UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateSession not implemented")
 }
 func (UnimplementedRuntimeServiceServer) Spawn(context.Context, *SpawnRequest) (*SpawnResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Spawn not implemented")
@@ -246,6 +296,12 @@ func (UnimplementedRuntimeServiceServer) CloseHandle(context.Context, *CloseHand
 }
 func (UnimplementedRuntimeServiceServer) Resume(context.Context, *ResumeRequest) (*ResumeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Resume not implemented")
+}
+func (UnimplementedRuntimeServiceServer) PutSchedule(context.Context, *PutScheduleRequest) (*PutScheduleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PutSchedule not implemented")
+}
+func (UnimplementedRuntimeServiceServer) DeleteSchedule(context.Context, *DeleteScheduleRequest) (*DeleteScheduleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSchedule not implemented")
 }
 func (UnimplementedRuntimeServiceServer) mustEmbedUnimplementedRuntimeServiceServer() {}
 func (UnimplementedRuntimeServiceServer) testEmbeddedByValue()                        {}
@@ -300,6 +356,24 @@ func _RuntimeService_DeleteSession_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RuntimeServiceServer).DeleteSession(ctx, req.(*DeleteSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_UpdateSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).UpdateSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_UpdateSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).UpdateSession(ctx, req.(*UpdateSessionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -430,6 +504,42 @@ func _RuntimeService_Resume_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RuntimeService_PutSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PutScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).PutSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_PutSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).PutSchedule(ctx, req.(*PutScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RuntimeService_DeleteSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServiceServer).DeleteSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RuntimeService_DeleteSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServiceServer).DeleteSchedule(ctx, req.(*DeleteScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // RuntimeService_ServiceDesc is the grpc.ServiceDesc for RuntimeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -444,6 +554,10 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteSession",
 			Handler:    _RuntimeService_DeleteSession_Handler,
+		},
+		{
+			MethodName: "UpdateSession",
+			Handler:    _RuntimeService_UpdateSession_Handler,
 		},
 		{
 			MethodName: "Spawn",
@@ -472,6 +586,14 @@ var RuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Resume",
 			Handler:    _RuntimeService_Resume_Handler,
+		},
+		{
+			MethodName: "PutSchedule",
+			Handler:    _RuntimeService_PutSchedule_Handler,
+		},
+		{
+			MethodName: "DeleteSchedule",
+			Handler:    _RuntimeService_DeleteSchedule_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

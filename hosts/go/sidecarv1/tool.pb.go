@@ -198,7 +198,10 @@ type ToolResult struct {
 	// A JSON object for the host's own use. The model does not see it.
 	MetadataJson string `protobuf:"bytes,4,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
 	// With an error: the host's own code for it, such as "missing_section".
-	ErrorKind     string `protobuf:"bytes,5,opt,name=error_kind,json=errorKind,proto3" json:"error_kind,omitempty"`
+	ErrorKind string `protobuf:"bytes,5,opt,name=error_kind,json=errorKind,proto3" json:"error_kind,omitempty"`
+	// With an output. They do not count against Bounds. A model that refuses them
+	// is sent placeholders from then on.
+	Attachments   []*Attachment `protobuf:"bytes,6,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +284,13 @@ func (x *ToolResult) GetErrorKind() string {
 	return ""
 }
 
+func (x *ToolResult) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
 type isToolResult_Outcome interface {
 	isToolResult_Outcome()
 }
@@ -311,7 +321,9 @@ type ToolRecord struct {
 	// An output or an error, never pending.
 	Result *ToolResult `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	// Set where the result is an error.
-	ErrorCode     ErrorCode `protobuf:"varint,3,opt,name=error_code,json=errorCode,proto3,enum=toolnexus_sidecar.v1.ErrorCode" json:"error_code,omitempty"`
+	ErrorCode ErrorCode `protobuf:"varint,3,opt,name=error_code,json=errorCode,proto3,enum=toolnexus_sidecar.v1.ErrorCode" json:"error_code,omitempty"`
+	// From its dispatch to its result, without the time suspended.
+	DurationMs    int64 `protobuf:"varint,5,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -365,6 +377,13 @@ func (x *ToolRecord) GetErrorCode() ErrorCode {
 		return x.ErrorCode
 	}
 	return ErrorCode_ERROR_CODE_UNSPECIFIED
+}
+
+func (x *ToolRecord) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
 }
 
 // One execution that a host is asked for.
@@ -1158,7 +1177,7 @@ var File_toolnexus_sidecar_v1_tool_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xfc\x01\n" +
+	"\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xfc\x01\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -1174,7 +1193,7 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
-	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\"\xc8\x01\n" +
+	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\"\x8c\x02\n" +
 	"\n" +
 	"ToolResult\x12\x18\n" +
 	"\x06output\x18\x01 \x01(\tH\x00R\x06output\x12\x16\n" +
@@ -1182,14 +1201,17 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\apending\x18\x03 \x01(\v2\x1d.toolnexus_sidecar.v1.RequestH\x00R\apending\x12#\n" +
 	"\rmetadata_json\x18\x04 \x01(\tR\fmetadataJson\x12\x1d\n" +
 	"\n" +
-	"error_kind\x18\x05 \x01(\tR\terrorKindB\t\n" +
-	"\aoutcome\"\xba\x01\n" +
+	"error_kind\x18\x05 \x01(\tR\terrorKind\x12B\n" +
+	"\vattachments\x18\x06 \x03(\v2 .toolnexus_sidecar.v1.AttachmentR\vattachmentsB\t\n" +
+	"\aoutcome\"\xdb\x01\n" +
 	"\n" +
 	"ToolRecord\x122\n" +
 	"\x04call\x18\x01 \x01(\v2\x1e.toolnexus_sidecar.v1.ToolCallR\x04call\x128\n" +
 	"\x06result\x18\x02 \x01(\v2 .toolnexus_sidecar.v1.ToolResultR\x06result\x12>\n" +
 	"\n" +
-	"error_code\x18\x03 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\terrorCode\"\xbc\x04\n" +
+	"error_code\x18\x03 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\terrorCode\x12\x1f\n" +
+	"\vduration_ms\x18\x05 \x01(\x03R\n" +
+	"durationMs\"\xbc\x04\n" +
 	"\n" +
 	"Invocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x122\n" +
@@ -1293,45 +1315,47 @@ var file_toolnexus_sidecar_v1_tool_proto_goTypes = []any{
 	nil,                               // 16: toolnexus_sidecar.v1.Invocation.LabelsEntry
 	nil,                               // 17: toolnexus_sidecar.v1.Invocation.ContextEntry
 	(*Request)(nil),                   // 18: toolnexus_sidecar.v1.Request
-	(ErrorCode)(0),                    // 19: toolnexus_sidecar.v1.ErrorCode
-	(*timestamppb.Timestamp)(nil),     // 20: google.protobuf.Timestamp
-	(*Answer)(nil),                    // 21: toolnexus_sidecar.v1.Answer
+	(*Attachment)(nil),                // 19: toolnexus_sidecar.v1.Attachment
+	(ErrorCode)(0),                    // 20: toolnexus_sidecar.v1.ErrorCode
+	(*timestamppb.Timestamp)(nil),     // 21: google.protobuf.Timestamp
+	(*Answer)(nil),                    // 22: toolnexus_sidecar.v1.Answer
 }
 var file_toolnexus_sidecar_v1_tool_proto_depIdxs = []int32{
 	18, // 0: toolnexus_sidecar.v1.ToolResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	1,  // 1: toolnexus_sidecar.v1.ToolRecord.call:type_name -> toolnexus_sidecar.v1.ToolCall
-	2,  // 2: toolnexus_sidecar.v1.ToolRecord.result:type_name -> toolnexus_sidecar.v1.ToolResult
-	19, // 3: toolnexus_sidecar.v1.ToolRecord.error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
-	1,  // 4: toolnexus_sidecar.v1.Invocation.call:type_name -> toolnexus_sidecar.v1.ToolCall
-	16, // 5: toolnexus_sidecar.v1.Invocation.labels:type_name -> toolnexus_sidecar.v1.Invocation.LabelsEntry
-	20, // 6: toolnexus_sidecar.v1.Invocation.deadline:type_name -> google.protobuf.Timestamp
-	21, // 7: toolnexus_sidecar.v1.Invocation.answer:type_name -> toolnexus_sidecar.v1.Answer
-	17, // 8: toolnexus_sidecar.v1.Invocation.context:type_name -> toolnexus_sidecar.v1.Invocation.ContextEntry
-	0,  // 9: toolnexus_sidecar.v1.ServeToolsRequest.tools:type_name -> toolnexus_sidecar.v1.Tool
-	7,  // 10: toolnexus_sidecar.v1.ServeToolsResponse.ready:type_name -> toolnexus_sidecar.v1.ToolsReady
-	4,  // 11: toolnexus_sidecar.v1.ServeToolsResponse.invoke:type_name -> toolnexus_sidecar.v1.Invocation
-	8,  // 12: toolnexus_sidecar.v1.ServeToolsResponse.cancel:type_name -> toolnexus_sidecar.v1.Cancellation
-	4,  // 13: toolnexus_sidecar.v1.ServeToolsResponse.more_invocations:type_name -> toolnexus_sidecar.v1.Invocation
-	19, // 14: toolnexus_sidecar.v1.Cancellation.reason:type_name -> toolnexus_sidecar.v1.ErrorCode
-	2,  // 15: toolnexus_sidecar.v1.CompleteToolCallRequest.result:type_name -> toolnexus_sidecar.v1.ToolResult
-	18, // 16: toolnexus_sidecar.v1.CompleteToolCallResponse.pending:type_name -> toolnexus_sidecar.v1.Request
-	9,  // 17: toolnexus_sidecar.v1.CompleteToolCallsRequest.results:type_name -> toolnexus_sidecar.v1.CompleteToolCallRequest
-	10, // 18: toolnexus_sidecar.v1.CompleteToolCallsResponse.receipts:type_name -> toolnexus_sidecar.v1.CompleteToolCallResponse
-	0,  // 19: toolnexus_sidecar.v1.ListToolsResponse.tools:type_name -> toolnexus_sidecar.v1.Tool
-	15, // 20: toolnexus_sidecar.v1.ListToolsResponse.sources:type_name -> toolnexus_sidecar.v1.ToolSource
-	5,  // 21: toolnexus_sidecar.v1.ToolService.ServeTools:input_type -> toolnexus_sidecar.v1.ServeToolsRequest
-	9,  // 22: toolnexus_sidecar.v1.ToolService.CompleteToolCall:input_type -> toolnexus_sidecar.v1.CompleteToolCallRequest
-	11, // 23: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:input_type -> toolnexus_sidecar.v1.CompleteToolCallsRequest
-	13, // 24: toolnexus_sidecar.v1.ToolService.ListTools:input_type -> toolnexus_sidecar.v1.ListToolsRequest
-	6,  // 25: toolnexus_sidecar.v1.ToolService.ServeTools:output_type -> toolnexus_sidecar.v1.ServeToolsResponse
-	10, // 26: toolnexus_sidecar.v1.ToolService.CompleteToolCall:output_type -> toolnexus_sidecar.v1.CompleteToolCallResponse
-	12, // 27: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:output_type -> toolnexus_sidecar.v1.CompleteToolCallsResponse
-	14, // 28: toolnexus_sidecar.v1.ToolService.ListTools:output_type -> toolnexus_sidecar.v1.ListToolsResponse
-	25, // [25:29] is the sub-list for method output_type
-	21, // [21:25] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	19, // 1: toolnexus_sidecar.v1.ToolResult.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	1,  // 2: toolnexus_sidecar.v1.ToolRecord.call:type_name -> toolnexus_sidecar.v1.ToolCall
+	2,  // 3: toolnexus_sidecar.v1.ToolRecord.result:type_name -> toolnexus_sidecar.v1.ToolResult
+	20, // 4: toolnexus_sidecar.v1.ToolRecord.error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
+	1,  // 5: toolnexus_sidecar.v1.Invocation.call:type_name -> toolnexus_sidecar.v1.ToolCall
+	16, // 6: toolnexus_sidecar.v1.Invocation.labels:type_name -> toolnexus_sidecar.v1.Invocation.LabelsEntry
+	21, // 7: toolnexus_sidecar.v1.Invocation.deadline:type_name -> google.protobuf.Timestamp
+	22, // 8: toolnexus_sidecar.v1.Invocation.answer:type_name -> toolnexus_sidecar.v1.Answer
+	17, // 9: toolnexus_sidecar.v1.Invocation.context:type_name -> toolnexus_sidecar.v1.Invocation.ContextEntry
+	0,  // 10: toolnexus_sidecar.v1.ServeToolsRequest.tools:type_name -> toolnexus_sidecar.v1.Tool
+	7,  // 11: toolnexus_sidecar.v1.ServeToolsResponse.ready:type_name -> toolnexus_sidecar.v1.ToolsReady
+	4,  // 12: toolnexus_sidecar.v1.ServeToolsResponse.invoke:type_name -> toolnexus_sidecar.v1.Invocation
+	8,  // 13: toolnexus_sidecar.v1.ServeToolsResponse.cancel:type_name -> toolnexus_sidecar.v1.Cancellation
+	4,  // 14: toolnexus_sidecar.v1.ServeToolsResponse.more_invocations:type_name -> toolnexus_sidecar.v1.Invocation
+	20, // 15: toolnexus_sidecar.v1.Cancellation.reason:type_name -> toolnexus_sidecar.v1.ErrorCode
+	2,  // 16: toolnexus_sidecar.v1.CompleteToolCallRequest.result:type_name -> toolnexus_sidecar.v1.ToolResult
+	18, // 17: toolnexus_sidecar.v1.CompleteToolCallResponse.pending:type_name -> toolnexus_sidecar.v1.Request
+	9,  // 18: toolnexus_sidecar.v1.CompleteToolCallsRequest.results:type_name -> toolnexus_sidecar.v1.CompleteToolCallRequest
+	10, // 19: toolnexus_sidecar.v1.CompleteToolCallsResponse.receipts:type_name -> toolnexus_sidecar.v1.CompleteToolCallResponse
+	0,  // 20: toolnexus_sidecar.v1.ListToolsResponse.tools:type_name -> toolnexus_sidecar.v1.Tool
+	15, // 21: toolnexus_sidecar.v1.ListToolsResponse.sources:type_name -> toolnexus_sidecar.v1.ToolSource
+	5,  // 22: toolnexus_sidecar.v1.ToolService.ServeTools:input_type -> toolnexus_sidecar.v1.ServeToolsRequest
+	9,  // 23: toolnexus_sidecar.v1.ToolService.CompleteToolCall:input_type -> toolnexus_sidecar.v1.CompleteToolCallRequest
+	11, // 24: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:input_type -> toolnexus_sidecar.v1.CompleteToolCallsRequest
+	13, // 25: toolnexus_sidecar.v1.ToolService.ListTools:input_type -> toolnexus_sidecar.v1.ListToolsRequest
+	6,  // 26: toolnexus_sidecar.v1.ToolService.ServeTools:output_type -> toolnexus_sidecar.v1.ServeToolsResponse
+	10, // 27: toolnexus_sidecar.v1.ToolService.CompleteToolCall:output_type -> toolnexus_sidecar.v1.CompleteToolCallResponse
+	12, // 28: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:output_type -> toolnexus_sidecar.v1.CompleteToolCallsResponse
+	14, // 29: toolnexus_sidecar.v1.ToolService.ListTools:output_type -> toolnexus_sidecar.v1.ListToolsResponse
+	26, // [26:30] is the sub-list for method output_type
+	22, // [22:26] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_tool_proto_init() }
@@ -1339,6 +1363,7 @@ func file_toolnexus_sidecar_v1_tool_proto_init() {
 	if File_toolnexus_sidecar_v1_tool_proto != nil {
 		return
 	}
+	file_toolnexus_sidecar_v1_attachment_proto_init()
 	file_toolnexus_sidecar_v1_failure_proto_init()
 	file_toolnexus_sidecar_v1_suspension_proto_init()
 	file_toolnexus_sidecar_v1_tool_proto_msgTypes[0].OneofWrappers = []any{}

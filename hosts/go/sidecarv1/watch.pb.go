@@ -26,7 +26,7 @@ const (
 type Event struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// 1, 2, 3, ... within the session. Zero on a text delta, which is not stored.
+	// 1, 2, 3, ... within the session. Zero on a delta, which is not stored.
 	Sequence int64                  `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Time     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
 	HandleId string                 `protobuf:"bytes,4,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
@@ -47,6 +47,10 @@ type Event struct {
 	//	*Event_RequestOpened
 	//	*Event_RequestAnswered
 	//	*Event_TaskSettled
+	//	*Event_Steered
+	//	*Event_Compacted
+	//	*Event_ReasoningDelta
+	//	*Event_CallDelta
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -241,6 +245,42 @@ func (x *Event) GetTaskSettled() *TaskResult {
 	return nil
 }
 
+func (x *Event) GetSteered() *Input {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Steered); ok {
+			return x.Steered
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetCompacted() *Summary {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Compacted); ok {
+			return x.Compacted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetReasoningDelta() *TextDelta {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ReasoningDelta); ok {
+			return x.ReasoningDelta
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetCallDelta() *CallDelta {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_CallDelta); ok {
+			return x.CallDelta
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -300,6 +340,22 @@ type Event_TaskSettled struct {
 	TaskSettled *TaskResult `protobuf:"bytes,22,opt,name=task_settled,json=taskSettled,proto3,oneof"`
 }
 
+type Event_Steered struct {
+	Steered *Input `protobuf:"bytes,23,opt,name=steered,proto3,oneof"`
+}
+
+type Event_Compacted struct {
+	Compacted *Summary `protobuf:"bytes,24,opt,name=compacted,proto3,oneof"`
+}
+
+type Event_ReasoningDelta struct {
+	ReasoningDelta *TextDelta `protobuf:"bytes,25,opt,name=reasoning_delta,json=reasoningDelta,proto3,oneof"`
+}
+
+type Event_CallDelta struct {
+	CallDelta *CallDelta `protobuf:"bytes,26,opt,name=call_delta,json=callDelta,proto3,oneof"`
+}
+
 func (*Event_Spawned) isEvent_Kind() {}
 
 func (*Event_StateChanged) isEvent_Kind() {}
@@ -325,6 +381,14 @@ func (*Event_RequestOpened) isEvent_Kind() {}
 func (*Event_RequestAnswered) isEvent_Kind() {}
 
 func (*Event_TaskSettled) isEvent_Kind() {}
+
+func (*Event_Steered) isEvent_Kind() {}
+
+func (*Event_Compacted) isEvent_Kind() {}
+
+func (*Event_ReasoningDelta) isEvent_Kind() {}
+
+func (*Event_CallDelta) isEvent_Kind() {}
 
 type Spawned struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -637,6 +701,68 @@ func (x *TextDelta) GetOffset() int32 {
 	return 0
 }
 
+// A call as the model writes it, live like a TextDelta. It may never be made.
+type CallDelta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its place among the reply's calls, from 0.
+	Index         int32      `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Name          string     `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Arguments     *TextDelta `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallDelta) Reset() {
+	*x = CallDelta{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallDelta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallDelta) ProtoMessage() {}
+
+func (x *CallDelta) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallDelta.ProtoReflect.Descriptor instead.
+func (*CallDelta) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CallDelta) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *CallDelta) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CallDelta) GetArguments() *TextDelta {
+	if x != nil {
+		return x.Arguments
+	}
+	return nil
+}
+
 type WatchRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -646,14 +772,16 @@ type WatchRequest struct {
 	AfterSequence int64 `protobuf:"varint,3,opt,name=after_sequence,json=afterSequence,proto3" json:"after_sequence,omitempty"`
 	IncludeDeltas bool  `protobuf:"varint,4,opt,name=include_deltas,json=includeDeltas,proto3" json:"include_deltas,omitempty"`
 	// On resuming: NOT_FOUND where the id now names a different session.
-	SessionUid    string `protobuf:"bytes,5,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
+	SessionUid string `protobuf:"bytes,5,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
+	// Deltas of reasoning and of calls too.
+	IncludeDrafts bool `protobuf:"varint,6,opt,name=include_drafts,json=includeDrafts,proto3" json:"include_drafts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +793,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +806,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{7}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchRequest) GetSessionId() string {
@@ -716,6 +844,13 @@ func (x *WatchRequest) GetSessionUid() string {
 	return ""
 }
 
+func (x *WatchRequest) GetIncludeDrafts() bool {
+	if x != nil {
+		return x.IncludeDrafts
+	}
+	return false
+}
+
 // The first one comes at once. One without events is a keep-alive.
 type WatchResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -728,7 +863,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +875,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +888,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{8}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchResponse) GetEvents() []*Event {
@@ -784,7 +919,7 @@ type HandleFilter struct {
 
 func (x *HandleFilter) Reset() {
 	*x = HandleFilter{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -796,7 +931,7 @@ func (x *HandleFilter) String() string {
 func (*HandleFilter) ProtoMessage() {}
 
 func (x *HandleFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -809,7 +944,7 @@ func (x *HandleFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleFilter.ProtoReflect.Descriptor instead.
 func (*HandleFilter) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{9}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HandleFilter) GetSessionId() string {
@@ -849,7 +984,7 @@ type WatchHandlesRequest struct {
 
 func (x *WatchHandlesRequest) Reset() {
 	*x = WatchHandlesRequest{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +996,7 @@ func (x *WatchHandlesRequest) String() string {
 func (*WatchHandlesRequest) ProtoMessage() {}
 
 func (x *WatchHandlesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1009,7 @@ func (x *WatchHandlesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchHandlesRequest.ProtoReflect.Descriptor instead.
 func (*WatchHandlesRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{10}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchHandlesRequest) GetFilter() *HandleFilter {
@@ -897,7 +1032,7 @@ type WatchHandlesResponse struct {
 
 func (x *WatchHandlesResponse) Reset() {
 	*x = WatchHandlesResponse{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1044,7 @@ func (x *WatchHandlesResponse) String() string {
 func (*WatchHandlesResponse) ProtoMessage() {}
 
 func (x *WatchHandlesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1057,7 @@ func (x *WatchHandlesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchHandlesResponse.ProtoReflect.Descriptor instead.
 func (*WatchHandlesResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{11}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchHandlesResponse) GetHandles() []*Handle {
@@ -957,7 +1092,7 @@ type ListHandlesRequest struct {
 
 func (x *ListHandlesRequest) Reset() {
 	*x = ListHandlesRequest{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -969,7 +1104,7 @@ func (x *ListHandlesRequest) String() string {
 func (*ListHandlesRequest) ProtoMessage() {}
 
 func (x *ListHandlesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -982,7 +1117,7 @@ func (x *ListHandlesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHandlesRequest.ProtoReflect.Descriptor instead.
 func (*ListHandlesRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{12}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListHandlesRequest) GetFilter() *HandleFilter {
@@ -1016,7 +1151,7 @@ type ListHandlesResponse struct {
 
 func (x *ListHandlesResponse) Reset() {
 	*x = ListHandlesResponse{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1163,7 @@ func (x *ListHandlesResponse) String() string {
 func (*ListHandlesResponse) ProtoMessage() {}
 
 func (x *ListHandlesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1176,7 @@ func (x *ListHandlesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHandlesResponse.ProtoReflect.Descriptor instead.
 func (*ListHandlesResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{13}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListHandlesResponse) GetHandles() []*Handle {
@@ -1069,7 +1204,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1216,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1229,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{14}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *InspectRequest) GetSessionId() string {
@@ -1120,7 +1255,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1267,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1280,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{15}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InspectResponse) GetHandle() *Handle {
@@ -1167,7 +1302,7 @@ type GetTranscriptRequest struct {
 
 func (x *GetTranscriptRequest) Reset() {
 	*x = GetTranscriptRequest{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[16]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1314,7 @@ func (x *GetTranscriptRequest) String() string {
 func (*GetTranscriptRequest) ProtoMessage() {}
 
 func (x *GetTranscriptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[16]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1327,7 @@ func (x *GetTranscriptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTranscriptRequest.ProtoReflect.Descriptor instead.
 func (*GetTranscriptRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{16}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetTranscriptRequest) GetSessionId() string {
@@ -1235,7 +1370,7 @@ type GetTranscriptResponse struct {
 
 func (x *GetTranscriptResponse) Reset() {
 	*x = GetTranscriptResponse{}
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[17]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1382,7 @@ func (x *GetTranscriptResponse) String() string {
 func (*GetTranscriptResponse) ProtoMessage() {}
 
 func (x *GetTranscriptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[17]
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1395,7 @@ func (x *GetTranscriptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTranscriptResponse.ProtoReflect.Descriptor instead.
 func (*GetTranscriptResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{17}
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetTranscriptResponse) GetEntries() []*Entry {
@@ -1284,11 +1419,334 @@ func (x *GetTranscriptResponse) GetSequence() int64 {
 	return 0
 }
 
+// Every field that is set must match.
+type ListSessionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Labels        map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	PageSize      int32                  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string                 `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSessionsRequest) Reset() {
+	*x = ListSessionsRequest{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSessionsRequest) ProtoMessage() {}
+
+func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
+func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ListSessionsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ListSessionsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListSessionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListSessionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sessions      []*Session             `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSessionsResponse) Reset() {
+	*x = ListSessionsResponse{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSessionsResponse) ProtoMessage() {}
+
+func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
+func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListSessionsResponse) GetSessions() []*Session {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+func (x *ListSessionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type GetAttachmentRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Digest        string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAttachmentRequest) Reset() {
+	*x = GetAttachmentRequest{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAttachmentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAttachmentRequest) ProtoMessage() {}
+
+func (x *GetAttachmentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAttachmentRequest.ProtoReflect.Descriptor instead.
+func (*GetAttachmentRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *GetAttachmentRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetAttachmentRequest) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+type GetAttachmentResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAttachmentResponse) Reset() {
+	*x = GetAttachmentResponse{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAttachmentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAttachmentResponse) ProtoMessage() {}
+
+func (x *GetAttachmentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAttachmentResponse.ProtoReflect.Descriptor instead.
+func (*GetAttachmentResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *GetAttachmentResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type GetModelRequestRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	HandleId  string                 `protobuf:"bytes,2,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
+	Task      int32                  `protobuf:"varint,3,opt,name=task,proto3" json:"task,omitempty"`
+	// From 1. Zero: the task's last request, even one that failed.
+	Turn          int32 `protobuf:"varint,4,opt,name=turn,proto3" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetModelRequestRequest) Reset() {
+	*x = GetModelRequestRequest{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetModelRequestRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetModelRequestRequest) ProtoMessage() {}
+
+func (x *GetModelRequestRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetModelRequestRequest.ProtoReflect.Descriptor instead.
+func (*GetModelRequestRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *GetModelRequestRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetModelRequestRequest) GetHandleId() string {
+	if x != nil {
+		return x.HandleId
+	}
+	return ""
+}
+
+func (x *GetModelRequestRequest) GetTask() int32 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+func (x *GetModelRequestRequest) GetTurn() int32 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+type GetModelRequestResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetModelRequestResponse) Reset() {
+	*x = GetModelRequestResponse{}
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetModelRequestResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetModelRequestResponse) ProtoMessage() {}
+
+func (x *GetModelRequestResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_watch_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetModelRequestResponse.ProtoReflect.Descriptor instead.
+func (*GetModelRequestResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GetModelRequestResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_toolnexus_sidecar_v1_watch_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\n" +
-	" toolnexus_sidecar/v1/watch.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xb0\b\n" +
+	" toolnexus_sidecar/v1/watch.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xb6\n" +
+	"\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1a\n" +
@@ -1312,7 +1770,12 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\rtool_finished\x18\x13 \x01(\v2 .toolnexus_sidecar.v1.ToolRecordH\x00R\ftoolFinished\x12F\n" +
 	"\x0erequest_opened\x18\x14 \x01(\v2\x1d.toolnexus_sidecar.v1.RequestH\x00R\rrequestOpened\x12I\n" +
 	"\x10request_answered\x18\x15 \x01(\v2\x1c.toolnexus_sidecar.v1.AnswerH\x00R\x0frequestAnswered\x12E\n" +
-	"\ftask_settled\x18\x16 \x01(\v2 .toolnexus_sidecar.v1.TaskResultH\x00R\vtaskSettledB\x06\n" +
+	"\ftask_settled\x18\x16 \x01(\v2 .toolnexus_sidecar.v1.TaskResultH\x00R\vtaskSettled\x127\n" +
+	"\asteered\x18\x17 \x01(\v2\x1b.toolnexus_sidecar.v1.InputH\x00R\asteered\x12=\n" +
+	"\tcompacted\x18\x18 \x01(\v2\x1d.toolnexus_sidecar.v1.SummaryH\x00R\tcompacted\x12J\n" +
+	"\x0freasoning_delta\x18\x19 \x01(\v2\x1f.toolnexus_sidecar.v1.TextDeltaH\x00R\x0ereasoningDelta\x12@\n" +
+	"\n" +
+	"call_delta\x18\x1a \x01(\v2\x1f.toolnexus_sidecar.v1.CallDeltaH\x00R\tcallDeltaB\x06\n" +
 	"\x04kind\"<\n" +
 	"\aSpawned\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x1b\n" +
@@ -1331,7 +1794,11 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\bdelay_ms\x18\x03 \x01(\x03R\adelayMs\"7\n" +
 	"\tTextDelta\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x05R\x06offset\"\xb9\x01\n" +
+	"\x06offset\x18\x02 \x01(\x05R\x06offset\"t\n" +
+	"\tCallDelta\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12=\n" +
+	"\targuments\x18\x03 \x01(\v2\x1f.toolnexus_sidecar.v1.TextDeltaR\targuments\"\xe0\x01\n" +
 	"\fWatchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -1339,7 +1806,8 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\x0eafter_sequence\x18\x03 \x01(\x03R\rafterSequence\x12%\n" +
 	"\x0einclude_deltas\x18\x04 \x01(\bR\rincludeDeltas\x12\x1f\n" +
 	"\vsession_uid\x18\x05 \x01(\tR\n" +
-	"sessionUid\"e\n" +
+	"sessionUid\x12%\n" +
+	"\x0einclude_drafts\x18\x06 \x01(\bR\rincludeDrafts\"e\n" +
 	"\rWatchResponse\x123\n" +
 	"\x06events\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.EventR\x06events\x12\x1f\n" +
 	"\vsession_uid\x18\x02 \x01(\tR\n" +
@@ -1383,13 +1851,41 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\x15GetTranscriptResponse\x125\n" +
 	"\aentries\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.EntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x03R\bsequence2\xf1\x03\n" +
+	"\bsequence\x18\x03 \x01(\x03R\bsequence\"\xdb\x01\n" +
+	"\x13ListSessionsRequest\x12M\n" +
+	"\x06labels\x18\x01 \x03(\v25.toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"y\n" +
+	"\x14ListSessionsResponse\x129\n" +
+	"\bsessions\x18\x01 \x03(\v2\x1d.toolnexus_sidecar.v1.SessionR\bsessions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"M\n" +
+	"\x14GetAttachmentRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\"+\n" +
+	"\x15GetAttachmentResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"|\n" +
+	"\x16GetModelRequestRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\thandle_id\x18\x02 \x01(\tR\bhandleId\x12\x12\n" +
+	"\x04task\x18\x03 \x01(\x05R\x04task\x12\x12\n" +
+	"\x04turn\x18\x04 \x01(\x05R\x04turn\"-\n" +
+	"\x17GetModelRequestResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xb6\x06\n" +
 	"\fWatchService\x12R\n" +
 	"\x05Watch\x12\".toolnexus_sidecar.v1.WatchRequest\x1a#.toolnexus_sidecar.v1.WatchResponse0\x01\x12g\n" +
 	"\fWatchHandles\x12).toolnexus_sidecar.v1.WatchHandlesRequest\x1a*.toolnexus_sidecar.v1.WatchHandlesResponse0\x01\x12b\n" +
 	"\vListHandles\x12(.toolnexus_sidecar.v1.ListHandlesRequest\x1a).toolnexus_sidecar.v1.ListHandlesResponse\x12V\n" +
 	"\aInspect\x12$.toolnexus_sidecar.v1.InspectRequest\x1a%.toolnexus_sidecar.v1.InspectResponse\x12h\n" +
-	"\rGetTranscript\x12*.toolnexus_sidecar.v1.GetTranscriptRequest\x1a+.toolnexus_sidecar.v1.GetTranscriptResponseBJ\n" +
+	"\rGetTranscript\x12*.toolnexus_sidecar.v1.GetTranscriptRequest\x1a+.toolnexus_sidecar.v1.GetTranscriptResponse\x12e\n" +
+	"\fListSessions\x12).toolnexus_sidecar.v1.ListSessionsRequest\x1a*.toolnexus_sidecar.v1.ListSessionsResponse\x12j\n" +
+	"\rGetAttachment\x12*.toolnexus_sidecar.v1.GetAttachmentRequest\x1a+.toolnexus_sidecar.v1.GetAttachmentResponse0\x01\x12p\n" +
+	"\x0fGetModelRequest\x12,.toolnexus_sidecar.v1.GetModelRequestRequest\x1a-.toolnexus_sidecar.v1.GetModelRequestResponse0\x01BJ\n" +
 	"\x14toolnexus.sidecar.v1B\n" +
 	"WatchProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
@@ -1405,85 +1901,108 @@ func file_toolnexus_sidecar_v1_watch_proto_rawDescGZIP() []byte {
 	return file_toolnexus_sidecar_v1_watch_proto_rawDescData
 }
 
-var file_toolnexus_sidecar_v1_watch_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_toolnexus_sidecar_v1_watch_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_toolnexus_sidecar_v1_watch_proto_goTypes = []any{
-	(*Event)(nil),                 // 0: toolnexus_sidecar.v1.Event
-	(*Spawned)(nil),               // 1: toolnexus_sidecar.v1.Spawned
-	(*StateChanged)(nil),          // 2: toolnexus_sidecar.v1.StateChanged
-	(*TaskQueued)(nil),            // 3: toolnexus_sidecar.v1.TaskQueued
-	(*TaskStarted)(nil),           // 4: toolnexus_sidecar.v1.TaskStarted
-	(*ModelRetried)(nil),          // 5: toolnexus_sidecar.v1.ModelRetried
-	(*TextDelta)(nil),             // 6: toolnexus_sidecar.v1.TextDelta
-	(*WatchRequest)(nil),          // 7: toolnexus_sidecar.v1.WatchRequest
-	(*WatchResponse)(nil),         // 8: toolnexus_sidecar.v1.WatchResponse
-	(*HandleFilter)(nil),          // 9: toolnexus_sidecar.v1.HandleFilter
-	(*WatchHandlesRequest)(nil),   // 10: toolnexus_sidecar.v1.WatchHandlesRequest
-	(*WatchHandlesResponse)(nil),  // 11: toolnexus_sidecar.v1.WatchHandlesResponse
-	(*ListHandlesRequest)(nil),    // 12: toolnexus_sidecar.v1.ListHandlesRequest
-	(*ListHandlesResponse)(nil),   // 13: toolnexus_sidecar.v1.ListHandlesResponse
-	(*InspectRequest)(nil),        // 14: toolnexus_sidecar.v1.InspectRequest
-	(*InspectResponse)(nil),       // 15: toolnexus_sidecar.v1.InspectResponse
-	(*GetTranscriptRequest)(nil),  // 16: toolnexus_sidecar.v1.GetTranscriptRequest
-	(*GetTranscriptResponse)(nil), // 17: toolnexus_sidecar.v1.GetTranscriptResponse
-	nil,                           // 18: toolnexus_sidecar.v1.HandleFilter.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*InboxItem)(nil),             // 20: toolnexus_sidecar.v1.InboxItem
-	(*Reply)(nil),                 // 21: toolnexus_sidecar.v1.Reply
-	(*ToolCall)(nil),              // 22: toolnexus_sidecar.v1.ToolCall
-	(*ToolRecord)(nil),            // 23: toolnexus_sidecar.v1.ToolRecord
-	(*Request)(nil),               // 24: toolnexus_sidecar.v1.Request
-	(*Answer)(nil),                // 25: toolnexus_sidecar.v1.Answer
-	(*TaskResult)(nil),            // 26: toolnexus_sidecar.v1.TaskResult
-	(HandleState)(0),              // 27: toolnexus_sidecar.v1.HandleState
-	(*Input)(nil),                 // 28: toolnexus_sidecar.v1.Input
-	(*Failure)(nil),               // 29: toolnexus_sidecar.v1.Failure
-	(*Handle)(nil),                // 30: toolnexus_sidecar.v1.Handle
-	(*Entry)(nil),                 // 31: toolnexus_sidecar.v1.Entry
+	(*Event)(nil),                   // 0: toolnexus_sidecar.v1.Event
+	(*Spawned)(nil),                 // 1: toolnexus_sidecar.v1.Spawned
+	(*StateChanged)(nil),            // 2: toolnexus_sidecar.v1.StateChanged
+	(*TaskQueued)(nil),              // 3: toolnexus_sidecar.v1.TaskQueued
+	(*TaskStarted)(nil),             // 4: toolnexus_sidecar.v1.TaskStarted
+	(*ModelRetried)(nil),            // 5: toolnexus_sidecar.v1.ModelRetried
+	(*TextDelta)(nil),               // 6: toolnexus_sidecar.v1.TextDelta
+	(*CallDelta)(nil),               // 7: toolnexus_sidecar.v1.CallDelta
+	(*WatchRequest)(nil),            // 8: toolnexus_sidecar.v1.WatchRequest
+	(*WatchResponse)(nil),           // 9: toolnexus_sidecar.v1.WatchResponse
+	(*HandleFilter)(nil),            // 10: toolnexus_sidecar.v1.HandleFilter
+	(*WatchHandlesRequest)(nil),     // 11: toolnexus_sidecar.v1.WatchHandlesRequest
+	(*WatchHandlesResponse)(nil),    // 12: toolnexus_sidecar.v1.WatchHandlesResponse
+	(*ListHandlesRequest)(nil),      // 13: toolnexus_sidecar.v1.ListHandlesRequest
+	(*ListHandlesResponse)(nil),     // 14: toolnexus_sidecar.v1.ListHandlesResponse
+	(*InspectRequest)(nil),          // 15: toolnexus_sidecar.v1.InspectRequest
+	(*InspectResponse)(nil),         // 16: toolnexus_sidecar.v1.InspectResponse
+	(*GetTranscriptRequest)(nil),    // 17: toolnexus_sidecar.v1.GetTranscriptRequest
+	(*GetTranscriptResponse)(nil),   // 18: toolnexus_sidecar.v1.GetTranscriptResponse
+	(*ListSessionsRequest)(nil),     // 19: toolnexus_sidecar.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 20: toolnexus_sidecar.v1.ListSessionsResponse
+	(*GetAttachmentRequest)(nil),    // 21: toolnexus_sidecar.v1.GetAttachmentRequest
+	(*GetAttachmentResponse)(nil),   // 22: toolnexus_sidecar.v1.GetAttachmentResponse
+	(*GetModelRequestRequest)(nil),  // 23: toolnexus_sidecar.v1.GetModelRequestRequest
+	(*GetModelRequestResponse)(nil), // 24: toolnexus_sidecar.v1.GetModelRequestResponse
+	nil,                             // 25: toolnexus_sidecar.v1.HandleFilter.LabelsEntry
+	nil,                             // 26: toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 27: google.protobuf.Timestamp
+	(*InboxItem)(nil),               // 28: toolnexus_sidecar.v1.InboxItem
+	(*Reply)(nil),                   // 29: toolnexus_sidecar.v1.Reply
+	(*ToolCall)(nil),                // 30: toolnexus_sidecar.v1.ToolCall
+	(*ToolRecord)(nil),              // 31: toolnexus_sidecar.v1.ToolRecord
+	(*Request)(nil),                 // 32: toolnexus_sidecar.v1.Request
+	(*Answer)(nil),                  // 33: toolnexus_sidecar.v1.Answer
+	(*TaskResult)(nil),              // 34: toolnexus_sidecar.v1.TaskResult
+	(*Input)(nil),                   // 35: toolnexus_sidecar.v1.Input
+	(*Summary)(nil),                 // 36: toolnexus_sidecar.v1.Summary
+	(HandleState)(0),                // 37: toolnexus_sidecar.v1.HandleState
+	(*Failure)(nil),                 // 38: toolnexus_sidecar.v1.Failure
+	(*Handle)(nil),                  // 39: toolnexus_sidecar.v1.Handle
+	(*Entry)(nil),                   // 40: toolnexus_sidecar.v1.Entry
+	(*Session)(nil),                 // 41: toolnexus_sidecar.v1.Session
 }
 var file_toolnexus_sidecar_v1_watch_proto_depIdxs = []int32{
-	19, // 0: toolnexus_sidecar.v1.Event.time:type_name -> google.protobuf.Timestamp
+	27, // 0: toolnexus_sidecar.v1.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: toolnexus_sidecar.v1.Event.spawned:type_name -> toolnexus_sidecar.v1.Spawned
 	2,  // 2: toolnexus_sidecar.v1.Event.state_changed:type_name -> toolnexus_sidecar.v1.StateChanged
-	20, // 3: toolnexus_sidecar.v1.Event.posted:type_name -> toolnexus_sidecar.v1.InboxItem
+	28, // 3: toolnexus_sidecar.v1.Event.posted:type_name -> toolnexus_sidecar.v1.InboxItem
 	3,  // 4: toolnexus_sidecar.v1.Event.task_queued:type_name -> toolnexus_sidecar.v1.TaskQueued
 	4,  // 5: toolnexus_sidecar.v1.Event.task_started:type_name -> toolnexus_sidecar.v1.TaskStarted
 	6,  // 6: toolnexus_sidecar.v1.Event.text_delta:type_name -> toolnexus_sidecar.v1.TextDelta
-	21, // 7: toolnexus_sidecar.v1.Event.model_replied:type_name -> toolnexus_sidecar.v1.Reply
+	29, // 7: toolnexus_sidecar.v1.Event.model_replied:type_name -> toolnexus_sidecar.v1.Reply
 	5,  // 8: toolnexus_sidecar.v1.Event.model_retried:type_name -> toolnexus_sidecar.v1.ModelRetried
-	22, // 9: toolnexus_sidecar.v1.Event.tool_called:type_name -> toolnexus_sidecar.v1.ToolCall
-	23, // 10: toolnexus_sidecar.v1.Event.tool_finished:type_name -> toolnexus_sidecar.v1.ToolRecord
-	24, // 11: toolnexus_sidecar.v1.Event.request_opened:type_name -> toolnexus_sidecar.v1.Request
-	25, // 12: toolnexus_sidecar.v1.Event.request_answered:type_name -> toolnexus_sidecar.v1.Answer
-	26, // 13: toolnexus_sidecar.v1.Event.task_settled:type_name -> toolnexus_sidecar.v1.TaskResult
-	27, // 14: toolnexus_sidecar.v1.StateChanged.previous:type_name -> toolnexus_sidecar.v1.HandleState
-	27, // 15: toolnexus_sidecar.v1.StateChanged.current:type_name -> toolnexus_sidecar.v1.HandleState
-	28, // 16: toolnexus_sidecar.v1.TaskStarted.input:type_name -> toolnexus_sidecar.v1.Input
-	29, // 17: toolnexus_sidecar.v1.ModelRetried.failure:type_name -> toolnexus_sidecar.v1.Failure
-	0,  // 18: toolnexus_sidecar.v1.WatchResponse.events:type_name -> toolnexus_sidecar.v1.Event
-	27, // 19: toolnexus_sidecar.v1.HandleFilter.states:type_name -> toolnexus_sidecar.v1.HandleState
-	18, // 20: toolnexus_sidecar.v1.HandleFilter.labels:type_name -> toolnexus_sidecar.v1.HandleFilter.LabelsEntry
-	9,  // 21: toolnexus_sidecar.v1.WatchHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
-	30, // 22: toolnexus_sidecar.v1.WatchHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
-	30, // 23: toolnexus_sidecar.v1.WatchHandlesResponse.removed:type_name -> toolnexus_sidecar.v1.Handle
-	9,  // 24: toolnexus_sidecar.v1.ListHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
-	30, // 25: toolnexus_sidecar.v1.ListHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
-	30, // 26: toolnexus_sidecar.v1.InspectResponse.handle:type_name -> toolnexus_sidecar.v1.Handle
-	31, // 27: toolnexus_sidecar.v1.GetTranscriptResponse.entries:type_name -> toolnexus_sidecar.v1.Entry
-	7,  // 28: toolnexus_sidecar.v1.WatchService.Watch:input_type -> toolnexus_sidecar.v1.WatchRequest
-	10, // 29: toolnexus_sidecar.v1.WatchService.WatchHandles:input_type -> toolnexus_sidecar.v1.WatchHandlesRequest
-	12, // 30: toolnexus_sidecar.v1.WatchService.ListHandles:input_type -> toolnexus_sidecar.v1.ListHandlesRequest
-	14, // 31: toolnexus_sidecar.v1.WatchService.Inspect:input_type -> toolnexus_sidecar.v1.InspectRequest
-	16, // 32: toolnexus_sidecar.v1.WatchService.GetTranscript:input_type -> toolnexus_sidecar.v1.GetTranscriptRequest
-	8,  // 33: toolnexus_sidecar.v1.WatchService.Watch:output_type -> toolnexus_sidecar.v1.WatchResponse
-	11, // 34: toolnexus_sidecar.v1.WatchService.WatchHandles:output_type -> toolnexus_sidecar.v1.WatchHandlesResponse
-	13, // 35: toolnexus_sidecar.v1.WatchService.ListHandles:output_type -> toolnexus_sidecar.v1.ListHandlesResponse
-	15, // 36: toolnexus_sidecar.v1.WatchService.Inspect:output_type -> toolnexus_sidecar.v1.InspectResponse
-	17, // 37: toolnexus_sidecar.v1.WatchService.GetTranscript:output_type -> toolnexus_sidecar.v1.GetTranscriptResponse
-	33, // [33:38] is the sub-list for method output_type
-	28, // [28:33] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	30, // 9: toolnexus_sidecar.v1.Event.tool_called:type_name -> toolnexus_sidecar.v1.ToolCall
+	31, // 10: toolnexus_sidecar.v1.Event.tool_finished:type_name -> toolnexus_sidecar.v1.ToolRecord
+	32, // 11: toolnexus_sidecar.v1.Event.request_opened:type_name -> toolnexus_sidecar.v1.Request
+	33, // 12: toolnexus_sidecar.v1.Event.request_answered:type_name -> toolnexus_sidecar.v1.Answer
+	34, // 13: toolnexus_sidecar.v1.Event.task_settled:type_name -> toolnexus_sidecar.v1.TaskResult
+	35, // 14: toolnexus_sidecar.v1.Event.steered:type_name -> toolnexus_sidecar.v1.Input
+	36, // 15: toolnexus_sidecar.v1.Event.compacted:type_name -> toolnexus_sidecar.v1.Summary
+	6,  // 16: toolnexus_sidecar.v1.Event.reasoning_delta:type_name -> toolnexus_sidecar.v1.TextDelta
+	7,  // 17: toolnexus_sidecar.v1.Event.call_delta:type_name -> toolnexus_sidecar.v1.CallDelta
+	37, // 18: toolnexus_sidecar.v1.StateChanged.previous:type_name -> toolnexus_sidecar.v1.HandleState
+	37, // 19: toolnexus_sidecar.v1.StateChanged.current:type_name -> toolnexus_sidecar.v1.HandleState
+	35, // 20: toolnexus_sidecar.v1.TaskStarted.input:type_name -> toolnexus_sidecar.v1.Input
+	38, // 21: toolnexus_sidecar.v1.ModelRetried.failure:type_name -> toolnexus_sidecar.v1.Failure
+	6,  // 22: toolnexus_sidecar.v1.CallDelta.arguments:type_name -> toolnexus_sidecar.v1.TextDelta
+	0,  // 23: toolnexus_sidecar.v1.WatchResponse.events:type_name -> toolnexus_sidecar.v1.Event
+	37, // 24: toolnexus_sidecar.v1.HandleFilter.states:type_name -> toolnexus_sidecar.v1.HandleState
+	25, // 25: toolnexus_sidecar.v1.HandleFilter.labels:type_name -> toolnexus_sidecar.v1.HandleFilter.LabelsEntry
+	10, // 26: toolnexus_sidecar.v1.WatchHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
+	39, // 27: toolnexus_sidecar.v1.WatchHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
+	39, // 28: toolnexus_sidecar.v1.WatchHandlesResponse.removed:type_name -> toolnexus_sidecar.v1.Handle
+	10, // 29: toolnexus_sidecar.v1.ListHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
+	39, // 30: toolnexus_sidecar.v1.ListHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
+	39, // 31: toolnexus_sidecar.v1.InspectResponse.handle:type_name -> toolnexus_sidecar.v1.Handle
+	40, // 32: toolnexus_sidecar.v1.GetTranscriptResponse.entries:type_name -> toolnexus_sidecar.v1.Entry
+	26, // 33: toolnexus_sidecar.v1.ListSessionsRequest.labels:type_name -> toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntry
+	41, // 34: toolnexus_sidecar.v1.ListSessionsResponse.sessions:type_name -> toolnexus_sidecar.v1.Session
+	8,  // 35: toolnexus_sidecar.v1.WatchService.Watch:input_type -> toolnexus_sidecar.v1.WatchRequest
+	11, // 36: toolnexus_sidecar.v1.WatchService.WatchHandles:input_type -> toolnexus_sidecar.v1.WatchHandlesRequest
+	13, // 37: toolnexus_sidecar.v1.WatchService.ListHandles:input_type -> toolnexus_sidecar.v1.ListHandlesRequest
+	15, // 38: toolnexus_sidecar.v1.WatchService.Inspect:input_type -> toolnexus_sidecar.v1.InspectRequest
+	17, // 39: toolnexus_sidecar.v1.WatchService.GetTranscript:input_type -> toolnexus_sidecar.v1.GetTranscriptRequest
+	19, // 40: toolnexus_sidecar.v1.WatchService.ListSessions:input_type -> toolnexus_sidecar.v1.ListSessionsRequest
+	21, // 41: toolnexus_sidecar.v1.WatchService.GetAttachment:input_type -> toolnexus_sidecar.v1.GetAttachmentRequest
+	23, // 42: toolnexus_sidecar.v1.WatchService.GetModelRequest:input_type -> toolnexus_sidecar.v1.GetModelRequestRequest
+	9,  // 43: toolnexus_sidecar.v1.WatchService.Watch:output_type -> toolnexus_sidecar.v1.WatchResponse
+	12, // 44: toolnexus_sidecar.v1.WatchService.WatchHandles:output_type -> toolnexus_sidecar.v1.WatchHandlesResponse
+	14, // 45: toolnexus_sidecar.v1.WatchService.ListHandles:output_type -> toolnexus_sidecar.v1.ListHandlesResponse
+	16, // 46: toolnexus_sidecar.v1.WatchService.Inspect:output_type -> toolnexus_sidecar.v1.InspectResponse
+	18, // 47: toolnexus_sidecar.v1.WatchService.GetTranscript:output_type -> toolnexus_sidecar.v1.GetTranscriptResponse
+	20, // 48: toolnexus_sidecar.v1.WatchService.ListSessions:output_type -> toolnexus_sidecar.v1.ListSessionsResponse
+	22, // 49: toolnexus_sidecar.v1.WatchService.GetAttachment:output_type -> toolnexus_sidecar.v1.GetAttachmentResponse
+	24, // 50: toolnexus_sidecar.v1.WatchService.GetModelRequest:output_type -> toolnexus_sidecar.v1.GetModelRequestResponse
+	43, // [43:51] is the sub-list for method output_type
+	35, // [35:43] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_watch_proto_init() }
@@ -1510,6 +2029,10 @@ func file_toolnexus_sidecar_v1_watch_proto_init() {
 		(*Event_RequestOpened)(nil),
 		(*Event_RequestAnswered)(nil),
 		(*Event_TaskSettled)(nil),
+		(*Event_Steered)(nil),
+		(*Event_Compacted)(nil),
+		(*Event_ReasoningDelta)(nil),
+		(*Event_CallDelta)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1517,7 +2040,7 @@ func file_toolnexus_sidecar_v1_watch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_watch_proto_rawDesc), len(file_toolnexus_sidecar_v1_watch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

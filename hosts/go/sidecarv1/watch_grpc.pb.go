@@ -19,11 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	WatchService_Watch_FullMethodName         = "/toolnexus_sidecar.v1.WatchService/Watch"
-	WatchService_WatchHandles_FullMethodName  = "/toolnexus_sidecar.v1.WatchService/WatchHandles"
-	WatchService_ListHandles_FullMethodName   = "/toolnexus_sidecar.v1.WatchService/ListHandles"
-	WatchService_Inspect_FullMethodName       = "/toolnexus_sidecar.v1.WatchService/Inspect"
-	WatchService_GetTranscript_FullMethodName = "/toolnexus_sidecar.v1.WatchService/GetTranscript"
+	WatchService_Watch_FullMethodName           = "/toolnexus_sidecar.v1.WatchService/Watch"
+	WatchService_WatchHandles_FullMethodName    = "/toolnexus_sidecar.v1.WatchService/WatchHandles"
+	WatchService_ListHandles_FullMethodName     = "/toolnexus_sidecar.v1.WatchService/ListHandles"
+	WatchService_Inspect_FullMethodName         = "/toolnexus_sidecar.v1.WatchService/Inspect"
+	WatchService_GetTranscript_FullMethodName   = "/toolnexus_sidecar.v1.WatchService/GetTranscript"
+	WatchService_ListSessions_FullMethodName    = "/toolnexus_sidecar.v1.WatchService/ListSessions"
+	WatchService_GetAttachment_FullMethodName   = "/toolnexus_sidecar.v1.WatchService/GetAttachment"
+	WatchService_GetModelRequest_FullMethodName = "/toolnexus_sidecar.v1.WatchService/GetModelRequest"
 )
 
 // WatchServiceClient is the client API for WatchService service.
@@ -42,6 +45,15 @@ type WatchServiceClient interface {
 	ListHandles(ctx context.Context, in *ListHandlesRequest, opts ...grpc.CallOption) (*ListHandlesResponse, error)
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
 	GetTranscript(ctx context.Context, in *GetTranscriptRequest, opts ...grpc.CallOption) (*GetTranscriptResponse, error)
+	// Every session, closed and empty ones too, the newest update_time first. A
+	// session that is updated during a listing may be missed by it.
+	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// An attachment's data, in pieces of at most 1 MiB.
+	GetAttachment(ctx context.Context, in *GetAttachmentRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetAttachmentResponse], error)
+	// What the model was sent for one turn: the request's JSON body, made again
+	// from what is stored, under the model's present config. In pieces, as above.
+	// It has no key, and digests in place of attachments' data.
+	GetModelRequest(ctx context.Context, in *GetModelRequestRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetModelRequestResponse], error)
 }
 
 type watchServiceClient struct {
@@ -120,6 +132,54 @@ func (c *watchServiceClient) GetTranscript(ctx context.Context, in *GetTranscrip
 	return out, nil
 }
 
+func (c *watchServiceClient) ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSessionsResponse)
+	err := c.cc.Invoke(ctx, WatchService_ListSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *watchServiceClient) GetAttachment(ctx context.Context, in *GetAttachmentRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetAttachmentResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &WatchService_ServiceDesc.Streams[2], WatchService_GetAttachment_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetAttachmentRequest, GetAttachmentResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WatchService_GetAttachmentClient = grpc.ServerStreamingClient[GetAttachmentResponse]
+
+func (c *watchServiceClient) GetModelRequest(ctx context.Context, in *GetModelRequestRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetModelRequestResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &WatchService_ServiceDesc.Streams[3], WatchService_GetModelRequest_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetModelRequestRequest, GetModelRequestResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WatchService_GetModelRequestClient = grpc.ServerStreamingClient[GetModelRequestResponse]
+
 // WatchServiceServer is the server API for WatchService service.
 // All implementations must embed UnimplementedWatchServiceServer
 // for forward compatibility.
@@ -136,6 +196,15 @@ type WatchServiceServer interface {
 	ListHandles(context.Context, *ListHandlesRequest) (*ListHandlesResponse, error)
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
 	GetTranscript(context.Context, *GetTranscriptRequest) (*GetTranscriptResponse, error)
+	// Every session, closed and empty ones too, the newest update_time first. A
+	// session that is updated during a listing may be missed by it.
+	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// An attachment's data, in pieces of at most 1 MiB.
+	GetAttachment(*GetAttachmentRequest, grpc.ServerStreamingServer[GetAttachmentResponse]) error
+	// What the model was sent for one turn: the request's JSON body, made again
+	// from what is stored, under the model's present config. In pieces, as above.
+	// It has no key, and digests in place of attachments' data.
+	GetModelRequest(*GetModelRequestRequest, grpc.ServerStreamingServer[GetModelRequestResponse]) error
 	mustEmbedUnimplementedWatchServiceServer()
 }
 
@@ -160,6 +229,15 @@ func (UnimplementedWatchServiceServer) Inspect(context.Context, *InspectRequest)
 }
 func (UnimplementedWatchServiceServer) GetTranscript(context.Context, *GetTranscriptRequest) (*GetTranscriptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetTranscript not implemented")
+}
+func (UnimplementedWatchServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedWatchServiceServer) GetAttachment(*GetAttachmentRequest, grpc.ServerStreamingServer[GetAttachmentResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetAttachment not implemented")
+}
+func (UnimplementedWatchServiceServer) GetModelRequest(*GetModelRequestRequest, grpc.ServerStreamingServer[GetModelRequestResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetModelRequest not implemented")
 }
 func (UnimplementedWatchServiceServer) mustEmbedUnimplementedWatchServiceServer() {}
 func (UnimplementedWatchServiceServer) testEmbeddedByValue()                      {}
@@ -258,6 +336,46 @@ func _WatchService_GetTranscript_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WatchService_ListSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WatchServiceServer).ListSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WatchService_ListSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WatchServiceServer).ListSessions(ctx, req.(*ListSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WatchService_GetAttachment_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetAttachmentRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WatchServiceServer).GetAttachment(m, &grpc.GenericServerStream[GetAttachmentRequest, GetAttachmentResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WatchService_GetAttachmentServer = grpc.ServerStreamingServer[GetAttachmentResponse]
+
+func _WatchService_GetModelRequest_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetModelRequestRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WatchServiceServer).GetModelRequest(m, &grpc.GenericServerStream[GetModelRequestRequest, GetModelRequestResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WatchService_GetModelRequestServer = grpc.ServerStreamingServer[GetModelRequestResponse]
+
 // WatchService_ServiceDesc is the grpc.ServiceDesc for WatchService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -277,6 +395,10 @@ var WatchService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "GetTranscript",
 			Handler:    _WatchService_GetTranscript_Handler,
 		},
+		{
+			MethodName: "ListSessions",
+			Handler:    _WatchService_ListSessions_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -287,6 +409,16 @@ var WatchService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchHandles",
 			Handler:       _WatchService_WatchHandles_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "GetAttachment",
+			Handler:       _WatchService_GetAttachment_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "GetModelRequest",
+			Handler:       _WatchService_GetModelRequest_Handler,
 			ServerStreams: true,
 		},
 	},
