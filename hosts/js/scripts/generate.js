@@ -29,7 +29,7 @@ for (const file of ["google/protobuf/timestamp.ts", ...stubs.map((stub) => `tool
 
 /**
  * ts-proto requires every field, and writes a missing string as "undefined". A request that was written in full for an
- * earlier revision must still compile and mean the same, so a singular field that came later may be left out.
+ * earlier revision must still compile and mean the same, so a field that came later may be left out.
  * @param {string} source @param {string} name
  */
 function withOptionalField(source, name) {
@@ -38,9 +38,15 @@ function withOptionalField(source, name) {
   const declaration = new RegExp(`^export interface ${message} \\{$.*?^}$`, "ms");
   const codec = new RegExp(`^export const ${message}: MessageFns.*?^};$`, "ms");
   const defaultTest = new RegExp(`if \\((?=message\\.${field} !== (?!undefined))`);
+  /** @param {string} text */
+  const allowingUndefined = (text) =>
+    text
+      .replace(defaultTest, `if (message.${field} !== undefined && `)
+      .replace(` of message.${field})`, ` of message.${field} ?? [])`)
+      .replace(`message.${field}.push(`, `message.${field}?.push(`);
   return source
     .replace(declaration, (text) => text.replace(`\n  ${field}:`, `\n  ${field}?:`))
-    .replace(codec, (text) => text.replace(defaultTest, `if (message.${field} !== undefined && `));
+    .replace(codec, allowingUndefined);
 }
 
 const index = stubs.map((file) => `export * from "./toolnexus_sidecar/v1/${file.replace(/ts$/, "js")}";\n`);

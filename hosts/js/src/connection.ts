@@ -99,7 +99,8 @@ export class Connection {
   ): Promise<Res> {
     const encoded = this.#encode(method, request, signal);
     const needed = requirementOf(method.path, request);
-    return this.#unary(method, encoded, needed ? await this.#checkRevision(needed, beforeSend) : {}, signal);
+    const options = needed ? await this.#checkRevision(method.path, needed, beforeSend) : {};
+    return this.#unary(method, encoded, options, signal);
   }
 
   /** A call that is safe to repeat. */
@@ -116,7 +117,7 @@ export class Connection {
   ): AsyncGenerator<Res> {
     const encoded = this.#encode(method, request, signal);
     const needed = requirementOf(method.path, request);
-    const options = needed ? await this.#checkRevision(needed, beforeSend) : {};
+    const options = needed ? await this.#checkRevision(method.path, needed, beforeSend) : {};
     const call = this.#client.makeServerStreamRequest(
       method.path,
       (bytes: Buffer) => bytes,
@@ -183,14 +184,15 @@ export class Connection {
    * Refuses a request that the sidecar is too old for, or gives the options to send it with. The answer is never kept,
    * since the sidecar may be replaced at any time: each attempt asks again, and goes on the connection that answered.
    */
-  async #checkRevision({ field, revision }: Requirement, signal?: AbortSignal): Promise<GrpcOptions> {
+  async #checkRevision(rpcPath: string, { field, revision }: Requirement, signal?: AbortSignal): Promise<GrpcOptions> {
     const options = { credentials: this.#guard.sameConnection() };
     const { contractRevision: found } = await this.#getVocabulary(options, signal);
     signal?.throwIfAborted();
     this.closed.throwIfAborted();
     if (found >= revision) return options;
     const problem = `needs contract revision ${revision}, and the sidecar has revision ${found}`;
-    throw invalid(field, `${problem}: upgrade the sidecar, or leave the field unset`);
+    if (field) throw invalid(field, `${problem}: upgrade the sidecar, or leave the field unset`);
+    throw new SidecarError(ErrorCode.INVALID_REQUEST, `${rpcPath.split("/").at(-1)} ${problem}: upgrade the sidecar`);
   }
 
   async #getVocabulary(options: GrpcOptions, signal?: AbortSignal): Promise<GetVocabularyResponse> {

@@ -18,8 +18,10 @@ export class Courier {
   /** Tries once. Where this gives false, the result must be sent alone. */
   async stored(request: v1.CompleteToolCallRequest, unwanted: AbortSignal): Promise<boolean> {
     if (unwanted.aborted) return false;
-    const { output, error, metadataJson = "", pending } = request.result ?? {};
-    if (pending || (output ?? error ?? "").length + metadataJson.length > PARCEL_RESULT_SIZE) return false;
+    const { output, error, metadataJson = "", pending, attachments } = request.result ?? {};
+    // The sidecar may refuse either of these, and attachments can fill a message by themselves.
+    if (pending || attachments?.length) return false;
+    if ((output ?? error ?? "").length + metadataJson.length > PARCEL_RESULT_SIZE) return false;
     if (!this.#open || this.#open.results.length === PARCEL_RESULTS) {
       const results: v1.CompleteToolCallRequest[] = [];
       this.#open = { results, stored: this.#send(results, unwanted) };

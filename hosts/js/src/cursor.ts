@@ -1,41 +1,52 @@
 import * as v1 from "./gen/v1.js";
 import { type Event, eventFromWire } from "./messages.js";
+import { type Delta, ShownReply } from "./shown-reply.js";
+
+/** Which deltas a reader asked for. */
+export type Deltas = Pick<v1.WatchRequest, "includeDeltas" | "includeDrafts">;
 
 /**
- * A reader's place in a session's events. It drops what a new stream repeats, and makes the deltas of each reply add
- * up to exactly the reply's text.
+ * A reader's place in a session's events. It drops what a new stream repeats, and puts before each Reply the deltas
+ * that the reader has missed of it.
  */
 export class Cursor {
   sequence: number;
-  readonly #withDeltas: boolean;
-  /** By handle: the UTF-8 bytes of its current reply that were passed on. */
-  readonly #shown = new Map<string, number>();
+  readonly #deltas: Deltas;
+  /** By handle: the reply that its model is writing. */
+  readonly #replies = new Map<string, ShownReply>();
 
-  constructor(sequence: number, withDeltas: boolean) {
+  constructor(sequence: number, deltas: Deltas) {
     this.sequence = sequence;
-    this.#withDeltas = withDeltas;
+    this.#deltas = deltas;
   }
 
   *advance(event: v1.Event): Generator<Event> {
-    if (event.textDelta) {
-      yield* this.#unseenText(event, event.textDelta);
+    if (event.textDelta || event.reasoningDelta || event.callDelta) {
+      yield* this.#unseen(event, [event]);
     } else if (event.sequence > this.sequence) {
-      if (event.modelReplied && this.#withDeltas) yield* this.#unseenText(event, { ...event.modelReplied, offset: 0 });
-      // Not taskSettled: that may be of a queued task, while the current one is still writing.
-      if (event.modelReplied || event.modelRetried || event.stateChanged) this.#shown.delete(event.handleId);
+      if (event.modelReplied && this.#deltas.includeDeltas) {
+        yield* this.#unseen(event, this.#replyOf(event).asDeltas(event.modelReplied, this.#deltas.includeDrafts));
+      }
+      // Not taskSettled or steered: either can come while the current reply is still being written.
+      if (event.modelReplied || event.modelRetried || event.stateChanged || event.compacted) {
+        this.#replies.delete(event.handleId);
+      }
       this.sequence = event.sequence;
       yield eventFromWire(event);
     }
   }
 
-  *#unseenText({ sessionId, handleId, task, time }: v1.Event, delta: v1.TextDelta): Generator<Event> {
-    const offset = this.#shown.get(handleId) ?? 0;
-    // After a gap, the rest waits for the Reply.
-    if (delta.offset > offset) return;
-    const unseen = Buffer.from(delta.text).subarray(offset - delta.offset);
-    if (unseen.length === 0) return;
-    this.#shown.set(handleId, offset + unseen.length);
-    const textDelta = { text: unseen.toString(), offset };
-    yield eventFromWire(v1.Event.create({ sessionId, handleId, task, time, textDelta }));
+  *#unseen(origin: v1.Event, deltas: Delta[]): Generator<Event> {
+    const { sessionId, handleId, task, time } = origin;
+    for (const delta of deltas) {
+      const unseen = this.#replyOf(origin).show(delta);
+      if (unseen) yield eventFromWire(v1.Event.create({ sessionId, handleId, task, time, ...unseen }));
+    }
+  }
+
+  #replyOf({ handleId }: v1.Event): ShownReply {
+    const reply = this.#replies.get(handleId) ?? new ShownReply();
+    this.#replies.set(handleId, reply);
+    return reply;
   }
 }

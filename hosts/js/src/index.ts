@@ -17,18 +17,31 @@ export {
   TaskStatus,
 } from "./gen/vocabulary.js";
 export { dataOf, parseJson } from "./json.js";
-export type { Agent, Answer, Event, Handle, HandleFilter, ModelSettings, TaskResult } from "./messages.js";
+export type {
+  Agent,
+  Answer,
+  Attachment,
+  Event,
+  Handle,
+  HandleFilter,
+  History,
+  ModelSettings,
+  Schedule,
+  Session,
+  TaskResult,
+} from "./messages.js";
 export {
   type Decision,
   OutputError,
   type RunOptions,
   type RunResult,
   type RunStream,
+  type StreamOptions,
   type WaitFor,
 } from "./run-types.js";
 export type { JsonSchema, Schema } from "./schema.js";
 export type { ServeOptions, ToolServer } from "./serve.js";
 export { connect, type Sidecar } from "./sidecar.js";
-export type { Invocation, PendingRequest, Suspension, Tool, ToolDefinition } from "./tool.js";
-export { authRequired, pending, pendingOf, ToolError, tool } from "./tool.js";
+export type { Invocation, OutputWithAttachments, PendingRequest, Suspension, Tool, ToolDefinition } from "./tool.js";
+export { authRequired, pending, pendingOf, ToolError, tool, withAttachments } from "./tool.js";
 export type { HandleChanges } from "./watch.js";

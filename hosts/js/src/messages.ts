@@ -1,11 +1,12 @@
 // Between callers' objects and the contract's messages, with the vocabulary in its canonical strings.
+import { isUint8Array } from "node:util/types";
 import { invalid, SidecarError } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import * as vocabulary from "./gen/vocabulary.js";
 import { stringifyJson } from "./json.js";
 
 /** A message as a caller writes it: any field may be left out. */
-export type Init<T> = T extends Date | string | number | boolean | undefined
+export type Init<T> = T extends Date | Uint8Array | string | number | boolean | undefined
   ? T
   : T extends (infer Item)[]
     ? Init<Item>[]
@@ -19,6 +20,17 @@ export type With<T, Fields> = Omit<T, keyof Fields> & Fields;
 export type Agent = Init<v1.Agent>;
 
 export type ModelSettings = Init<v1.ModelSettings>;
+
+/** `data` with its `mediaType`, or the `digest` of an attachment that the session has. */
+export type Attachment = Init<v1.Attachment>;
+
+/** `entries` from your own records, or a `fork` of another handle. */
+export type History = Init<v1.History>;
+
+/** Without a `time` it is due now, and without `everyMs` it fires once. */
+export type Schedule = Init<v1.Schedule> & Pick<v1.Schedule, "name" | "prompt">;
+
+export type Session = With<v1.Session, { usage: v1.Usage }>;
 
 export interface Answer {
   id: string;
@@ -62,7 +74,9 @@ function refuseUnknown(given: unknown, kept: unknown, path: string): void {
     if (value === undefined) continue;
     const field = path ? `${path}.${key}` : key;
     if (!Object.hasOwn(kept, key)) throw invalid(field, `is not one of the fields ${Object.keys(kept).join(", ")}`);
-    refuseUnknown(value, (kept as Record<string, unknown>)[key], field);
+    // An attachment's data is the only field of bytes. The encoder would garble an ArrayBuffer or a Uint16Array.
+    if (key !== "data") refuseUnknown(value, (kept as Record<string, unknown>)[key], field);
+    else if (!isUint8Array(value)) throw invalid(field, "must be a Buffer or a Uint8Array");
   }
 }
 
@@ -106,6 +120,10 @@ export function handleFromWire(handle: v1.Handle): Handle {
     lastLimit: vocabulary.LIMIT_BY_WIRE.get(handle.lastLimit),
     usage: v1.Usage.create(handle.usage),
   };
+}
+
+export function sessionFromWire(session: v1.Session): Session {
+  return { ...session, usage: v1.Usage.create(session.usage) };
 }
 
 export function eventFromWire({ stateChanged: change, taskSettled, ...event }: v1.Event): Event {

@@ -2,9 +2,10 @@
 import { ADDED_IN } from "./added-in.js";
 import { ENUM_VALUES, type FieldShape, MESSAGE_FIELDS, REQUEST_TYPES } from "./gen/requests.js";
 
-/** The revision that a request needs, and the path of the first field that needs it. */
+/** The revision that a request needs. */
 export interface Requirement {
   revision: number;
+  /** The path of the first field that needs it. Empty where the RPC itself does. */
   field: string;
 }
 
@@ -17,6 +18,7 @@ export function requirementOf(rpcPath: string, request: unknown): Requirement | 
     if (revision > (highest?.revision ?? 0)) highest = { revision, field: path.join(".").replace(/^run\./, "") };
   };
   const visit = (type: string, value: unknown, path: string[]): void => {
+    include(type, path);
     if (type in ENUM_VALUES) include(value as string, path);
     for (const [field, content] of setFields(type, value)) {
       const inner = [...path, field.name];
@@ -38,7 +40,8 @@ function setFields(type: string, message: unknown): [FieldShape, unknown][] {
 function isSet(field: FieldShape, content: unknown): boolean {
   const { type = "", isMap, hasPresence } = field;
   if (content === undefined) return false;
-  if (hasPresence) return true;
+  // Even an empty history asks for a new handle.
+  if (hasPresence || type === "History") return true;
   if (isMap || Array.isArray(content)) return itemsOf(field, content).length > 0;
   if (type in MESSAGE_FIELDS) return setFields(type, content).length > 0;
   return Boolean(content) && content !== ENUM_VALUES[type]?.[0];

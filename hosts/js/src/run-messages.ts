@@ -7,18 +7,21 @@ import { OutputError, type RunOptions, type RunResult } from "./run-types.js";
 import { parseWith, type Schema, schemaJson } from "./schema.js";
 
 export function runRequest(options: RunOptions<unknown>): v1.RunRequest {
-  const { agent, answer, output, signal: _signal, waitFor: _waitFor, ...fields } = options;
-  if ((fields.prompt === undefined) === (answer === undefined))
-    throw invalid("prompt", "or answer is required, not both");
+  const { agent, answer, retry, output, signal: _signal, waitFor: _waitFor, ...fields } = options;
+  const inputs = [fields.prompt !== undefined, answer !== undefined, retry].filter(Boolean);
+  if (inputs.length !== 1) throw invalid("prompt", "or answer or retry is required, and only one of them");
   if (!((fields.timeoutMs ?? 0) >= 0)) throw invalid("timeoutMs", `must be at least 0, and is ${fields.timeoutMs}`);
   const request = build(v1.RunRequest, {
     ...fields,
     ...(typeof agent === "string" ? { agent } : { definition: agent }),
     answer: answer && answerToWire(answer),
+    // On the wire even a false one would take the place of the prompt.
+    retry: retry || undefined,
     idempotencyKey: fields.idempotencyKey || randomUUID(),
   });
-  // A registered agent brings its own Completion, and an Answer continues a task that has one.
-  if (output && request.agent === undefined && !answer) {
+  // A registered agent or a named handle brings its own Completion, and an Answer continues a task that has one.
+  const hasOwnCompletion = request.agent !== undefined || answer || (request.handleId && !request.definition);
+  if (output && !hasOwnCompletion) {
     const completion = { ...request.definition?.completion, outputSchemaJson: schemaJson(output) };
     request.definition = v1.Agent.create({ ...request.definition, completion });
   }

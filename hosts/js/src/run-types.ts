@@ -1,6 +1,6 @@
 import type * as v1 from "./gen/v1.js";
 import type { Limit } from "./gen/vocabulary.js";
-import type { Agent, Answer, Event, ModelSettings, With } from "./messages.js";
+import type { Agent, Answer, Attachment, Event, History, ModelSettings, With } from "./messages.js";
 import type { Schema } from "./schema.js";
 
 /** `true` and `false` stand for `{ ok }`. Undefined leaves the Request open, and the run returns as pending. */
@@ -13,8 +13,9 @@ export type WaitFor = (
 ) => Decision | Promise<Decision>;
 
 export type RunOptions<Output = undefined> = (
-  | { prompt: string; answer?: undefined }
-  | { answer: Answer; sessionId: string; prompt?: undefined }
+  | { prompt: string; answer?: undefined; retry?: false }
+  | { answer: Answer; sessionId: string; prompt?: undefined; retry?: false }
+  | { retry: true; sessionId: string; prompt?: undefined; answer?: undefined }
 ) & {
   /** The name of a registered agent, or a definition. */
   agent?: string | Agent;
@@ -28,7 +29,14 @@ export type RunOptions<Output = undefined> = (
   labels?: Record<string, string>;
   /** Passed to the run's tools. The model does not see it. */
   context?: Record<string, string>;
+  /** Images and documents that go with the prompt. */
+  attachments?: Attachment[];
+  /** Runs on this handle of the session, under the handle's own agent unless `agent` is a definition. */
+  handleId?: string;
   newHandle?: boolean;
+  /** Runs on a new handle whose transcript starts with this. */
+  history?: History;
+  /** A run that steers a task only follows it: neither `signal` nor `timeoutMs` interrupts that task. */
   ifBusy?: v1.IfBusy;
   /** Default: a new one. A repeat attaches to the first run. */
   idempotencyKey?: string;
@@ -41,6 +49,11 @@ export type RunOptions<Output = undefined> = (
   /** The schema of the answer, which a done result has as `output`. */
   output?: Schema<Output>;
   waitFor?: WaitFor;
+};
+
+export type StreamOptions<Output = undefined> = RunOptions<Output> & {
+  /** Adds `reasoningDelta` and `callDelta` events. */
+  includeDrafts?: boolean;
 };
 
 type Outcome<Output> =

@@ -1,10 +1,11 @@
 // A client run: one Run or StreamRun call for the prompt, and one more for each Answer. Each has an idempotency key, so
 // it is retried freely. The sidecar does not stop such a run when its call is cancelled, so stopping calls Interrupt.
+// That names the first call's key, by which the sidecar stops a task that the call started and spares one that it steered.
 import { randomUUID } from "node:crypto";
 import { backOff, onAbort, sharedController, timerMs, unlessAborted, within } from "./abort.js";
 import { ask } from "./ask.js";
 import type { Connection } from "./connection.js";
-import { Cursor } from "./cursor.js";
+import { Cursor, type Deltas } from "./cursor.js";
 import { hasCode, SidecarError } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import { type Event, required } from "./messages.js";
@@ -26,6 +27,7 @@ export class Run<Output> implements RunStream<Output> {
   readonly #options: RunOptions<Output>;
   readonly #first: v1.RunRequest;
   readonly #cursor: Cursor | undefined;
+  readonly #includeDrafts: boolean;
   readonly #events: AsyncGenerator<Event, void>;
   readonly #stop = sharedController();
   /** Outlives #stop: a Run that is on its way must be left to arrive, or Interrupt could come first and miss it. */
@@ -37,12 +39,14 @@ export class Run<Output> implements RunStream<Output> {
   #latest: v1.RunResult | undefined;
   #ending: { result: RunResult<Output> } | { error: unknown } | undefined;
 
-  constructor(connection: Connection, options: RunOptions<Output>, streamed: boolean) {
+  /** With `deltas` the run is streamed. */
+  constructor(connection: Connection, options: RunOptions<Output>, deltas?: Deltas) {
     this.#connection = connection;
     this.#options = options;
     this.#first = runRequest(options);
     this.#mayExist = Boolean(options.idempotencyKey);
-    this.#cursor = streamed ? new Cursor(0, true) : undefined;
+    this.#cursor = deltas && new Cursor(0, deltas);
+    this.#includeDrafts = Boolean(deltas?.includeDrafts);
     this.#events = this.#drive();
   }
 
@@ -150,8 +154,7 @@ export class Run<Output> implements RunStream<Output> {
     const endure = this.#connection.outage(stop);
     for (;;) {
       stop.throwIfAborted();
-      const leftMs = Math.max(1, Math.ceil(this.#deadline - performance.now()));
-      const run = { ...request, timeoutMs: Number.isFinite(leftMs) ? leftMs : 0 };
+      const run = { ...request, timeoutMs: this.#timeoutMsFor(request) };
       try {
         this.#latest = required(yield* this.#attempt(run), "run result");
         return this.#latest;
@@ -163,12 +166,21 @@ export class Run<Output> implements RunStream<Output> {
     }
   }
 
+  /** What is left of the run's time, or zero where the sidecar is not to keep the deadline. */
+  #timeoutMsFor(request: v1.RunRequest): number {
+    // An Answer's timeout interrupts its task, which after steering may be another caller's.
+    if (request.answer && this.#first.ifBusy === v1.IfBusy.STEER) return 0;
+    const leftMs = Math.max(1, Math.ceil(this.#deadline - performance.now()));
+    return Number.isFinite(leftMs) ? leftMs : 0;
+  }
+
   async *#attempt(run: v1.RunRequest): AsyncGenerator<Event, v1.RunResult | undefined> {
     const { signal } = this.#calls;
     const stop = this.#stop.signal;
     if (!this.#cursor)
       return (await this.#awaitReply(this.#connection.once(v1.RunServiceService.run, run, signal, stop))).result;
-    const stream = this.#connection.stream(v1.RunServiceService.streamRun, { run }, signal, stop);
+    const request = { run, includeDrafts: this.#includeDrafts };
+    const stream = this.#connection.stream(v1.RunServiceService.streamRun, request, signal, stop);
     for (let next = await this.#awaitReply(stream.next()); !next.done; next = await this.#awaitReply(stream.next())) {
       for (const event of next.value.events) {
         stop.throwIfAborted();

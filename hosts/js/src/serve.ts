@@ -141,7 +141,7 @@ export class ToolLoop implements ToolServer {
     if (!tool) return failure(`Unknown tool: ${name}`, "unknown_tool");
     try {
       const result = await tool.invoke(argumentsJson, { ...invocation, signal });
-      const size = Buffer.byteLength(result.output ?? result.error ?? "");
+      const size = sizeOf(result);
       return size > MAX_RESULT_BYTES ? undeliverable(`it has ${size} bytes`) : result;
     } catch (error) {
       const stoppedAsAsked = signal.aborted && (error === signal.reason || (error as Error)?.name === "AbortError");
@@ -160,10 +160,10 @@ export class ToolLoop implements ToolServer {
       } catch (error) {
         if (unwanted.aborted) return;
         if (!isUnavailable(error)) this.#report(error, invocation);
-        if (hasCode(error, v1.ErrorCode.NOT_FOUND, v1.ErrorCode.CLOSED)) return;
-        if (hasCode(error, v1.ErrorCode.INVALID_REQUEST)) {
-          if (request.result !== result) return;
+        if (request.result === result && refusesResult(error, result)) {
           request.result = undeliverable(error.message);
+        } else if (hasCode(error, v1.ErrorCode.INVALID_REQUEST, v1.ErrorCode.NOT_FOUND, v1.ErrorCode.CLOSED)) {
+          return;
         }
       }
       await backOff(failures, unwanted).catch(() => {});
@@ -177,6 +177,16 @@ export class ToolLoop implements ToolServer {
       .then(() => (this.#options.onError ?? log)(error, invocation))
       .catch(log);
   }
+}
+
+function sizeOf({ output, error, attachments = [] }: v1.ToolResult): number {
+  return attachments.reduce((size, { data }) => size + data.length, Buffer.byteLength(output ?? error ?? ""));
+}
+
+/** Whether the call may still be waiting for a result. With attachments, NOT_FOUND may be about one of their digests. */
+function refusesResult(error: unknown, { attachments = [] }: v1.ToolResult): error is SidecarError {
+  if (hasCode(error, v1.ErrorCode.INVALID_REQUEST)) return true;
+  return attachments.length > 0 && hasCode(error, v1.ErrorCode.NOT_FOUND);
 }
 
 function undeliverable(why: string): v1.ToolResult {

@@ -16,11 +16,14 @@ import {
   handleFromWire,
   type Init,
   required,
+  type Schedule,
+  type Session,
+  sessionFromWire,
   type TaskResult,
   taskResultFromWire,
 } from "./messages.js";
 import { CONFIRM_MS, Run } from "./run.js";
-import type { RunOptions, RunResult, RunStream } from "./run-types.js";
+import type { RunOptions, RunResult, RunStream, StreamOptions } from "./run-types.js";
 import { type ServeOptions, ToolLoop, type ToolServer } from "./serve.js";
 import { wasNeverSent } from "./status.js";
 import type { Tool } from "./tool.js";
@@ -67,17 +70,24 @@ export class Sidecar {
   }
 
   async run<Output = undefined>(options: RunOptions<Output>): Promise<RunResult<Output>> {
-    return new Run(this.#connection, options, false).result();
+    return new Run(this.#connection, options).result();
   }
 
-  stream<Output = undefined>(options: RunOptions<Output>): RunStream<Output> {
-    return new Run(this.#connection, options, true);
+  stream<Output = undefined>({ includeDrafts, ...options }: StreamOptions<Output>): RunStream<Output> {
+    return new Run(this.#connection, options, { includeDeltas: true, includeDrafts });
   }
 
   /** Gives the session's id. */
   async createSession({ signal, ...fields }: Args<v1.CreateSessionRequest> = {}): Promise<string> {
     const request = keyed(build(v1.CreateSessionRequest, fields));
     return (await this.#connection.call(runtime.createSession, request, signal)).sessionId;
+  }
+
+  /** Changes labels or the budget, and gives the session as it then is. */
+  async updateSession({ signal, ...fields }: Args<v1.UpdateSessionRequest, "sessionId">): Promise<Session> {
+    const request = build(v1.UpdateSessionRequest, fields);
+    const { session } = await this.#connection.call(runtime.updateSession, request, signal);
+    return sessionFromWire(required(session, "session"));
   }
 
   async deleteSession({ signal, ...fields }: Args<v1.DeleteSessionRequest, "sessionId">): Promise<void> {
@@ -144,9 +154,36 @@ export class Sidecar {
     );
   }
 
+  /** Adds a schedule, or replaces the handle's one of that name. */
+  async putSchedule({
+    signal,
+    ...fields
+  }: Args<v1.PutScheduleRequest, "sessionId" | "handleId"> & { schedule: Schedule }): Promise<void> {
+    await this.#connection.call(runtime.putSchedule, keyed(build(v1.PutScheduleRequest, fields)), signal);
+  }
+
+  async deleteSchedule({
+    signal,
+    ...fields
+  }: Args<v1.DeleteScheduleRequest, "sessionId" | "handleId" | "name">): Promise<void> {
+    await this.#connection.call(runtime.deleteSchedule, build(v1.DeleteScheduleRequest, fields), signal);
+  }
+
   async inspect({ signal, ...fields }: Args<v1.InspectRequest, "sessionId">): Promise<Handle> {
     const { handle } = await this.#connection.call(views.inspect, build(v1.InspectRequest, fields), signal);
     return handleFromWire(required(handle, "handle"));
+  }
+
+  async getAttachment({ signal, ...fields }: Args<v1.GetAttachmentRequest, "sessionId" | "digest">): Promise<Buffer> {
+    return this.#download(views.getAttachment, build(v1.GetAttachmentRequest, fields), signal);
+  }
+
+  /** The JSON text that the model was sent for one turn. Without `turn`, it is the task's last request. */
+  async getModelRequest({
+    signal,
+    ...fields
+  }: Args<v1.GetModelRequestRequest, "sessionId" | "handleId" | "task">): Promise<string> {
+    return (await this.#download(views.getModelRequest, build(v1.GetModelRequestRequest, fields), signal)).toString();
   }
 
   async putAgent(agent: Agent, { signal }: CallOptions = {}): Promise<void> {
@@ -155,11 +192,19 @@ export class Sidecar {
 
   /** A session's stored events and then its live ones, once each, across restarts. Ends once the root is closed. */
   watch({ signal, ...fields }: Args<v1.WatchRequest, "sessionId">): AsyncGenerator<Event> {
-    return watch(this.#connection, build(v1.WatchRequest, fields), signal);
+    const includeDeltas = fields.includeDeltas || fields.includeDrafts;
+    return watch(this.#connection, build(v1.WatchRequest, { ...fields, includeDeltas }), signal);
   }
 
   watchHandles({ signal, ...filter }: HandleFilter & CallOptions = {}): AsyncGenerator<HandleChanges> {
     return watchHandles(this.#connection, filterToWire(filter), signal);
+  }
+
+  /** The sessions that have all of `labels`, the most recently updated first. */
+  async *listSessions({ signal, ...fields }: Args<v1.ListSessionsRequest> = {}): AsyncGenerator<Session> {
+    const request = build(v1.ListSessionsRequest, fields);
+    for await (const page of this.#pages(views.listSessions, request, signal))
+      yield* page.sessions.map(sessionFromWire);
   }
 
   async *listHandles({ signal, ...filter }: HandleFilter & CallOptions = {}): AsyncGenerator<Handle> {
@@ -189,6 +234,19 @@ export class Sidecar {
     await Promise.all([...this.#servers].map((server) => server.close()));
     await within(CONFIRM_MS, Promise.all(this.#connection.interrupts));
     this.#connection.close();
+  }
+
+  /** Joins the pieces of a stream. One that breaks is read again from its start. */
+  #download<Request>(
+    method: MethodDefinition<Request, { data: Uint8Array }>,
+    request: Request,
+    signal?: AbortSignal,
+  ): Promise<Buffer> {
+    return this.#connection.retrying(async () => {
+      const pieces: Uint8Array[] = [];
+      for await (const { data } of this.#connection.stream(method, request, signal)) pieces.push(data);
+      return Buffer.concat(pieces);
+    }, signal);
   }
 
   async *#pages<Request extends { pageToken: string }, Page extends { nextPageToken: string }>(

@@ -2,7 +2,7 @@
 import { invalid } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import { stringifyJson } from "./json.js";
-import { build } from "./messages.js";
+import { type Attachment, build } from "./messages.js";
 import { parseWith, type Schema, schemaJson } from "./schema.js";
 
 /** `id` is the idempotency key to hand to whatever the tool calls. */
@@ -20,7 +20,7 @@ export interface ToolDefinition<Args> {
   idempotent?: boolean;
   /** Default 60 s. */
   timeoutMs?: number;
-  /** Returns text, a value to send as JSON, or the result of `pending` or `authRequired`. */
+  /** Returns text, a value to send as JSON, or the result of `withAttachments`, `pending` or `authRequired`. */
   run(args: Args, invocation: Invocation): unknown;
 }
 
@@ -40,6 +40,16 @@ export class ToolError extends Error {
     super(message, options);
     this.kind = options.kind ?? "";
   }
+}
+
+/** A class, so that a tool's data that has a field called `attachments` is never taken for one. */
+export class OutputWithAttachments {
+  constructor(readonly result: v1.ToolResult) {}
+}
+
+/** Return this from a tool to show the model images or documents. `output` is text, or a value to send as JSON. */
+export function withAttachments(output: unknown, attachments: Attachment[]): OutputWithAttachments {
+  return new OutputWithAttachments(build(v1.ToolResult, { output: outputText(output), attachments }));
 }
 
 /** A class, so that a tool's data that has a field called `pending` is never taken for one. */
@@ -84,16 +94,21 @@ export function tool<Args = Record<string, unknown>>(definition: ToolDefinition<
       invocation.signal.throwIfAborted();
       try {
         const value = await definition.run(args.value, invocation);
-        // As JSON an Error is "{}", which would pass for success.
-        if (value instanceof Error) throw value;
+        if (value instanceof OutputWithAttachments) return value.result;
         if (value instanceof Suspension) return v1.ToolResult.create({ pending: value.pending });
-        return v1.ToolResult.create({ output: typeof value === "string" ? value : stringifyJson(value) });
+        return v1.ToolResult.create({ output: outputText(value) });
       } catch (error) {
         if (error instanceof ToolError) return failure(error.message, error.kind);
         throw error;
       }
     },
   };
+}
+
+function outputText(value: unknown): string {
+  // As JSON an Error is "{}", which would pass for success.
+  if (value instanceof Error) throw value;
+  return typeof value === "string" ? value : stringifyJson(value);
 }
 
 export function failure(error: string, errorKind: string): v1.ToolResult {

@@ -18,7 +18,7 @@ export async function* watch(
   from: v1.WatchRequest,
   signal?: AbortSignal,
 ): AsyncGenerator<Event> {
-  const cursor = new Cursor(from.afterSequence, from.includeDeltas);
+  const cursor = new Cursor(from.afterSequence, from);
   const endure = resuming(connection, signal);
   let accepted = false;
   let { sessionUid } = from;

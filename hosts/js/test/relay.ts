@@ -1,6 +1,8 @@
 // Sits between a host and the real sidecar, to delay, repeat or cut messages at a chosen moment.
+import type { TestContext } from "node:test";
 import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
+import type { Sidecar } from "toolnexus-sidecar";
 import * as v1 from "toolnexus-sidecar/v1";
 import type { Daemon } from "./daemon.js";
 
@@ -33,9 +35,18 @@ export interface Relay {
   close(): void;
 }
 
+/** A host that reaches the daemon through a relay until the test ends. */
+export async function relayedHost(t: TestContext, daemon: Daemon, hooks: Hooks): Promise<Sidecar> {
+  const between = await relay(daemon, hooks);
+  const host = await daemon.connect({ address: between.address });
+  t.after(() => host.close().then(between.close));
+  return host;
+}
+
 export async function relay(daemon: Daemon, hooks: Hooks, address = "127.0.0.1:0"): Promise<Relay> {
-  const upstream = new grpc.Client(daemon.address, grpc.credentials.createInsecure());
-  const server = new grpc.Server();
+  const anySize = { "grpc.max_receive_message_length": -1 };
+  const upstream = new grpc.Client(daemon.address, grpc.credentials.createInsecure(), anySize);
+  const server = new grpc.Server(anySize);
   for (const service of SERVICES) {
     const handlers: grpc.UntypedServiceImplementation = {};
     for (const [name, { path, requestSerialize, responseDeserialize, responseStream }] of Object.entries(service)) {

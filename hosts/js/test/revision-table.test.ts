@@ -11,17 +11,29 @@ const { requirementOf }: typeof import("../dist/revision.js") = await internal("
 
 /** The SHA-256 of the sorted names of all that a request could hold in the first release. It never changes. */
 const RELEASED_NAMES_DIGEST = "37428ffe89fe9bb4a7740b55e19353e2bbbc92ca1b9807b71e69f0ea355d6f4d";
+/** The same for the members of the types that revision 1 lists whole. It is fixed once that revision is released. */
+const REVISION_1_NAMES_DIGEST = "53411d7434d83ea577bc4b83bb6c71da16e86d74fdb81e9c77a33f346efb9f0f";
 
 test("every request field and enum value is released or has a revision", () => {
-  const fields = Object.entries(MESSAGE_FIELDS).flatMap(([type, all]) => all.map(({ name }) => `${type}.${name}`));
-  const names = [...fields, ...Object.values(ENUM_VALUES).flat()];
+  const members = [
+    ...Object.entries(MESSAGE_FIELDS).flatMap(([type, all]) =>
+      all.map(({ name }) => ({ type, name: `${type}.${name}` })),
+    ),
+    ...Object.entries(ENUM_VALUES).flatMap(([type, all]) => all.map((name) => ({ type, name }))),
+  ];
+  const names = members.flatMap(({ type, name }) => [type, name]);
   assert.deepEqual(
     [...ADDED_IN].filter(([name, revision]) => !names.includes(name) || revision < 1),
     [],
   );
-  const unlisted = names.filter((name) => !ADDED_IN.has(name)).sort();
-  const digest = createHash("sha256").update(unlisted.join("\n")).digest("hex");
-  assert.equal(digest, RELEASED_NAMES_DIGEST, "a request field or enum value is new: add it to ADDED_IN");
+  const digestOf = (revision: number) => {
+    const unlisted = members.filter(({ type, name }) => !ADDED_IN.has(name) && (ADDED_IN.get(type) ?? 0) === revision);
+    const sorted = unlisted.map(({ name }) => name).sort();
+    return createHash("sha256").update(sorted.join("\n")).digest("hex");
+  };
+  const advice = "a request field or enum value is new: add it to ADDED_IN";
+  assert.equal(digestOf(0), RELEASED_NAMES_DIGEST, advice);
+  assert.equal(digestOf(1), REVISION_1_NAMES_DIGEST, advice);
 });
 
 test("one line covers an addition wherever it is nested", (t) => {
@@ -47,8 +59,28 @@ test("one line covers an addition wherever it is nested", (t) => {
   assert.deepEqual(running({ answer: v1.Answer.create() }), { revision: 5, field: "answer" });
 });
 
+interface Codec<T> {
+  encode(message: T): { finish(): Uint8Array };
+  decode(bytes: Uint8Array): T;
+  create(message: NoInfer<T>): T;
+}
+
 test("a raw request that was written in full for the first release sets no later field", () => {
-  const { model: _model, settings: _settings, ...released } = v1.RunRequest.create({ prompt: "hi" });
-  const sent = v1.RunServiceService.run.requestSerialize(released);
-  assert.deepEqual(v1.RunRequest.decode(sent), v1.RunRequest.create({ prompt: "hi" }));
+  const shared = { sessionId: "s", prompt: "hi", ifBusy: v1.IfBusy.QUEUE, idempotencyKey: "", context: {} };
+  const run: v1.RunRequest = { ...shared, labels: {}, timeoutMs: 0, detach: false, newHandle: false };
+  const wake: v1.WakeRequest = { ...shared, handleId: "h" };
+  const result: v1.ToolResult = { output: "ok", metadataJson: "", errorKind: "" };
+  const watch: v1.WatchRequest = {
+    sessionId: "s",
+    handleId: "",
+    afterSequence: 0,
+    includeDeltas: true,
+    sessionUid: "",
+  };
+  const arrivesAsWritten = <T>(type: Codec<T>, released: T) =>
+    assert.deepEqual(type.decode(type.encode(released).finish()), type.create(released));
+  arrivesAsWritten<v1.StreamRunRequest>(v1.StreamRunRequest, { run });
+  arrivesAsWritten(v1.WakeRequest, wake);
+  arrivesAsWritten(v1.ToolResult, result);
+  arrivesAsWritten(v1.WatchRequest, watch);
 });

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { after, type TestContext, test } from "node:test";
-import { ErrorCode, type RunOptions, type Sidecar } from "toolnexus-sidecar";
-import { Daemon, deferred, scripted, until } from "./daemon.js";
+import { ErrorCode, IfBusy, type RunOptions, type Sidecar, tool, withAttachments } from "toolnexus-sidecar";
+import { calling, Daemon, deferred, scripted, until } from "./daemon.js";
 import { relay } from "./relay.js";
 
-const hello = scripted({ say: "hello" });
+const hello = scripted(calling("snap"), { say: "hello" });
 const daemon = new Daemon(hello).start();
 after(() => daemon.stop());
 await daemon.connect();
@@ -55,10 +55,58 @@ test("an old sidecar is sent no field that it would ignore", async (t) => {
   await refused(sidecar.putAgent({ name: "tuned", settings }), "agent.settings");
 });
 
+test("an old sidecar is sent nothing of conversations", async (t) => {
+  const [sidecar, old] = await through(t, "old");
+  const refused = async (call: Promise<unknown>, error: object) => {
+    await assert.rejects(call, error);
+    assert.deepEqual(old.calls.splice(0), ["getVocabulary"]);
+  };
+  const at = { sessionId: "s", handleId: "root/a.1" };
+  const { sessionId } = at;
+  const attachments = [{ digest: "0" }];
+  for (const [, send] of SENDERS) {
+    await refused(send(sidecar, { prompt, attachments }), tooNew("attachments"));
+    await refused(send(sidecar, { prompt, history: { entries: [] } }), tooNew("history"));
+    await refused(send(sidecar, { prompt, ...at }), tooNew("handleId"));
+    await refused(send(sidecar, { sessionId, retry: true }), tooNew("retry"));
+    await refused(send(sidecar, { prompt, ifBusy: IfBusy.STEER }), tooNew("ifBusy"));
+    await refused(
+      send(sidecar, { prompt, agent: { compaction: { disabled: true } } }),
+      tooNew("definition.compaction"),
+    );
+  }
+  await refused(sidecar.stream({ prompt, includeDrafts: true }).result(), tooNew("includeDrafts"));
+  await refused(sidecar.watch({ sessionId, includeDrafts: true }).next(), tooNew("includeDrafts"));
+  await refused(sidecar.spawn({ agent: "a", history: { fork: at } }), tooNew("history"));
+  await refused(sidecar.wake({ ...at, attachments }), tooNew("attachments"));
+  await refused(sidecar.wake({ ...at, retry: true }), tooNew("retry"));
+  await refused(sidecar.wake({ ...at, prompt, ifBusy: IfBusy.STEER }), tooNew("ifBusy"));
+
+  const rpcs = {
+    ListSessions: () => sidecar.listSessions().next(),
+    UpdateSession: () => sidecar.updateSession({ sessionId }),
+    PutSchedule: () => sidecar.putSchedule({ ...at, schedule: { name: "n", prompt } }),
+    DeleteSchedule: () => sidecar.deleteSchedule({ ...at, name: "n" }),
+    GetAttachment: () => sidecar.getAttachment({ sessionId, digest: "0" }),
+    GetModelRequest: () => sidecar.getModelRequest({ ...at, task: 1 }),
+  };
+  for (const [name, call] of Object.entries(rpcs)) await refused(call(), { ...tooNew(name), field: undefined });
+});
+
+test("a tool's attachments are not sent to an old sidecar, and its call ends as an error", async (t) => {
+  const [sidecar] = await through(t, "old");
+  const run = () => withAttachments("taken", [{ mediaType: "text/plain", data: Buffer.from("a") }]);
+  const server = await sidecar.serveTools([tool({ name: "snap", run })], { onError() {} });
+  const [record] = (await sidecar.run({ agent: { name: "snap", tools: ["snap"] }, prompt })).toolCalls;
+  await server.close();
+  assert.match(record?.result?.error ?? "", /could not be delivered: result.attachments needs contract revision 1/);
+});
+
 test("a request with no new field costs no other call", async (t) => {
   const [sidecar, old] = await through(t, "old");
   const agent = { name: "untuned", model: "default", settings: {} };
-  const options = { prompt, agent, model: "", settings: { temperature: undefined, reasoningEffort: "" } };
+  const unset = { model: "", settings: { temperature: undefined, reasoningEffort: "" }, attachments: [], handleId: "" };
+  const options: RunOptions = { prompt, agent, ...unset, retry: false };
   for (const [, send] of SENDERS) assert.equal((await send(sidecar, options)).text, "hello");
   await sidecar.putAgent(agent);
   assert.deepEqual(old.calls, ["run", "streamRun", "putAgent"]);

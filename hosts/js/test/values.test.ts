@@ -6,7 +6,7 @@ import { ToolResult } from "toolnexus-sidecar/v1";
 test("the public names are exactly these", () => {
   const names = `ErrorCode HANDLE_STATES HandleState IfBusy LIMITS Limit OutputError RUN_STATUSES RunStatus SidecarError
     TASK_STATUSES TaskStatus ToolError authRequired canonicalLimit connect dataOf isHandleState isLimit isRunStatus
-    isTaskStatus parseJson pending pendingOf tool`;
+    isTaskStatus parseJson pending pendingOf tool withAttachments`;
   assert.deepEqual(Object.keys(api), names.split(/\s+/));
 });
 

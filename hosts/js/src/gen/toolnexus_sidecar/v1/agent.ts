@@ -53,6 +53,7 @@ export interface Agent {
     | undefined;
   /** When an approval that nobody answered expires. Default: never. */
   approvalTimeoutMs?: number | undefined;
+  compaction?: Compaction | undefined;
   settings?: ModelSettings | undefined;
 }
 
@@ -70,6 +71,33 @@ export interface ModelSettings {
     | undefined;
   /** The provider's word, such as "low" or "high". */
   reasoningEffort?: string;
+}
+
+/**
+ * How a transcript is kept within its model. The model is shown a Summary in
+ * place of older entries; GetTranscript still has them all. It happens before a
+ * request that would pass `at_tokens`, and where the provider says that one is
+ * too long, in the middle of a task too. The task's own input stays word for
+ * word. Its requests are counted, budgeted and stored, and are not turns.
+ */
+export interface Compaction {
+  /** An overflow then ends the task as CONTEXT_OVERFLOW. */
+  disabled: boolean;
+  /** Default: 80% of the model's `context_tokens`, where the config gives that. */
+  atTokens?:
+    | number
+    | undefined;
+  /**
+   * About this much of the newest stays as it is. Default: a quarter of at_tokens
+   * or of the request that was too long.
+   */
+  keepTokens?:
+    | number
+    | undefined;
+  /** The model that writes the Summary. Default: the agent's. */
+  model: string;
+  /** Added to the system prompt that asks for it: what must not be forgotten. */
+  instructions: string;
 }
 
 /**
@@ -194,6 +222,7 @@ function createBaseAgent(): Agent {
     guard: "",
     completion: undefined,
     approvalTimeoutMs: undefined,
+    compaction: undefined,
     settings: undefined,
   };
 }
@@ -235,6 +264,9 @@ export const Agent: MessageFns<Agent> = {
     }
     if (message.approvalTimeoutMs !== undefined) {
       writer.uint32(96).int64(message.approvalTimeoutMs);
+    }
+    if (message.compaction !== undefined) {
+      Compaction.encode(message.compaction, writer.uint32(114).fork()).join();
     }
     if (message.settings !== undefined) {
       ModelSettings.encode(message.settings, writer.uint32(122).fork()).join();
@@ -351,6 +383,14 @@ export const Agent: MessageFns<Agent> = {
             message.approvalTimeoutMs = longToNumber(reader.int64());
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.compaction = Compaction.decode(reader, reader.uint32());
+            continue;
+          }
           case 15: {
             if (tag !== 122) {
               break;
@@ -394,6 +434,9 @@ export const Agent: MessageFns<Agent> = {
       ? Completion.fromPartial(object.completion)
       : undefined;
     message.approvalTimeoutMs = object.approvalTimeoutMs ?? undefined;
+    message.compaction = (object.compaction !== undefined && object.compaction !== null)
+      ? Compaction.fromPartial(object.compaction)
+      : undefined;
     message.settings = (object.settings !== undefined && object.settings !== null)
       ? ModelSettings.fromPartial(object.settings)
       : undefined;
@@ -476,6 +519,109 @@ export const ModelSettings: MessageFns<ModelSettings> = {
     message.temperature = object.temperature ?? undefined;
     message.maxOutputTokens = object.maxOutputTokens ?? undefined;
     message.reasoningEffort = object.reasoningEffort ?? "";
+    return message;
+  },
+};
+
+function createBaseCompaction(): Compaction {
+  return { disabled: false, atTokens: undefined, keepTokens: undefined, model: "", instructions: "" };
+}
+
+export const Compaction: MessageFns<Compaction> = {
+  encode(message: Compaction, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.disabled !== false) {
+      writer.uint32(8).bool(message.disabled);
+    }
+    if (message.atTokens !== undefined) {
+      writer.uint32(16).int32(message.atTokens);
+    }
+    if (message.keepTokens !== undefined) {
+      writer.uint32(24).int32(message.keepTokens);
+    }
+    if (message.model !== "") {
+      writer.uint32(34).string(message.model);
+    }
+    if (message.instructions !== "") {
+      writer.uint32(42).string(message.instructions);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Compaction {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCompaction();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.disabled = reader.bool();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.atTokens = reader.int32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.keepTokens = reader.int32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.instructions = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Compaction>): Compaction {
+    return Compaction.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Compaction>): Compaction {
+    const message = createBaseCompaction();
+    message.disabled = object.disabled ?? false;
+    message.atTokens = object.atTokens ?? undefined;
+    message.keepTokens = object.keepTokens ?? undefined;
+    message.model = object.model ?? "";
+    message.instructions = object.instructions ?? "";
     return message;
   },
 };

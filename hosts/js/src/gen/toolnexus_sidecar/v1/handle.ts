@@ -5,6 +5,7 @@
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
 import { Budget } from "./agent.js";
+import { Attachment } from "./attachment.js";
 import { ErrorCode, errorCodeFromJSON, errorCodeToNumber, Failure } from "./failure.js";
 import { Request } from "./suspension.js";
 import { ToolCall, ToolRecord } from "./tool.js";
@@ -117,6 +118,25 @@ export function waitingOnToNumber(object: WaitingOn): number {
   }
 }
 
+export interface Session {
+  id: string;
+  uid: string;
+  labels: { [key: string]: string };
+  budget: Budget | undefined;
+  usage: Usage | undefined;
+  closed: boolean;
+  createTime:
+    | Date
+    | undefined;
+  /** When it was last created or updated, or a task of it started or settled. */
+  updateTime: Date | undefined;
+}
+
+export interface Session_LabelsEntry {
+  key: string;
+  value: string;
+}
+
 export interface Handle {
   sessionId: string;
   /**
@@ -166,9 +186,38 @@ export interface Handle {
   sessionUid: string;
   /** The name under `models` of its latest request. */
   model: string;
+  /** The scope `watch` sees no prompt or context. */
+  schedules: Schedule[];
 }
 
 export interface Handle_LabelsEntry {
+  key: string;
+  value: string;
+}
+
+/**
+ * A wake at a later time, which outlives restarts and keeps its session from
+ * expiring. It ends with its handle. A handle has at most 32.
+ */
+export interface Schedule {
+  /** As an agent's name. Unique for its handle. */
+  name: string;
+  /** At most 16 KiB. */
+  prompt: string;
+  /** When it is next due. One that is past is due now. */
+  time:
+    | Date
+    | undefined;
+  /**
+   * Zero: once. Otherwise at least 1,000. Times that pass while the sidecar is
+   * down count as one, and one that comes before its last task has settled is
+   * left out.
+   */
+  everyMs: number;
+  context: { [key: string]: string };
+}
+
+export interface Schedule_ContextEntry {
   key: string;
   value: string;
 }
@@ -240,6 +289,47 @@ export interface Entry {
   input?: Input | undefined;
   reply?: Reply | undefined;
   tool?: ToolRecord | undefined;
+  summary?: Summary | undefined;
+  time: Date | undefined;
+}
+
+/** What the model is shown in place of older entries. See Compaction. */
+export interface Summary {
+  text: string;
+  usage: Usage | undefined;
+}
+
+/**
+ * What a new handle's transcript starts with. These entries belong to task zero.
+ * No call of theirs runs, and they cost nothing until they are sent.
+ */
+export interface History {
+  /**
+   * From the host's own records: at most 10,000, of 1 MiB each without their
+   * attachments. A result names its call by the host's own id. A call without a
+   * result, or the reverse, is an INVALID_REQUEST. A Summary is shown to the
+   * model in place of all the entries before it.
+   */
+  entries: Entry[];
+  /** In place of entries. */
+  fork: Fork | undefined;
+}
+
+/**
+ * A copy of another handle's settled tasks: to regenerate, to edit and branch,
+ * to hand over to another agent, or to try a change on a real conversation. The
+ * source is not changed, and the copy stays whole when the source is erased.
+ * Calls of the tasks left out are not undone, and the model may make them again.
+ */
+export interface Fork {
+  /** Empty: the new handle's session. */
+  sessionId: string;
+  handleId: string;
+  /**
+   * Only the tasks before this one, so 1 copies none of them. Zero: all. The
+   * entries that the source itself started with are always copied.
+   */
+  beforeTask: number;
 }
 
 /** What the model was told. */
@@ -251,6 +341,7 @@ export interface Input {
    * the last reply was no answer.
    */
   completionFeedback: string;
+  attachments: Attachment[];
 }
 
 /** One complete reply of the model. */
@@ -268,6 +359,234 @@ export interface Reply {
   providerRequestId: string;
   durationMs: number;
 }
+
+function createBaseSession(): Session {
+  return {
+    id: "",
+    uid: "",
+    labels: {},
+    budget: undefined,
+    usage: undefined,
+    closed: false,
+    createTime: undefined,
+    updateTime: undefined,
+  };
+}
+
+export const Session: MessageFns<Session> = {
+  encode(message: Session, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
+    }
+    if (message.uid !== "") {
+      writer.uint32(18).string(message.uid);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      Session_LabelsEntry.encode({ key: key as any, value }, writer.uint32(26).fork()).join();
+    });
+    if (message.budget !== undefined) {
+      Budget.encode(message.budget, writer.uint32(34).fork()).join();
+    }
+    if (message.usage !== undefined) {
+      Usage.encode(message.usage, writer.uint32(42).fork()).join();
+    }
+    if (message.closed !== false) {
+      writer.uint32(56).bool(message.closed);
+    }
+    if (message.createTime !== undefined) {
+      Timestamp.encode(toTimestamp(message.createTime), writer.uint32(66).fork()).join();
+    }
+    if (message.updateTime !== undefined) {
+      Timestamp.encode(toTimestamp(message.updateTime), writer.uint32(74).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Session {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSession();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.uid = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            const entry3 = Session_LabelsEntry.decode(reader, reader.uint32());
+            if (entry3.value !== undefined) {
+              message.labels[entry3.key] = entry3.value;
+            }
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.budget = Budget.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.usage = Usage.decode(reader, reader.uint32());
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.closed = reader.bool();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.createTime = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.updateTime = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Session>): Session {
+    return Session.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Session>): Session {
+    const message = createBaseSession();
+    message.id = object.id ?? "";
+    message.uid = object.uid ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.budget = (object.budget !== undefined && object.budget !== null)
+      ? Budget.fromPartial(object.budget)
+      : undefined;
+    message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
+    message.closed = object.closed ?? false;
+    message.createTime = object.createTime ?? undefined;
+    message.updateTime = object.updateTime ?? undefined;
+    return message;
+  },
+};
+
+function createBaseSession_LabelsEntry(): Session_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const Session_LabelsEntry: MessageFns<Session_LabelsEntry> = {
+  encode(message: Session_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Session_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSession_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Session_LabelsEntry>): Session_LabelsEntry {
+    return Session_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Session_LabelsEntry>): Session_LabelsEntry {
+    const message = createBaseSession_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
 
 function createBaseHandle(): Handle {
   return {
@@ -292,6 +611,7 @@ function createBaseHandle(): Handle {
     lastErrorCode: ErrorCode.UNSPECIFIED,
     sessionUid: "",
     model: "",
+    schedules: [],
   };
 }
 
@@ -363,6 +683,9 @@ export const Handle: MessageFns<Handle> = {
     }
     if (message.model !== "") {
       writer.uint32(170).string(message.model);
+    }
+    for (const v of message.schedules) {
+      Schedule.encode(v!, writer.uint32(194).fork()).join();
     }
     return writer;
   },
@@ -561,6 +884,14 @@ export const Handle: MessageFns<Handle> = {
             message.model = reader.string();
             continue;
           }
+          case 24: {
+            if (tag !== 194) {
+              break;
+            }
+
+            message.schedules.push(Schedule.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -611,6 +942,7 @@ export const Handle: MessageFns<Handle> = {
     message.lastErrorCode = object.lastErrorCode ?? ErrorCode.UNSPECIFIED;
     message.sessionUid = object.sessionUid ?? "";
     message.model = object.model ?? "";
+    message.schedules = object.schedules?.map((e) => Schedule.fromPartial(e)) || [];
     return message;
   },
 };
@@ -676,6 +1008,187 @@ export const Handle_LabelsEntry: MessageFns<Handle_LabelsEntry> = {
   },
   fromPartial(object: DeepPartial<Handle_LabelsEntry>): Handle_LabelsEntry {
     const message = createBaseHandle_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseSchedule(): Schedule {
+  return { name: "", prompt: "", time: undefined, everyMs: 0, context: {} };
+}
+
+export const Schedule: MessageFns<Schedule> = {
+  encode(message: Schedule, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.prompt !== "") {
+      writer.uint32(18).string(message.prompt);
+    }
+    if (message.time !== undefined) {
+      Timestamp.encode(toTimestamp(message.time), writer.uint32(26).fork()).join();
+    }
+    if (message.everyMs !== 0) {
+      writer.uint32(32).int64(message.everyMs);
+    }
+    globalThis.Object.entries(message.context).forEach(([key, value]: [string, string]) => {
+      Schedule_ContextEntry.encode({ key: key as any, value }, writer.uint32(42).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Schedule {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSchedule();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.prompt = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.time = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.everyMs = longToNumber(reader.int64());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            const entry5 = Schedule_ContextEntry.decode(reader, reader.uint32());
+            if (entry5.value !== undefined) {
+              message.context[entry5.key] = entry5.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Schedule>): Schedule {
+    return Schedule.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Schedule>): Schedule {
+    const message = createBaseSchedule();
+    message.name = object.name ?? "";
+    message.prompt = object.prompt ?? "";
+    message.time = object.time ?? undefined;
+    message.everyMs = object.everyMs ?? 0;
+    message.context = (globalThis.Object.entries(object.context ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseSchedule_ContextEntry(): Schedule_ContextEntry {
+  return { key: "", value: "" };
+}
+
+export const Schedule_ContextEntry: MessageFns<Schedule_ContextEntry> = {
+  encode(message: Schedule_ContextEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Schedule_ContextEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSchedule_ContextEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Schedule_ContextEntry>): Schedule_ContextEntry {
+    return Schedule_ContextEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Schedule_ContextEntry>): Schedule_ContextEntry {
+    const message = createBaseSchedule_ContextEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
     return message;
@@ -1140,7 +1653,7 @@ export const TaskResult: MessageFns<TaskResult> = {
 };
 
 function createBaseEntry(): Entry {
-  return { task: 0, input: undefined, reply: undefined, tool: undefined };
+  return { task: 0, input: undefined, reply: undefined, tool: undefined, summary: undefined, time: undefined };
 }
 
 export const Entry: MessageFns<Entry> = {
@@ -1156,6 +1669,12 @@ export const Entry: MessageFns<Entry> = {
     }
     if (message.tool !== undefined) {
       ToolRecord.encode(message.tool, writer.uint32(34).fork()).join();
+    }
+    if (message.summary !== undefined) {
+      Summary.encode(message.summary, writer.uint32(42).fork()).join();
+    }
+    if (message.time !== undefined) {
+      Timestamp.encode(toTimestamp(message.time), writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -1205,6 +1724,22 @@ export const Entry: MessageFns<Entry> = {
             message.tool = ToolRecord.decode(reader, reader.uint32());
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.summary = Summary.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.time = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1228,12 +1763,229 @@ export const Entry: MessageFns<Entry> = {
     message.tool = (object.tool !== undefined && object.tool !== null)
       ? ToolRecord.fromPartial(object.tool)
       : undefined;
+    message.summary = (object.summary !== undefined && object.summary !== null)
+      ? Summary.fromPartial(object.summary)
+      : undefined;
+    message.time = object.time ?? undefined;
+    return message;
+  },
+};
+
+function createBaseSummary(): Summary {
+  return { text: "", usage: undefined };
+}
+
+export const Summary: MessageFns<Summary> = {
+  encode(message: Summary, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.text !== "") {
+      writer.uint32(10).string(message.text);
+    }
+    if (message.usage !== undefined) {
+      Usage.encode(message.usage, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Summary {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSummary();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.text = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.usage = Usage.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Summary>): Summary {
+    return Summary.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Summary>): Summary {
+    const message = createBaseSummary();
+    message.text = object.text ?? "";
+    message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
+    return message;
+  },
+};
+
+function createBaseHistory(): History {
+  return { entries: [], fork: undefined };
+}
+
+export const History: MessageFns<History> = {
+  encode(message: History, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.entries) {
+      Entry.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.fork !== undefined) {
+      Fork.encode(message.fork, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): History {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHistory();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.entries.push(Entry.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.fork = Fork.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<History>): History {
+    return History.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<History>): History {
+    const message = createBaseHistory();
+    message.entries = object.entries?.map((e) => Entry.fromPartial(e)) || [];
+    message.fork = (object.fork !== undefined && object.fork !== null) ? Fork.fromPartial(object.fork) : undefined;
+    return message;
+  },
+};
+
+function createBaseFork(): Fork {
+  return { sessionId: "", handleId: "", beforeTask: 0 };
+}
+
+export const Fork: MessageFns<Fork> = {
+  encode(message: Fork, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sessionId !== "") {
+      writer.uint32(10).string(message.sessionId);
+    }
+    if (message.handleId !== "") {
+      writer.uint32(18).string(message.handleId);
+    }
+    if (message.beforeTask !== 0) {
+      writer.uint32(24).int32(message.beforeTask);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Fork {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseFork();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessionId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.handleId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.beforeTask = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Fork>): Fork {
+    return Fork.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Fork>): Fork {
+    const message = createBaseFork();
+    message.sessionId = object.sessionId ?? "";
+    message.handleId = object.handleId ?? "";
+    message.beforeTask = object.beforeTask ?? 0;
     return message;
   },
 };
 
 function createBaseInput(): Input {
-  return { prompt: "", inbox: [], completionFeedback: "" };
+  return { prompt: "", inbox: [], completionFeedback: "", attachments: [] };
 }
 
 export const Input: MessageFns<Input> = {
@@ -1246,6 +1998,9 @@ export const Input: MessageFns<Input> = {
     }
     if (message.completionFeedback !== "") {
       writer.uint32(26).string(message.completionFeedback);
+    }
+    for (const v of message.attachments) {
+      Attachment.encode(v!, writer.uint32(34).fork()).join();
     }
     return writer;
   },
@@ -1287,6 +2042,14 @@ export const Input: MessageFns<Input> = {
             message.completionFeedback = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.attachments.push(Attachment.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1307,6 +2070,7 @@ export const Input: MessageFns<Input> = {
     message.prompt = object.prompt ?? "";
     message.inbox = object.inbox?.map((e) => InboxItem.fromPartial(e)) || [];
     message.completionFeedback = object.completionFeedback ?? "";
+    message.attachments = object.attachments?.map((e) => Attachment.fromPartial(e)) || [];
     return message;
   },
 };

@@ -18,8 +18,9 @@ import {
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
 import { Agent, ModelSettings } from "./agent.js";
+import { Attachment } from "./attachment.js";
 import { Failure } from "./failure.js";
-import { Usage } from "./handle.js";
+import { History, Usage } from "./handle.js";
 import { IfBusy, ifBusyFromJSON, ifBusyToNumber } from "./runtime.js";
 import { Answer, Request } from "./suspension.js";
 import { ToolRecord } from "./tool.js";
@@ -43,6 +44,10 @@ export interface RunRequest {
   answer?:
     | Answer
     | undefined;
+  /** As WakeRequest.retry. */
+  retry?:
+    | boolean
+    | undefined;
   /**
    * The conversation. The run continues the root's first open child of that
    * agent name, or spawns one. A new or empty id creates the session.
@@ -60,7 +65,7 @@ export interface RunRequest {
   detach: boolean;
   /**
    * A prompt to a conversation that is suspended fails as BUSY rather than
-   * queue unseen, unless this says QUEUE or INTERRUPT.
+   * queue unseen, unless this says QUEUE, INTERRUPT or STEER.
    */
   ifBusy: IfBusy;
   /**
@@ -72,6 +77,13 @@ export interface RunRequest {
   context: { [key: string]: string };
   /** Run on a new handle with an empty transcript: many jobs, one session budget. */
   newHandle: boolean;
+  attachments?: Attachment[];
+  /** Run on a new handle that starts with this. */
+  history?:
+    | History
+    | undefined;
+  /** Run on this handle, under its own agent unless `definition` is given. */
+  handleId?: string;
   /**
    * For this run alone, over the agent's: a name under `models`, and settings.
    * Delegated work keeps its own. With an answer, one that is set and is not the
@@ -122,7 +134,11 @@ export interface RunResult {
 }
 
 export interface StreamRunRequest {
-  run: RunRequest | undefined;
+  run:
+    | RunRequest
+    | undefined;
+  /** As in Watch. */
+  includeDrafts?: boolean;
 }
 
 /** A message with neither is a keep-alive. */
@@ -139,6 +155,7 @@ function createBaseRunRequest(): RunRequest {
     definition: undefined,
     prompt: undefined,
     answer: undefined,
+    retry: undefined,
     sessionId: "",
     labels: {},
     timeoutMs: 0,
@@ -147,6 +164,9 @@ function createBaseRunRequest(): RunRequest {
     idempotencyKey: "",
     context: {},
     newHandle: false,
+    attachments: [],
+    history: undefined,
+    handleId: "",
     model: "",
     settings: undefined,
   };
@@ -165,6 +185,9 @@ export const RunRequest: MessageFns<RunRequest> = {
     }
     if (message.answer !== undefined) {
       Answer.encode(message.answer, writer.uint32(34).fork()).join();
+    }
+    if (message.retry !== undefined) {
+      writer.uint32(104).bool(message.retry);
     }
     if (message.sessionId !== "") {
       writer.uint32(42).string(message.sessionId);
@@ -189,6 +212,15 @@ export const RunRequest: MessageFns<RunRequest> = {
     });
     if (message.newHandle !== false) {
       writer.uint32(96).bool(message.newHandle);
+    }
+    for (const v of message.attachments ?? []) {
+      Attachment.encode(v!, writer.uint32(114).fork()).join();
+    }
+    if (message.history !== undefined) {
+      History.encode(message.history, writer.uint32(122).fork()).join();
+    }
+    if (message.handleId !== undefined && message.handleId !== "") {
+      writer.uint32(130).string(message.handleId);
     }
     if (message.model !== undefined && message.model !== "") {
       writer.uint32(138).string(message.model);
@@ -242,6 +274,14 @@ export const RunRequest: MessageFns<RunRequest> = {
             }
 
             message.answer = Answer.decode(reader, reader.uint32());
+            continue;
+          }
+          case 13: {
+            if (tag !== 104) {
+              break;
+            }
+
+            message.retry = reader.bool();
             continue;
           }
           case 5: {
@@ -314,6 +354,30 @@ export const RunRequest: MessageFns<RunRequest> = {
             message.newHandle = reader.bool();
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.attachments?.push(Attachment.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.history = History.decode(reader, reader.uint32());
+            continue;
+          }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.handleId = reader.string();
+            continue;
+          }
           case 17: {
             if (tag !== 138) {
               break;
@@ -355,6 +419,7 @@ export const RunRequest: MessageFns<RunRequest> = {
     message.answer = (object.answer !== undefined && object.answer !== null)
       ? Answer.fromPartial(object.answer)
       : undefined;
+    message.retry = object.retry ?? undefined;
     message.sessionId = object.sessionId ?? "";
     message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
       (acc: { [key: string]: string }, [key, value]: [string, string]) => {
@@ -379,6 +444,11 @@ export const RunRequest: MessageFns<RunRequest> = {
       {},
     );
     message.newHandle = object.newHandle ?? false;
+    message.attachments = object.attachments?.map((e) => Attachment.fromPartial(e)) || [];
+    message.history = (object.history !== undefined && object.history !== null)
+      ? History.fromPartial(object.history)
+      : undefined;
+    message.handleId = object.handleId ?? "";
     message.model = object.model ?? "";
     message.settings = (object.settings !== undefined && object.settings !== null)
       ? ModelSettings.fromPartial(object.settings)
@@ -783,13 +853,16 @@ export const RunResult: MessageFns<RunResult> = {
 };
 
 function createBaseStreamRunRequest(): StreamRunRequest {
-  return { run: undefined };
+  return { run: undefined, includeDrafts: false };
 }
 
 export const StreamRunRequest: MessageFns<StreamRunRequest> = {
   encode(message: StreamRunRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.run !== undefined) {
       RunRequest.encode(message.run, writer.uint32(10).fork()).join();
+    }
+    if (message.includeDrafts !== undefined && message.includeDrafts !== false) {
+      writer.uint32(16).bool(message.includeDrafts);
     }
     return writer;
   },
@@ -815,6 +888,14 @@ export const StreamRunRequest: MessageFns<StreamRunRequest> = {
             message.run = RunRequest.decode(reader, reader.uint32());
             continue;
           }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.includeDrafts = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -833,6 +914,7 @@ export const StreamRunRequest: MessageFns<StreamRunRequest> = {
   fromPartial(object: DeepPartial<StreamRunRequest>): StreamRunRequest {
     const message = createBaseStreamRunRequest();
     message.run = (object.run !== undefined && object.run !== null) ? RunRequest.fromPartial(object.run) : undefined;
+    message.includeDrafts = object.includeDrafts ?? false;
     return message;
   },
 };

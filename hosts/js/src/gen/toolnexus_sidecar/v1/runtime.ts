@@ -16,7 +16,8 @@ import {
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
 import { Budget } from "./agent.js";
-import { Handle, InboxItem, TaskResult } from "./handle.js";
+import { Attachment } from "./attachment.js";
+import { Handle, History, InboxItem, Schedule, Session, TaskResult } from "./handle.js";
 import { Answer } from "./suspension.js";
 
 /** What a wake does where its task cannot start now. */
@@ -29,6 +30,15 @@ export const IfBusy = {
   REJECT: "IF_BUSY_REJECT",
   /** INTERRUPT - Interrupt the handle's current and queued tasks first. */
   INTERRUPT: "IF_BUSY_INTERRUPT",
+  /**
+   * STEER - Give the input to the current task, and answer with that task. Nothing is
+   * aborted. The model sees it in its next request, and the task is not done
+   * until it has; if the task stops before that, the next one shows it. It
+   * answers no Request, and its cancellation or timeout ends only its own RPC. A
+   * context, definition, model or settings that is set, and is not the task's,
+   * is a CONFLICT. With no current task, as QUEUE.
+   */
+  STEER: "IF_BUSY_STEER",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -39,6 +49,7 @@ export namespace IfBusy {
   export type QUEUE = typeof IfBusy.QUEUE;
   export type REJECT = typeof IfBusy.REJECT;
   export type INTERRUPT = typeof IfBusy.INTERRUPT;
+  export type STEER = typeof IfBusy.STEER;
   export type UNRECOGNIZED = typeof IfBusy.UNRECOGNIZED;
 }
 
@@ -56,6 +67,9 @@ export function ifBusyFromJSON(object: any): IfBusy {
     case 3:
     case "IF_BUSY_INTERRUPT":
       return IfBusy.INTERRUPT;
+    case 4:
+    case "IF_BUSY_STEER":
+      return IfBusy.STEER;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -73,6 +87,8 @@ export function ifBusyToNumber(object: IfBusy): number {
       return 2;
     case IfBusy.INTERRUPT:
       return 3;
+    case IfBusy.STEER:
+      return 4;
     case IfBusy.UNRECOGNIZED:
     default:
       return -1;
@@ -104,6 +120,23 @@ export interface DeleteSessionRequest {
 export interface DeleteSessionResponse {
 }
 
+export interface UpdateSessionRequest {
+  sessionId: string;
+  setLabels: { [key: string]: string };
+  removeLabels: string[];
+  /** Overrides the session's, field by field. */
+  budget: Budget | undefined;
+}
+
+export interface UpdateSessionRequest_SetLabelsEntry {
+  key: string;
+  value: string;
+}
+
+export interface UpdateSessionResponse {
+  session: Session | undefined;
+}
+
 export interface SpawnRequest {
   /** A new or empty id creates the session. */
   sessionId: string;
@@ -117,6 +150,7 @@ export interface SpawnRequest {
   /** Used where this call creates the session. */
   labels: { [key: string]: string };
   idempotencyKey: string;
+  history?: History | undefined;
 }
 
 export interface SpawnRequest_LabelsEntry {
@@ -147,6 +181,16 @@ export interface WakeRequest {
   idempotencyKey: string;
   /** Passed to this task's tools, and stored. The model does not see it. */
   context: { [key: string]: string };
+  attachments?: Attachment[];
+  /**
+   * In place of a prompt: a new task that goes on from where the handle's newest
+   * one stopped short. The model sees that task's input once, with the results
+   * of its finished calls, and none of them runs again. Of a `task` call that
+   * stopped short, it sees which calls that work had finished or started. It has
+   * that task's context unless this call gives one. BUSY where the newest task
+   * has not settled, and an INVALID_REQUEST where there is none or it is done.
+   */
+  retry?: boolean;
 }
 
 export interface WakeRequest_ContextEntry {
@@ -218,6 +262,25 @@ export interface ResumeRequest {
 }
 
 export interface ResumeResponse {
+}
+
+export interface PutScheduleRequest {
+  sessionId: string;
+  handleId: string;
+  schedule: Schedule | undefined;
+  idempotencyKey: string;
+}
+
+export interface PutScheduleResponse {
+}
+
+export interface DeleteScheduleRequest {
+  sessionId: string;
+  handleId: string;
+  name: string;
+}
+
+export interface DeleteScheduleResponse {
 }
 
 function createBaseCreateSessionRequest(): CreateSessionRequest {
@@ -544,8 +607,244 @@ export const DeleteSessionResponse: MessageFns<DeleteSessionResponse> = {
   },
 };
 
+function createBaseUpdateSessionRequest(): UpdateSessionRequest {
+  return { sessionId: "", setLabels: {}, removeLabels: [], budget: undefined };
+}
+
+export const UpdateSessionRequest: MessageFns<UpdateSessionRequest> = {
+  encode(message: UpdateSessionRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sessionId !== "") {
+      writer.uint32(10).string(message.sessionId);
+    }
+    globalThis.Object.entries(message.setLabels).forEach(([key, value]: [string, string]) => {
+      UpdateSessionRequest_SetLabelsEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    for (const v of message.removeLabels) {
+      writer.uint32(26).string(v!);
+    }
+    if (message.budget !== undefined) {
+      Budget.encode(message.budget, writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): UpdateSessionRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUpdateSessionRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessionId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = UpdateSessionRequest_SetLabelsEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.setLabels[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.removeLabels.push(reader.string());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.budget = Budget.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<UpdateSessionRequest>): UpdateSessionRequest {
+    return UpdateSessionRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<UpdateSessionRequest>): UpdateSessionRequest {
+    const message = createBaseUpdateSessionRequest();
+    message.sessionId = object.sessionId ?? "";
+    message.setLabels = (globalThis.Object.entries(object.setLabels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.removeLabels = object.removeLabels?.map((e) => e) || [];
+    message.budget = (object.budget !== undefined && object.budget !== null)
+      ? Budget.fromPartial(object.budget)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseUpdateSessionRequest_SetLabelsEntry(): UpdateSessionRequest_SetLabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const UpdateSessionRequest_SetLabelsEntry: MessageFns<UpdateSessionRequest_SetLabelsEntry> = {
+  encode(message: UpdateSessionRequest_SetLabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): UpdateSessionRequest_SetLabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUpdateSessionRequest_SetLabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<UpdateSessionRequest_SetLabelsEntry>): UpdateSessionRequest_SetLabelsEntry {
+    return UpdateSessionRequest_SetLabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<UpdateSessionRequest_SetLabelsEntry>): UpdateSessionRequest_SetLabelsEntry {
+    const message = createBaseUpdateSessionRequest_SetLabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseUpdateSessionResponse(): UpdateSessionResponse {
+  return { session: undefined };
+}
+
+export const UpdateSessionResponse: MessageFns<UpdateSessionResponse> = {
+  encode(message: UpdateSessionResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.session !== undefined) {
+      Session.encode(message.session, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): UpdateSessionResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUpdateSessionResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.session = Session.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<UpdateSessionResponse>): UpdateSessionResponse {
+    return UpdateSessionResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<UpdateSessionResponse>): UpdateSessionResponse {
+    const message = createBaseUpdateSessionResponse();
+    message.session = (object.session !== undefined && object.session !== null)
+      ? Session.fromPartial(object.session)
+      : undefined;
+    return message;
+  },
+};
+
 function createBaseSpawnRequest(): SpawnRequest {
-  return { sessionId: "", parentId: "", agent: "", budget: undefined, labels: {}, idempotencyKey: "" };
+  return {
+    sessionId: "",
+    parentId: "",
+    agent: "",
+    budget: undefined,
+    labels: {},
+    idempotencyKey: "",
+    history: undefined,
+  };
 }
 
 export const SpawnRequest: MessageFns<SpawnRequest> = {
@@ -567,6 +866,9 @@ export const SpawnRequest: MessageFns<SpawnRequest> = {
     });
     if (message.idempotencyKey !== "") {
       writer.uint32(50).string(message.idempotencyKey);
+    }
+    if (message.history !== undefined) {
+      History.encode(message.history, writer.uint32(58).fork()).join();
     }
     return writer;
   },
@@ -635,6 +937,14 @@ export const SpawnRequest: MessageFns<SpawnRequest> = {
             message.idempotencyKey = reader.string();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.history = History.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -668,6 +978,9 @@ export const SpawnRequest: MessageFns<SpawnRequest> = {
       {},
     );
     message.idempotencyKey = object.idempotencyKey ?? "";
+    message.history = (object.history !== undefined && object.history !== null)
+      ? History.fromPartial(object.history)
+      : undefined;
     return message;
   },
 };
@@ -931,7 +1244,16 @@ export const PostResponse: MessageFns<PostResponse> = {
 };
 
 function createBaseWakeRequest(): WakeRequest {
-  return { sessionId: "", handleId: "", prompt: "", ifBusy: IfBusy.UNSPECIFIED, idempotencyKey: "", context: {} };
+  return {
+    sessionId: "",
+    handleId: "",
+    prompt: "",
+    ifBusy: IfBusy.UNSPECIFIED,
+    idempotencyKey: "",
+    context: {},
+    attachments: [],
+    retry: false,
+  };
 }
 
 export const WakeRequest: MessageFns<WakeRequest> = {
@@ -954,6 +1276,12 @@ export const WakeRequest: MessageFns<WakeRequest> = {
     globalThis.Object.entries(message.context).forEach(([key, value]: [string, string]) => {
       WakeRequest_ContextEntry.encode({ key: key as any, value }, writer.uint32(50).fork()).join();
     });
+    for (const v of message.attachments ?? []) {
+      Attachment.encode(v!, writer.uint32(58).fork()).join();
+    }
+    if (message.retry !== undefined && message.retry !== false) {
+      writer.uint32(64).bool(message.retry);
+    }
     return writer;
   },
 
@@ -1021,6 +1349,22 @@ export const WakeRequest: MessageFns<WakeRequest> = {
             }
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.attachments?.push(Attachment.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.retry = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1052,6 +1396,8 @@ export const WakeRequest: MessageFns<WakeRequest> = {
       },
       {},
     );
+    message.attachments = object.attachments?.map((e) => Attachment.fromPartial(e)) || [];
+    message.retry = object.retry ?? false;
     return message;
   },
 };
@@ -1730,6 +2076,264 @@ export const ResumeResponse: MessageFns<ResumeResponse> = {
   },
 };
 
+function createBasePutScheduleRequest(): PutScheduleRequest {
+  return { sessionId: "", handleId: "", schedule: undefined, idempotencyKey: "" };
+}
+
+export const PutScheduleRequest: MessageFns<PutScheduleRequest> = {
+  encode(message: PutScheduleRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sessionId !== "") {
+      writer.uint32(10).string(message.sessionId);
+    }
+    if (message.handleId !== "") {
+      writer.uint32(18).string(message.handleId);
+    }
+    if (message.schedule !== undefined) {
+      Schedule.encode(message.schedule, writer.uint32(26).fork()).join();
+    }
+    if (message.idempotencyKey !== "") {
+      writer.uint32(34).string(message.idempotencyKey);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): PutScheduleRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePutScheduleRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessionId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.handleId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.schedule = Schedule.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.idempotencyKey = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<PutScheduleRequest>): PutScheduleRequest {
+    return PutScheduleRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<PutScheduleRequest>): PutScheduleRequest {
+    const message = createBasePutScheduleRequest();
+    message.sessionId = object.sessionId ?? "";
+    message.handleId = object.handleId ?? "";
+    message.schedule = (object.schedule !== undefined && object.schedule !== null)
+      ? Schedule.fromPartial(object.schedule)
+      : undefined;
+    message.idempotencyKey = object.idempotencyKey ?? "";
+    return message;
+  },
+};
+
+function createBasePutScheduleResponse(): PutScheduleResponse {
+  return {};
+}
+
+export const PutScheduleResponse: MessageFns<PutScheduleResponse> = {
+  encode(_: PutScheduleResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): PutScheduleResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePutScheduleResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<PutScheduleResponse>): PutScheduleResponse {
+    return PutScheduleResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<PutScheduleResponse>): PutScheduleResponse {
+    const message = createBasePutScheduleResponse();
+    return message;
+  },
+};
+
+function createBaseDeleteScheduleRequest(): DeleteScheduleRequest {
+  return { sessionId: "", handleId: "", name: "" };
+}
+
+export const DeleteScheduleRequest: MessageFns<DeleteScheduleRequest> = {
+  encode(message: DeleteScheduleRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sessionId !== "") {
+      writer.uint32(10).string(message.sessionId);
+    }
+    if (message.handleId !== "") {
+      writer.uint32(18).string(message.handleId);
+    }
+    if (message.name !== "") {
+      writer.uint32(26).string(message.name);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteScheduleRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteScheduleRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessionId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.handleId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteScheduleRequest>): DeleteScheduleRequest {
+    return DeleteScheduleRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<DeleteScheduleRequest>): DeleteScheduleRequest {
+    const message = createBaseDeleteScheduleRequest();
+    message.sessionId = object.sessionId ?? "";
+    message.handleId = object.handleId ?? "";
+    message.name = object.name ?? "";
+    return message;
+  },
+};
+
+function createBaseDeleteScheduleResponse(): DeleteScheduleResponse {
+  return {};
+}
+
+export const DeleteScheduleResponse: MessageFns<DeleteScheduleResponse> = {
+  encode(_: DeleteScheduleResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteScheduleResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteScheduleResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteScheduleResponse>): DeleteScheduleResponse {
+    return DeleteScheduleResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<DeleteScheduleResponse>): DeleteScheduleResponse {
+    const message = createBaseDeleteScheduleResponse();
+    return message;
+  },
+};
+
 /**
  * The agent runtime's host verbs.
  *
@@ -1764,6 +2368,17 @@ export const RuntimeServiceService = {
     responseSerialize: (value: DeleteSessionResponse): Buffer =>
       Buffer.from(DeleteSessionResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): DeleteSessionResponse => DeleteSessionResponse.decode(value),
+  },
+  /** Changes labels or the budget. A lower budget binds running work at once. */
+  updateSession: {
+    path: "/toolnexus_sidecar.v1.RuntimeService/UpdateSession" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: UpdateSessionRequest): Buffer => Buffer.from(UpdateSessionRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): UpdateSessionRequest => UpdateSessionRequest.decode(value),
+    responseSerialize: (value: UpdateSessionResponse): Buffer =>
+      Buffer.from(UpdateSessionResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): UpdateSessionResponse => UpdateSessionResponse.decode(value),
   },
   /**
    * Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
@@ -1853,6 +2468,31 @@ export const RuntimeServiceService = {
     responseSerialize: (value: ResumeResponse): Buffer => Buffer.from(ResumeResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ResumeResponse => ResumeResponse.decode(value),
   },
+  /**
+   * Adds a Schedule, or replaces the handle's one of that name. When it is due
+   * it is a Wake that queues, and that waits where the queue is full.
+   */
+  putSchedule: {
+    path: "/toolnexus_sidecar.v1.RuntimeService/PutSchedule" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: PutScheduleRequest): Buffer => Buffer.from(PutScheduleRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): PutScheduleRequest => PutScheduleRequest.decode(value),
+    responseSerialize: (value: PutScheduleResponse): Buffer => Buffer.from(PutScheduleResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): PutScheduleResponse => PutScheduleResponse.decode(value),
+  },
+  /** OK where there is none. */
+  deleteSchedule: {
+    path: "/toolnexus_sidecar.v1.RuntimeService/DeleteSchedule" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: DeleteScheduleRequest): Buffer =>
+      Buffer.from(DeleteScheduleRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): DeleteScheduleRequest => DeleteScheduleRequest.decode(value),
+    responseSerialize: (value: DeleteScheduleResponse): Buffer =>
+      Buffer.from(DeleteScheduleResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): DeleteScheduleResponse => DeleteScheduleResponse.decode(value),
+  },
 } as const;
 
 export interface RuntimeServiceServer extends UntypedServiceImplementation {
@@ -1860,6 +2500,8 @@ export interface RuntimeServiceServer extends UntypedServiceImplementation {
   createSession: handleUnaryCall<CreateSessionRequest, CreateSessionResponse>;
   /** Closes the session by force and erases it. */
   deleteSession: handleUnaryCall<DeleteSessionRequest, DeleteSessionResponse>;
+  /** Changes labels or the budget. A lower budget binds running work at once. */
+  updateSession: handleUnaryCall<UpdateSessionRequest, UpdateSessionResponse>;
   /**
    * Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
    * member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
@@ -1892,6 +2534,13 @@ export interface RuntimeServiceServer extends UntypedServiceImplementation {
    * or cancelled Request is CLOSED.
    */
   resume: handleUnaryCall<ResumeRequest, ResumeResponse>;
+  /**
+   * Adds a Schedule, or replaces the handle's one of that name. When it is due
+   * it is a Wake that queues, and that waits where the queue is full.
+   */
+  putSchedule: handleUnaryCall<PutScheduleRequest, PutScheduleResponse>;
+  /** OK where there is none. */
+  deleteSchedule: handleUnaryCall<DeleteScheduleRequest, DeleteScheduleResponse>;
 }
 
 export interface RuntimeServiceClient extends Client {
@@ -1926,6 +2575,22 @@ export interface RuntimeServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: DeleteSessionResponse) => void,
+  ): ClientUnaryCall;
+  /** Changes labels or the budget. A lower budget binds running work at once. */
+  updateSession(
+    request: UpdateSessionRequest,
+    callback: (error: ServiceError | null, response: UpdateSessionResponse) => void,
+  ): ClientUnaryCall;
+  updateSession(
+    request: UpdateSessionRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: UpdateSessionResponse) => void,
+  ): ClientUnaryCall;
+  updateSession(
+    request: UpdateSessionRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: UpdateSessionResponse) => void,
   ): ClientUnaryCall;
   /**
    * Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
@@ -2047,6 +2712,41 @@ export interface RuntimeServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ResumeResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Adds a Schedule, or replaces the handle's one of that name. When it is due
+   * it is a Wake that queues, and that waits where the queue is full.
+   */
+  putSchedule(
+    request: PutScheduleRequest,
+    callback: (error: ServiceError | null, response: PutScheduleResponse) => void,
+  ): ClientUnaryCall;
+  putSchedule(
+    request: PutScheduleRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: PutScheduleResponse) => void,
+  ): ClientUnaryCall;
+  putSchedule(
+    request: PutScheduleRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: PutScheduleResponse) => void,
+  ): ClientUnaryCall;
+  /** OK where there is none. */
+  deleteSchedule(
+    request: DeleteScheduleRequest,
+    callback: (error: ServiceError | null, response: DeleteScheduleResponse) => void,
+  ): ClientUnaryCall;
+  deleteSchedule(
+    request: DeleteScheduleRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: DeleteScheduleResponse) => void,
+  ): ClientUnaryCall;
+  deleteSchedule(
+    request: DeleteScheduleRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: DeleteScheduleResponse) => void,
   ): ClientUnaryCall;
 }
 

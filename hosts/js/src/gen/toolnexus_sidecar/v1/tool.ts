@@ -18,6 +18,7 @@ import {
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
+import { Attachment } from "./attachment.js";
 import { ErrorCode, errorCodeFromJSON, errorCodeToNumber } from "./failure.js";
 import { Answer, Request } from "./suspension.js";
 
@@ -71,6 +72,11 @@ export interface ToolResult {
   metadataJson: string;
   /** With an error: the host's own code for it, such as "missing_section". */
   errorKind: string;
+  /**
+   * With an output. They do not count against Bounds. A model that refuses them
+   * is sent placeholders from then on.
+   */
+  attachments?: Attachment[];
 }
 
 /** A finished call: one piece of a task's evidence. */
@@ -84,6 +90,8 @@ export interface ToolRecord {
     | undefined;
   /** Set where the result is an error. */
   errorCode: ErrorCode;
+  /** From its dispatch to its result, without the time suspended. */
+  durationMs: number;
 }
 
 /** One execution that a host is asked for. */
@@ -426,7 +434,7 @@ export const ToolCall: MessageFns<ToolCall> = {
 };
 
 function createBaseToolResult(): ToolResult {
-  return { output: undefined, error: undefined, pending: undefined, metadataJson: "", errorKind: "" };
+  return { output: undefined, error: undefined, pending: undefined, metadataJson: "", errorKind: "", attachments: [] };
 }
 
 export const ToolResult: MessageFns<ToolResult> = {
@@ -445,6 +453,9 @@ export const ToolResult: MessageFns<ToolResult> = {
     }
     if (message.errorKind !== "") {
       writer.uint32(42).string(message.errorKind);
+    }
+    for (const v of message.attachments ?? []) {
+      Attachment.encode(v!, writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -502,6 +513,14 @@ export const ToolResult: MessageFns<ToolResult> = {
             message.errorKind = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.attachments?.push(Attachment.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -526,12 +545,13 @@ export const ToolResult: MessageFns<ToolResult> = {
       : undefined;
     message.metadataJson = object.metadataJson ?? "";
     message.errorKind = object.errorKind ?? "";
+    message.attachments = object.attachments?.map((e) => Attachment.fromPartial(e)) || [];
     return message;
   },
 };
 
 function createBaseToolRecord(): ToolRecord {
-  return { call: undefined, result: undefined, errorCode: ErrorCode.UNSPECIFIED };
+  return { call: undefined, result: undefined, errorCode: ErrorCode.UNSPECIFIED, durationMs: 0 };
 }
 
 export const ToolRecord: MessageFns<ToolRecord> = {
@@ -544,6 +564,9 @@ export const ToolRecord: MessageFns<ToolRecord> = {
     }
     if (message.errorCode !== ErrorCode.UNSPECIFIED) {
       writer.uint32(24).int32(errorCodeToNumber(message.errorCode));
+    }
+    if (message.durationMs !== 0) {
+      writer.uint32(40).int64(message.durationMs);
     }
     return writer;
   },
@@ -585,6 +608,14 @@ export const ToolRecord: MessageFns<ToolRecord> = {
             message.errorCode = errorCodeFromJSON(reader.int32());
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.durationMs = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -607,6 +638,7 @@ export const ToolRecord: MessageFns<ToolRecord> = {
       ? ToolResult.fromPartial(object.result)
       : undefined;
     message.errorCode = object.errorCode ?? ErrorCode.UNSPECIFIED;
+    message.durationMs = object.durationMs ?? 0;
     return message;
   },
 };

@@ -19,7 +19,7 @@ import {
 } from "@grpc/grpc-js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
 import { Failure } from "./failure.js";
-import { Entry, Handle, InboxItem, Input, Reply, TaskResult } from "./handle.js";
+import { Entry, Handle, InboxItem, Input, Reply, Session, Summary, TaskResult } from "./handle.js";
 import { Answer, Request } from "./suspension.js";
 import { ToolCall, ToolRecord } from "./tool.js";
 import { HandleState, handleStateFromJSON, handleStateToNumber } from "./vocabulary.js";
@@ -27,7 +27,7 @@ import { HandleState, handleStateFromJSON, handleStateToNumber } from "./vocabul
 /** Hosts skip kinds that they do not know. */
 export interface Event {
   sessionId: string;
-  /** 1, 2, 3, ... within the session. Zero on a text delta, which is not stored. */
+  /** 1, 2, 3, ... within the session. Zero on a delta, which is not stored. */
   sequence: number;
   time: Date | undefined;
   handleId: string;
@@ -55,6 +55,10 @@ export interface Event {
    * since each was a tool_finished event.
    */
   taskSettled?: TaskResult | undefined;
+  steered?: Input | undefined;
+  compacted?: Summary | undefined;
+  reasoningDelta?: TextDelta | undefined;
+  callDelta?: CallDelta | undefined;
 }
 
 export interface Spawned {
@@ -97,6 +101,14 @@ export interface TextDelta {
   offset: number;
 }
 
+/** A call as the model writes it, live like a TextDelta. It may never be made. */
+export interface CallDelta {
+  /** Its place among the reply's calls, from 0. */
+  index: number;
+  name: string;
+  arguments: TextDelta | undefined;
+}
+
 export interface WatchRequest {
   sessionId: string;
   /** Only this handle and its descendants, so sequences may skip. Empty: all. */
@@ -106,6 +118,8 @@ export interface WatchRequest {
   includeDeltas: boolean;
   /** On resuming: NOT_FOUND where the id now names a different session. */
   sessionUid: string;
+  /** Deltas of reasoning and of calls too. */
+  includeDrafts?: boolean;
 }
 
 /** The first one comes at once. One without events is a keep-alive. */
@@ -176,6 +190,44 @@ export interface GetTranscriptResponse {
   sequence: number;
 }
 
+/** Every field that is set must match. */
+export interface ListSessionsRequest {
+  labels: { [key: string]: string };
+  pageSize: number;
+  pageToken: string;
+}
+
+export interface ListSessionsRequest_LabelsEntry {
+  key: string;
+  value: string;
+}
+
+export interface ListSessionsResponse {
+  sessions: Session[];
+  nextPageToken: string;
+}
+
+export interface GetAttachmentRequest {
+  sessionId: string;
+  digest: string;
+}
+
+export interface GetAttachmentResponse {
+  data: Uint8Array;
+}
+
+export interface GetModelRequestRequest {
+  sessionId: string;
+  handleId: string;
+  task: number;
+  /** From 1. Zero: the task's last request, even one that failed. */
+  turn: number;
+}
+
+export interface GetModelRequestResponse {
+  data: Uint8Array;
+}
+
 function createBaseEvent(): Event {
   return {
     sessionId: "",
@@ -196,6 +248,10 @@ function createBaseEvent(): Event {
     requestOpened: undefined,
     requestAnswered: undefined,
     taskSettled: undefined,
+    steered: undefined,
+    compacted: undefined,
+    reasoningDelta: undefined,
+    callDelta: undefined,
   };
 }
 
@@ -254,6 +310,18 @@ export const Event: MessageFns<Event> = {
     }
     if (message.taskSettled !== undefined) {
       TaskResult.encode(message.taskSettled, writer.uint32(178).fork()).join();
+    }
+    if (message.steered !== undefined) {
+      Input.encode(message.steered, writer.uint32(186).fork()).join();
+    }
+    if (message.compacted !== undefined) {
+      Summary.encode(message.compacted, writer.uint32(194).fork()).join();
+    }
+    if (message.reasoningDelta !== undefined) {
+      TextDelta.encode(message.reasoningDelta, writer.uint32(202).fork()).join();
+    }
+    if (message.callDelta !== undefined) {
+      CallDelta.encode(message.callDelta, writer.uint32(210).fork()).join();
     }
     return writer;
   },
@@ -415,6 +483,38 @@ export const Event: MessageFns<Event> = {
             message.taskSettled = TaskResult.decode(reader, reader.uint32());
             continue;
           }
+          case 23: {
+            if (tag !== 186) {
+              break;
+            }
+
+            message.steered = Input.decode(reader, reader.uint32());
+            continue;
+          }
+          case 24: {
+            if (tag !== 194) {
+              break;
+            }
+
+            message.compacted = Summary.decode(reader, reader.uint32());
+            continue;
+          }
+          case 25: {
+            if (tag !== 202) {
+              break;
+            }
+
+            message.reasoningDelta = TextDelta.decode(reader, reader.uint32());
+            continue;
+          }
+          case 26: {
+            if (tag !== 210) {
+              break;
+            }
+
+            message.callDelta = CallDelta.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -475,6 +575,18 @@ export const Event: MessageFns<Event> = {
       : undefined;
     message.taskSettled = (object.taskSettled !== undefined && object.taskSettled !== null)
       ? TaskResult.fromPartial(object.taskSettled)
+      : undefined;
+    message.steered = (object.steered !== undefined && object.steered !== null)
+      ? Input.fromPartial(object.steered)
+      : undefined;
+    message.compacted = (object.compacted !== undefined && object.compacted !== null)
+      ? Summary.fromPartial(object.compacted)
+      : undefined;
+    message.reasoningDelta = (object.reasoningDelta !== undefined && object.reasoningDelta !== null)
+      ? TextDelta.fromPartial(object.reasoningDelta)
+      : undefined;
+    message.callDelta = (object.callDelta !== undefined && object.callDelta !== null)
+      ? CallDelta.fromPartial(object.callDelta)
       : undefined;
     return message;
   },
@@ -872,8 +984,89 @@ export const TextDelta: MessageFns<TextDelta> = {
   },
 };
 
+function createBaseCallDelta(): CallDelta {
+  return { index: 0, name: "", arguments: undefined };
+}
+
+export const CallDelta: MessageFns<CallDelta> = {
+  encode(message: CallDelta, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.index !== 0) {
+      writer.uint32(8).int32(message.index);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.arguments !== undefined) {
+      TextDelta.encode(message.arguments, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CallDelta {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCallDelta();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.index = reader.int32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.arguments = TextDelta.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CallDelta>): CallDelta {
+    return CallDelta.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CallDelta>): CallDelta {
+    const message = createBaseCallDelta();
+    message.index = object.index ?? 0;
+    message.name = object.name ?? "";
+    message.arguments = (object.arguments !== undefined && object.arguments !== null)
+      ? TextDelta.fromPartial(object.arguments)
+      : undefined;
+    return message;
+  },
+};
+
 function createBaseWatchRequest(): WatchRequest {
-  return { sessionId: "", handleId: "", afterSequence: 0, includeDeltas: false, sessionUid: "" };
+  return { sessionId: "", handleId: "", afterSequence: 0, includeDeltas: false, sessionUid: "", includeDrafts: false };
 }
 
 export const WatchRequest: MessageFns<WatchRequest> = {
@@ -892,6 +1085,9 @@ export const WatchRequest: MessageFns<WatchRequest> = {
     }
     if (message.sessionUid !== "") {
       writer.uint32(42).string(message.sessionUid);
+    }
+    if (message.includeDrafts !== undefined && message.includeDrafts !== false) {
+      writer.uint32(48).bool(message.includeDrafts);
     }
     return writer;
   },
@@ -949,6 +1145,14 @@ export const WatchRequest: MessageFns<WatchRequest> = {
             message.sessionUid = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.includeDrafts = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -971,6 +1175,7 @@ export const WatchRequest: MessageFns<WatchRequest> = {
     message.afterSequence = object.afterSequence ?? 0;
     message.includeDeltas = object.includeDeltas ?? false;
     message.sessionUid = object.sessionUid ?? "";
+    message.includeDrafts = object.includeDrafts ?? false;
     return message;
   },
 };
@@ -1803,6 +2008,498 @@ export const GetTranscriptResponse: MessageFns<GetTranscriptResponse> = {
   },
 };
 
+function createBaseListSessionsRequest(): ListSessionsRequest {
+  return { labels: {}, pageSize: 0, pageToken: "" };
+}
+
+export const ListSessionsRequest: MessageFns<ListSessionsRequest> = {
+  encode(message: ListSessionsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      ListSessionsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(10).fork()).join();
+    });
+    if (message.pageSize !== 0) {
+      writer.uint32(24).int32(message.pageSize);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(34).string(message.pageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListSessionsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListSessionsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            const entry1 = ListSessionsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry1.value !== undefined) {
+              message.labels[entry1.key] = entry1.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.pageSize = reader.int32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListSessionsRequest>): ListSessionsRequest {
+    return ListSessionsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListSessionsRequest>): ListSessionsRequest {
+    const message = createBaseListSessionsRequest();
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.pageSize = object.pageSize ?? 0;
+    message.pageToken = object.pageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseListSessionsRequest_LabelsEntry(): ListSessionsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ListSessionsRequest_LabelsEntry: MessageFns<ListSessionsRequest_LabelsEntry> = {
+  encode(message: ListSessionsRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListSessionsRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListSessionsRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListSessionsRequest_LabelsEntry>): ListSessionsRequest_LabelsEntry {
+    return ListSessionsRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListSessionsRequest_LabelsEntry>): ListSessionsRequest_LabelsEntry {
+    const message = createBaseListSessionsRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseListSessionsResponse(): ListSessionsResponse {
+  return { sessions: [], nextPageToken: "" };
+}
+
+export const ListSessionsResponse: MessageFns<ListSessionsResponse> = {
+  encode(message: ListSessionsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.sessions) {
+      Session.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(18).string(message.nextPageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListSessionsResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListSessionsResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessions.push(Session.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListSessionsResponse>): ListSessionsResponse {
+    return ListSessionsResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListSessionsResponse>): ListSessionsResponse {
+    const message = createBaseListSessionsResponse();
+    message.sessions = object.sessions?.map((e) => Session.fromPartial(e)) || [];
+    message.nextPageToken = object.nextPageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseGetAttachmentRequest(): GetAttachmentRequest {
+  return { sessionId: "", digest: "" };
+}
+
+export const GetAttachmentRequest: MessageFns<GetAttachmentRequest> = {
+  encode(message: GetAttachmentRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sessionId !== "") {
+      writer.uint32(10).string(message.sessionId);
+    }
+    if (message.digest !== "") {
+      writer.uint32(18).string(message.digest);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetAttachmentRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetAttachmentRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessionId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.digest = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetAttachmentRequest>): GetAttachmentRequest {
+    return GetAttachmentRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetAttachmentRequest>): GetAttachmentRequest {
+    const message = createBaseGetAttachmentRequest();
+    message.sessionId = object.sessionId ?? "";
+    message.digest = object.digest ?? "";
+    return message;
+  },
+};
+
+function createBaseGetAttachmentResponse(): GetAttachmentResponse {
+  return { data: new Uint8Array(0) };
+}
+
+export const GetAttachmentResponse: MessageFns<GetAttachmentResponse> = {
+  encode(message: GetAttachmentResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.data.length !== 0) {
+      writer.uint32(10).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetAttachmentResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetAttachmentResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.data = reader.bytes();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetAttachmentResponse>): GetAttachmentResponse {
+    return GetAttachmentResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetAttachmentResponse>): GetAttachmentResponse {
+    const message = createBaseGetAttachmentResponse();
+    message.data = object.data ?? new Uint8Array(0);
+    return message;
+  },
+};
+
+function createBaseGetModelRequestRequest(): GetModelRequestRequest {
+  return { sessionId: "", handleId: "", task: 0, turn: 0 };
+}
+
+export const GetModelRequestRequest: MessageFns<GetModelRequestRequest> = {
+  encode(message: GetModelRequestRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sessionId !== "") {
+      writer.uint32(10).string(message.sessionId);
+    }
+    if (message.handleId !== "") {
+      writer.uint32(18).string(message.handleId);
+    }
+    if (message.task !== 0) {
+      writer.uint32(24).int32(message.task);
+    }
+    if (message.turn !== 0) {
+      writer.uint32(32).int32(message.turn);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetModelRequestRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetModelRequestRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sessionId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.handleId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.task = reader.int32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.turn = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetModelRequestRequest>): GetModelRequestRequest {
+    return GetModelRequestRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetModelRequestRequest>): GetModelRequestRequest {
+    const message = createBaseGetModelRequestRequest();
+    message.sessionId = object.sessionId ?? "";
+    message.handleId = object.handleId ?? "";
+    message.task = object.task ?? 0;
+    message.turn = object.turn ?? 0;
+    return message;
+  },
+};
+
+function createBaseGetModelRequestResponse(): GetModelRequestResponse {
+  return { data: new Uint8Array(0) };
+}
+
+export const GetModelRequestResponse: MessageFns<GetModelRequestResponse> = {
+  encode(message: GetModelRequestResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.data.length !== 0) {
+      writer.uint32(10).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetModelRequestResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetModelRequestResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.data = reader.bytes();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetModelRequestResponse>): GetModelRequestResponse {
+    return GetModelRequestResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetModelRequestResponse>): GetModelRequestResponse {
+    const message = createBaseGetModelRequestResponse();
+    message.data = object.data ?? new Uint8Array(0);
+    return message;
+  },
+};
+
 /** Read-only views. No reader, however slow, delays an agent. */
 export type WatchServiceService = typeof WatchServiceService;
 export const WatchServiceService = {
@@ -1862,6 +2559,47 @@ export const WatchServiceService = {
       Buffer.from(GetTranscriptResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): GetTranscriptResponse => GetTranscriptResponse.decode(value),
   },
+  /**
+   * Every session, closed and empty ones too, the newest update_time first. A
+   * session that is updated during a listing may be missed by it.
+   */
+  listSessions: {
+    path: "/toolnexus_sidecar.v1.WatchService/ListSessions" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ListSessionsRequest): Buffer => Buffer.from(ListSessionsRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ListSessionsRequest => ListSessionsRequest.decode(value),
+    responseSerialize: (value: ListSessionsResponse): Buffer =>
+      Buffer.from(ListSessionsResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ListSessionsResponse => ListSessionsResponse.decode(value),
+  },
+  /** An attachment's data, in pieces of at most 1 MiB. */
+  getAttachment: {
+    path: "/toolnexus_sidecar.v1.WatchService/GetAttachment" as const,
+    requestStream: false as const,
+    responseStream: true as const,
+    requestSerialize: (value: GetAttachmentRequest): Buffer => Buffer.from(GetAttachmentRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): GetAttachmentRequest => GetAttachmentRequest.decode(value),
+    responseSerialize: (value: GetAttachmentResponse): Buffer =>
+      Buffer.from(GetAttachmentResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): GetAttachmentResponse => GetAttachmentResponse.decode(value),
+  },
+  /**
+   * What the model was sent for one turn: the request's JSON body, made again
+   * from what is stored, under the model's present config. In pieces, as above.
+   * It has no key, and digests in place of attachments' data.
+   */
+  getModelRequest: {
+    path: "/toolnexus_sidecar.v1.WatchService/GetModelRequest" as const,
+    requestStream: false as const,
+    responseStream: true as const,
+    requestSerialize: (value: GetModelRequestRequest): Buffer =>
+      Buffer.from(GetModelRequestRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): GetModelRequestRequest => GetModelRequestRequest.decode(value),
+    responseSerialize: (value: GetModelRequestResponse): Buffer =>
+      Buffer.from(GetModelRequestResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): GetModelRequestResponse => GetModelRequestResponse.decode(value),
+  },
 } as const;
 
 export interface WatchServiceServer extends UntypedServiceImplementation {
@@ -1879,6 +2617,19 @@ export interface WatchServiceServer extends UntypedServiceImplementation {
   listHandles: handleUnaryCall<ListHandlesRequest, ListHandlesResponse>;
   inspect: handleUnaryCall<InspectRequest, InspectResponse>;
   getTranscript: handleUnaryCall<GetTranscriptRequest, GetTranscriptResponse>;
+  /**
+   * Every session, closed and empty ones too, the newest update_time first. A
+   * session that is updated during a listing may be missed by it.
+   */
+  listSessions: handleUnaryCall<ListSessionsRequest, ListSessionsResponse>;
+  /** An attachment's data, in pieces of at most 1 MiB. */
+  getAttachment: handleServerStreamingCall<GetAttachmentRequest, GetAttachmentResponse>;
+  /**
+   * What the model was sent for one turn: the request's JSON body, made again
+   * from what is stored, under the model's present config. In pieces, as above.
+   * It has no key, and digests in place of attachments' data.
+   */
+  getModelRequest: handleServerStreamingCall<GetModelRequestRequest, GetModelRequestResponse>;
 }
 
 export interface WatchServiceClient extends Client {
@@ -1951,6 +2702,49 @@ export interface WatchServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: GetTranscriptResponse) => void,
   ): ClientUnaryCall;
+  /**
+   * Every session, closed and empty ones too, the newest update_time first. A
+   * session that is updated during a listing may be missed by it.
+   */
+  listSessions(
+    request: ListSessionsRequest,
+    callback: (error: ServiceError | null, response: ListSessionsResponse) => void,
+  ): ClientUnaryCall;
+  listSessions(
+    request: ListSessionsRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ListSessionsResponse) => void,
+  ): ClientUnaryCall;
+  listSessions(
+    request: ListSessionsRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ListSessionsResponse) => void,
+  ): ClientUnaryCall;
+  /** An attachment's data, in pieces of at most 1 MiB. */
+  getAttachment(
+    request: GetAttachmentRequest,
+    options?: Partial<CallOptions>,
+  ): ClientReadableStream<GetAttachmentResponse>;
+  getAttachment(
+    request: GetAttachmentRequest,
+    metadata?: Metadata,
+    options?: Partial<CallOptions>,
+  ): ClientReadableStream<GetAttachmentResponse>;
+  /**
+   * What the model was sent for one turn: the request's JSON body, made again
+   * from what is stored, under the model's present config. In pieces, as above.
+   * It has no key, and digests in place of attachments' data.
+   */
+  getModelRequest(
+    request: GetModelRequestRequest,
+    options?: Partial<CallOptions>,
+  ): ClientReadableStream<GetModelRequestResponse>;
+  getModelRequest(
+    request: GetModelRequestRequest,
+    metadata?: Metadata,
+    options?: Partial<CallOptions>,
+  ): ClientReadableStream<GetModelRequestResponse>;
 }
 
 export const WatchServiceClient = makeGenericClientConstructor(
