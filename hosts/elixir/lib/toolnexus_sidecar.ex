@@ -12,6 +12,16 @@ defmodule ToolnexusSidecar do
   alias ToolnexusSidecar.Transport.{Attempt, Backoff, Call, Connection}
 
   @type client :: atom()
+  @type input :: String.t() | V1.Answer.t() | :retry
+
+  # The requests that name tools or start work, and so wait until the sidecar has this client's.
+  @needs_tools [
+    V1.PutAgentRequest,
+    V1.PutScheduleRequest,
+    V1.RunRequest,
+    V1.SpawnRequest,
+    V1.WakeRequest
+  ]
 
   @spec child_spec(keyword()) :: Supervisor.child_spec()
   def child_spec(options) do
@@ -50,40 +60,54 @@ defmodule ToolnexusSidecar do
   def tool(name, options \\ [], fun), do: Tool.new!(name, options, fun)
 
   @doc """
-  Runs a prompt, or continues a pending run with an Answer and its `:session_id`.
+  Runs a prompt, or continues a pending run with an Answer and its `:session_id`. With `:retry`,
+  it goes on from where the conversation's newest task stopped short.
 
     * `:agent` - the name of a registered agent, or the fields of an Agent.
     * `:model` - a name under the sidecar's `models`, for this run alone.
     * `:settings` - `:temperature`, `:max_output_tokens` and `:reasoning_effort`, for this run
       alone and over the agent's own `:settings`. An Answer needs neither option, and one that
       is not the pending run's is a `:conflict`.
+    * `:attachments` - a list of `[media_type: type, data: binary, name: name]`, or of
+      `[digest: digest]` for one that the session has.
+    * `:history` - what a new handle starts with: `[fork: fields]`, or `[entries: entries]` with
+      the fields of each `:input`, `:reply`, `:tool` and `:summary` in order. A `:tool` has its
+      `:call`, and a `:result` in the form that a tool returns.
     * `:wait_for` - called in this process with each Request. It returns `approve/2`,
       `decline/2`, or `:pending` to end the call with that status.
     * `:output` - a `ToolnexusSidecar.Schema` for the answer. An inline agent is held to it; the
-      answer of a registered one is only cast, and fails as `:invalid_output`.
+      answer of a registered one, or of a `:handle_id`'s own, is only cast, and fails as
+      `:invalid_output`.
     * `:timeout_ms` - for the whole call, `:wait_for` included.
-    * `:session_id`, `:labels`, `:context`, `:new_handle`, `:idempotency_key`, `:detach`, and
-      `:if_busy` (`:queue`, `:reject` or `:interrupt`) - as in the contract's RunRequest.
+    * `:session_id`, `:handle_id`, `:labels`, `:context`, `:new_handle`, `:idempotency_key`,
+      `:detach`, and `:if_busy` (`:queue`, `:reject`, `:interrupt` or `:steer`) - as in the
+      contract's RunRequest.
 
   Where the calling process exits or `:wait_for` raises, the run is interrupted, unless it is
-  detached. `{:ok, result}` includes runs that are pending or incomplete: match on the status.
+  detached or only steered another's task. `{:ok, result}` includes runs that are pending or
+  incomplete: match on the status.
   """
-  @spec run(client(), String.t() | V1.Answer.t(), keyword()) ::
+  @spec run(client(), input(), keyword()) ::
           {:ok, RunResult.t()} | {:error, Error.t()}
   def run(client, input, options \\ []), do: Run.await(Run.new!(client, input, options))
 
   @doc """
   `run/3` as a lazy stream: `{:event, event}` for each event and text delta, once each, and
   last what `run/3` returns. Halting the stream interrupts the run.
+
+  `include_drafts: true` adds the deltas of reasoning and of calls.
   """
-  @spec stream(client(), String.t() | V1.Answer.t(), keyword()) :: Enumerable.t()
-  def stream(client, input, options \\ []), do: Run.stream(Run.new!(client, input, options))
+  @spec stream(client(), input(), keyword()) :: Enumerable.t()
+  def stream(client, input, options \\ []) do
+    {include_drafts, options} = Keyword.pop(options, :include_drafts)
+    Run.stream(Run.new!(client, input, options), include_drafts || false)
+  end
 
   @doc """
   A session's stored events and then its live ones, as a lazy stream that resumes by itself. It
   ends once the session is closed, and raises `ToolnexusSidecar.Error` where it is refused.
 
-  Options: `:after_sequence`, `:handle_id`, `:include_deltas`, `:session_uid`.
+  Options: `:after_sequence`, `:handle_id`, `:include_deltas`, `:include_drafts`, `:session_uid`.
   """
   @spec watch(client(), String.t(), keyword()) :: Enumerable.t(V1.Event.t())
   def watch(client, session_id, options \\ []),
@@ -156,10 +180,9 @@ defmodule ToolnexusSidecar do
       raise ArgumentError, "#{inspect(module)} is not a unary RPC's request"
 
     request = Message.keyed(request)
-    names_tools? = module in [V1.PutAgentRequest, V1.RunRequest, V1.SpawnRequest, V1.WakeRequest]
     repeatable = not match?(%V1.InterruptRequest{task: 0, idempotency_key: ""}, request)
 
-    with :ok <- if(names_tools?, do: Registration.await(client), else: :ok),
+    with :ok <- if(module in @needs_tools, do: Registration.await(client), else: :ok),
          {:error, error} <- Call.unary(client, request, repeatable: repeatable) do
       {:error,
        %{error | idempotency_key: with("" <- Map.get(request, :idempotency_key), do: nil)}}

@@ -1,6 +1,8 @@
 defmodule OldSidecarTest do
   use SidecarCase, async: true
 
+  alias ToolnexusSidecar.Tool
+  alias ToolnexusSidecar.Tools.Delivery
   alias ToolnexusSidecar.Transport.Preflight
 
   setup do
@@ -9,6 +11,10 @@ defmodule OldSidecarTest do
   end
 
   @cold [settings: [temperature: 0]]
+  @files [attachments: [[media_type: "text/plain", data: "hi"]]]
+  @handle {"s", "root/a.1"}
+
+  defp raised(stream), do: {:error, assert_raise(Error, fn -> Enum.to_list(stream) end)}
 
   test "a new field is refused on every path, and is not sent", %{client: client, fake: fake} do
     refusals = [
@@ -19,7 +25,17 @@ defmodule OldSidecarTest do
       {"model", Enum.at(stream(client, "hi", model: "default"), 0)},
       {"definition.settings", Enum.at(stream(client, "hi", agent: @cold), 0)},
       {"agent.settings", Runtime.put_agent(client, [name: "a"] ++ @cold)},
-      {"model", call(client, %V1.RunRequest{model: "default"})}
+      {"model", call(client, %V1.RunRequest{model: "default"})},
+      {"attachments", run(client, "hi", @files)},
+      {"attachments", Runtime.wake(client, @handle, "hi", @files)},
+      {"history", run(client, "hi", history: [entries: []])},
+      {"history", Runtime.spawn(client, "a", history: [fork: [handle_id: "root/a.1"]])},
+      {"handle_id", run(client, "hi", session_id: "s", handle_id: "root/a.1")},
+      {"retry", run(client, :retry, session_id: "s")},
+      {"retry", Runtime.wake(client, @handle, :retry)},
+      {"definition.compaction", run(client, "hi", agent: [compaction: [disabled: true]])},
+      {"include_drafts", Enum.at(stream(client, "hi", include_drafts: true), 0)},
+      {"include_drafts", raised(watch(client, "s", include_drafts: true))}
     ]
 
     for {field, refusal} <- refusals do
@@ -28,6 +44,37 @@ defmodule OldSidecarTest do
     end
 
     assert FakeSidecar.methods(fake) == List.duplicate("GetVocabulary", length(refusals))
+  end
+
+  test "so is a new enum value or RPC", %{client: client, fake: fake} do
+    refusals = [
+      {"IF_BUSY_STEER", "if_busy", run(client, "hi", if_busy: :steer)},
+      {"IF_BUSY_STEER", "if_busy", Runtime.wake(client, @handle, "hi", if_busy: :steer)},
+      {"IF_BUSY_STEER", "if_busy", call(client, %V1.WakeRequest{if_busy: 4})},
+      {"PutSchedule", nil, Runtime.put_schedule(client, @handle, name: "n", prompt: "hi")},
+      {"DeleteSchedule", nil, Runtime.delete_schedule(client, @handle, "n")},
+      {"UpdateSession", nil, Runtime.update_session(client, "s", set_labels: [a: 1])},
+      {"ListSessions", nil, raised(Runtime.stream_sessions(client))},
+      {"GetAttachment", nil, Runtime.get_attachment(client, "s", "00")},
+      {"GetModelRequest", nil, Runtime.get_model_request(client, @handle, 1)}
+    ]
+
+    for {name, field, refusal} <- refusals do
+      assert {:error, %Error{code: :invalid_request, field: ^field, message: message}} = refusal
+      assert message =~ ~r/^#{name} needs contract revision 1, .* has revision 0:/
+    end
+
+    assert FakeSidecar.methods(fake) == List.duplicate("GetVocabulary", length(refusals))
+  end
+
+  test "a result with attachments is replaced by an error", %{client: client, fake: fake} do
+    result = Tool.result!({:ok, "paid", @files})
+    assert :ok = Delivery.deliver(client, %V1.Invocation{id: "i", session_id: "s"}, result)
+
+    assert FakeSidecar.methods(fake) == ["GetVocabulary", "CompleteToolCall"]
+    request = V1.CompleteToolCallRequest.decode(eventually(fn -> FakeSidecar.last_body(fake) end))
+    assert %{attachments: [], outcome: {:error, text}} = request.result
+    assert text =~ "result.attachments needs contract revision 1"
   end
 
   test "a new field in a plain map is refused too", %{client: client} do
@@ -40,7 +87,8 @@ defmodule OldSidecarTest do
 
   test "a request without a new field costs no other RPC", %{client: client, fake: fake} do
     for unset <- [nil, [], [temperature: nil], %V1.ModelSettings{}] do
-      options = [model: "", settings: unset, agent: [model: "default", settings: unset]]
+      agent = [model: "default", settings: unset, compaction: []]
+      options = [model: "", settings: unset, attachments: [], history: nil, agent: agent]
       assert {:ok, _} = run(client, "hi", options)
       assert [{:ok, _}] = Enum.to_list(stream(client, "hi", options))
       assert :ok = Runtime.put_agent(client, name: "a", settings: unset)

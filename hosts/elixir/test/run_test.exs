@@ -180,6 +180,8 @@ defmodule RunTest do
           [agent: [require_aproval: ["pay"]]],
           [agent: [budget: [max_token: 1]]],
           [settings: [temprature: 1]],
+          [agent: [compaction: [at_token: 1]]],
+          [include_drafts: true],
           [agent: [settings: [max_tokens: 1]]]
         ] do
       assert_raise ArgumentError, ~r/unknown or repeated/, fn -> run(client, "pay", options) end

@@ -5,10 +5,12 @@ ExUnit.start(timeout: 120_000, assert_receive_timeout: 60_000)
 for file <- ~w(
       messages.exs
       ../lib/toolnexus_sidecar/revision.ex
+      ../lib/toolnexus_sidecar/seen.ex
       ../lib/toolnexus_sidecar/vocabulary.ex
       ../test/support/daemon.exs
       ../../../examples/elixir-watcher/lib/wire.exs
       ../../../examples/elixir-watcher/lib/grpc.exs
+      ../test/seen_test.exs
       docs_test.exs
       revision_test.exs
       vocabulary_test.exs

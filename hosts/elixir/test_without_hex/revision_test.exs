@@ -6,15 +6,45 @@ defmodule RevisionTest do
   alias ToolnexusSidecar.V1
 
   @warm %V1.ModelSettings{temperature: 0.5}
+  @files [%V1.Attachment{digest: "00"}]
 
   test "a run's new fields need revision 1, under the same names where it is streamed" do
+    compacting = %V1.Agent{compaction: %V1.Compaction{keep_tokens: 0}}
+
     for {field, run} <- [
           {"model", %V1.RunRequest{model: "fast"}},
           {"settings", %V1.RunRequest{settings: @warm}},
-          {"definition.settings", %V1.RunRequest{who: {:definition, %V1.Agent{settings: @warm}}}}
+          {"definition.settings", %V1.RunRequest{who: {:definition, %V1.Agent{settings: @warm}}}},
+          {"definition.compaction", %V1.RunRequest{who: {:definition, compacting}}},
+          {"attachments", %V1.RunRequest{attachments: @files}},
+          {"handle_id", %V1.RunRequest{handle_id: "root/a.1"}},
+          {"history", %V1.RunRequest{history: %V1.History{}}},
+          {"retry", %V1.RunRequest{input: {:retry, true}}},
+          {{:value, "if_busy", :IF_BUSY_STEER}, %V1.RunRequest{if_busy: :IF_BUSY_STEER}}
         ] do
       assert needed(run) == {field, 1}
       assert needed(%V1.StreamRunRequest{run: run}) == {field, 1}
+    end
+  end
+
+  test "so do the new fields of other requests" do
+    for {field, request} <- [
+          {"attachments", %V1.WakeRequest{attachments: @files}},
+          {"retry", %V1.WakeRequest{retry: true}},
+          {"history", %V1.SpawnRequest{history: %V1.History{fork: %V1.Fork{}}}},
+          {"include_drafts", %V1.WatchRequest{include_drafts: true}},
+          {"include_drafts", %V1.StreamRunRequest{run: %V1.RunRequest{}, include_drafts: true}},
+          {"result.attachments",
+           %V1.CompleteToolCallRequest{result: %V1.ToolResult{attachments: @files}}}
+        ] do
+      assert needed(request) == {field, 1}
+    end
+  end
+
+  test "a new RPC needs revision 1, even with an empty request" do
+    for rpc <-
+          ~w(DeleteSchedule GetAttachment GetModelRequest ListSessions PutSchedule UpdateSession) do
+      assert needed(struct!(Module.concat(V1, rpc <> "Request"))) == {{:rpc, rpc}, 1}
     end
   end
 
@@ -31,11 +61,17 @@ defmodule RevisionTest do
   end
 
   test "empty settings and the first release's fields need no revision" do
-    agent = %V1.Agent{model: "fast", tools: ["pay"], settings: %V1.ModelSettings{}}
+    agent = %V1.Agent{
+      model: "fast",
+      tools: ["pay"],
+      settings: %V1.ModelSettings{},
+      compaction: %V1.Compaction{}
+    }
 
     run = %V1.RunRequest{
       who: {:definition, agent},
       input: {:prompt, "hi"},
+      if_busy: :IF_BUSY_INTERRUPT,
       labels: %{"model" => "fast"},
       settings: %V1.ModelSettings{}
     }

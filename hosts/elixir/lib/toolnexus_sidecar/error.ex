@@ -4,12 +4,12 @@ defmodule ToolnexusSidecar.Error do
 
   `code` is the contract's ErrorCode in lower case, such as `:not_found` or `:run_timeout`.
   A sidecar that cannot be reached is `:unavailable`, and an unknown code is `:internal`.
-  A request with a `field` that the sidecar is too old to know is an `:invalid_request`.
+  A request that the sidecar is too old to know, or with such a `field`, is an `:invalid_request`.
   The other fields are `nil` where they do not apply. Repeating a call with its
   `idempotency_key` never does its work twice.
   """
 
-  alias ToolnexusSidecar.{Limit, V1}
+  alias ToolnexusSidecar.{Limit, Revision, V1}
 
   defmodule Info do
     @moduledoc false
@@ -72,11 +72,18 @@ defmodule ToolnexusSidecar.Error do
   def unavailable(message), do: %__MODULE__{code: :unavailable, message: message}
 
   @doc false
-  @spec too_old(String.t(), pos_integer(), non_neg_integer()) :: t()
-  def too_old(field, needed, found) do
+  @spec too_old(Revision.feature(), pos_integer(), non_neg_integer()) :: t()
+  def too_old(feature, needed, found) do
+    {subject, field, alternative} =
+      case feature do
+        {:rpc, name} -> {name, nil, ""}
+        {:value, field, value} -> {value, field, ", or give #{field} another value"}
+        field -> {field, field, ", or leave the field unset"}
+      end
+
     message =
-      "#{field} needs contract revision #{needed}, and the sidecar has revision #{found}: " <>
-        "upgrade the sidecar, or leave the field unset"
+      "#{subject} needs contract revision #{needed}, and the sidecar has revision #{found}: " <>
+        "upgrade the sidecar#{alternative}"
 
     %__MODULE__{code: :invalid_request, message: message, field: field}
   end

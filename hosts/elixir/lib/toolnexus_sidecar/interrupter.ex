@@ -2,6 +2,9 @@ defmodule ToolnexusSidecar.Interrupter do
   @moduledoc false
   # Interrupts a run that its caller abandons. A run with an idempotency key survives the
   # cancelling of its RPC, and a caller that was killed can do nothing, so a process stands by.
+  #
+  # The Interrupt names the run by its key and never by its task. The sidecar then leaves alone a
+  # task that the run only steered.
 
   require Logger
 

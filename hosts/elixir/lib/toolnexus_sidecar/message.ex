@@ -3,15 +3,35 @@ defmodule ToolnexusSidecar.Message do
   # Builds the contract's messages from keyword lists. An unknown key raises at any depth:
   # a misspelled `require_approval` or `max_tokens` must not fail open.
 
-  alias ToolnexusSidecar.{HandleState, V1}
+  alias ToolnexusSidecar.{HandleState, History, V1}
 
-  @nested %{budget: V1.Budget, bounds: V1.Bounds, completion: V1.Completion}
-  @if_busy %{queue: :IF_BUSY_QUEUE, reject: :IF_BUSY_REJECT, interrupt: :IF_BUSY_INTERRUPT}
+  @nested %{
+    bounds: V1.Bounds,
+    budget: V1.Budget,
+    call: V1.ToolCall,
+    completion: V1.Completion,
+    fork: V1.Fork,
+    history: V1.History,
+    schedule: V1.Schedule
+  }
+  @repeated %{attachments: V1.Attachment, inbox: V1.InboxItem, tool_calls: V1.ToolCall}
+  # These are left out where they are empty, so that the request is the same as one without them.
+  @overrides %{compaction: V1.Compaction, settings: V1.ModelSettings}
+
+  @if_busy %{
+    queue: :IF_BUSY_QUEUE,
+    reject: :IF_BUSY_REJECT,
+    interrupt: :IF_BUSY_INTERRUPT,
+    steer: :IF_BUSY_STEER
+  }
 
   @spec new!(module(), struct() | Enumerable.t()) :: struct()
   def new!(module, %module{} = message), do: message
 
   def new!(module, fields) do
+    Enumerable.impl_for(fields) ||
+      raise ArgumentError, "expected the fields of #{inspect(module)}, got: #{inspect(fields)}"
+
     keys = Enum.map(fields, &elem(&1, 0))
 
     case keys -- Map.keys(Map.from_struct(struct(module))) do
@@ -40,19 +60,24 @@ defmodule ToolnexusSidecar.Message do
 
   defp value!(key, fields) when is_map_key(@nested, key), do: new!(@nested[key], fields)
 
-  # Empty settings are left out, so that the request is the same as one without them.
-  defp value!(:settings, fields) do
-    settings = new!(V1.ModelSettings, fields)
-    if settings != %V1.ModelSettings{}, do: settings
+  defp value!(key, items) when is_map_key(@repeated, key),
+    do: Enum.map(items, &new!(@repeated[key], &1))
+
+  defp value!(key, fields) when is_map_key(@overrides, key) do
+    message = new!(@overrides[key], fields)
+    if message != struct(@overrides[key]), do: message
   end
 
+  defp value!(:entries, entries), do: Enum.map(entries, &History.entry!/1)
+  defp value!(:time, %DateTime{} = time), do: Google.Protobuf.from_datetime(time)
+  defp value!(:remove_labels, names), do: Enum.map(names, &to_string/1)
   defp value!(:reasoning_effort, effort) when is_atom(effort), do: Atom.to_string(effort)
   defp value!(:if_busy, choice), do: known!(@if_busy[choice], :if_busy, choice)
 
   defp value!(:states, states),
     do: Enum.map(states, &known!(HandleState.to_proto(&1), :states, &1))
 
-  defp value!(key, pairs) when key in [:labels, :context],
+  defp value!(key, pairs) when key in [:labels, :set_labels, :context],
     do: Map.new(pairs, fn {name, text} -> {to_string(name), to_string(text)} end)
 
   defp value!(_key, value), do: value

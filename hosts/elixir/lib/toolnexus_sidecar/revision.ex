@@ -6,21 +6,53 @@ defmodule ToolnexusSidecar.Revision do
   alias ToolnexusSidecar.V1
 
   # Each field that requests gained after the first release, and the revision that added it.
-  # A line covers its field wherever its message is nested.
-  @added %{
+  # A line covers its field wherever its message is nested, and all that the field holds.
+  @fields %{
+    {V1.Agent, :compaction} => 1,
     {V1.Agent, :settings} => 1,
+    {V1.RunRequest, :attachments} => 1,
+    {V1.RunRequest, :handle_id} => 1,
+    {V1.RunRequest, :history} => 1,
     {V1.RunRequest, :model} => 1,
-    {V1.RunRequest, :settings} => 1
+    {V1.RunRequest, :retry} => 1,
+    {V1.RunRequest, :settings} => 1,
+    {V1.SpawnRequest, :history} => 1,
+    {V1.StreamRunRequest, :include_drafts} => 1,
+    {V1.ToolResult, :attachments} => 1,
+    {V1.WakeRequest, :attachments} => 1,
+    {V1.WakeRequest, :retry} => 1,
+    {V1.WatchRequest, :include_drafts} => 1
   }
 
-  @typedoc ~s(A field's path, such as `"definition.settings"`, and the revision that added it.)
-  @type need :: {String.t(), pos_integer()}
+  # The same for the enum values that a request can hold.
+  @values %{IF_BUSY_STEER: 1}
 
-  @doc "The newest field that a request sets, or `nil` where every sidecar knows them all."
-  @spec needed(struct()) :: need() | nil
+  # The same for whole RPCs, by their requests.
+  @rpcs %{
+    V1.DeleteScheduleRequest => {"DeleteSchedule", 1},
+    V1.GetAttachmentRequest => {"GetAttachment", 1},
+    V1.GetModelRequestRequest => {"GetModelRequest", 1},
+    V1.ListSessionsRequest => {"ListSessions", 1},
+    V1.PutScheduleRequest => {"PutSchedule", 1},
+    V1.UpdateSessionRequest => {"UpdateSession", 1}
+  }
+
+  # An empty one of these asks for nothing. An empty History still asks for a new handle.
+  @unset_where_empty [V1.Compaction, V1.ModelSettings]
+
+  @typedoc ~s(A field's path, such as `"definition.settings"`, an enum value there, or an RPC.)
+  @type feature :: String.t() | {:value, String.t(), atom()} | {:rpc, String.t()}
+
+  @doc "The newest feature of a request and its revision, or `nil` where any sidecar will do."
+  @spec needed(struct()) :: {feature(), pos_integer()} | nil
   # A streamed run's fields have the same names as a unary one's.
   def needed(%{__struct__: V1.StreamRunRequest, run: %_{} = run} = request),
     do: newest(needs(run, []) ++ needs(%{request | run: nil}, []))
+
+  def needed(%module{} = request) when is_map_key(@rpcs, module) do
+    {name, revision} = @rpcs[module]
+    newest([{{:rpc, name}, revision} | needs(request, [])])
+  end
 
   def needed(request), do: newest(needs(request, []))
 
@@ -30,7 +62,7 @@ defmodule ToolnexusSidecar.Revision do
     Enum.flat_map(set_fields(message), fn {field, value} ->
       path = path ++ [field]
 
-      case @added[{module, field}] do
+      case @fields[{module, field}] do
         nil -> needs(value, path)
         revision -> [{Enum.join(path, "."), revision} | needs(value, path)]
       end
@@ -39,6 +71,10 @@ defmodule ToolnexusSidecar.Revision do
 
   defp needs(list, path) when is_list(list), do: Enum.flat_map(list, &needs(&1, path))
   defp needs(map, path) when is_map(map), do: needs(Map.values(map), path)
+
+  defp needs(value, path) when is_map_key(@values, value),
+    do: [{{:value, Enum.join(path, "."), value}, @values[value]}]
+
   defp needs(_scalar, _path), do: []
 
   # An optional field's default is nil, so its zero counts as set. A oneof gives its member.
@@ -46,7 +82,7 @@ defmodule ToolnexusSidecar.Revision do
     defaults = struct(module)
 
     for {field, value} <- Enum.sort(Map.from_struct(message)),
-        value != Map.fetch!(defaults, field) and not empty?(value) do
+        value != Map.fetch!(defaults, field) and not unset?(value) do
       case value do
         {member, chosen} -> {member, chosen}
         _ -> {field, value}
@@ -54,6 +90,8 @@ defmodule ToolnexusSidecar.Revision do
     end
   end
 
-  defp empty?(%_{} = message), do: set_fields(message) == []
-  defp empty?(_value), do: false
+  defp unset?(%module{} = message) when module in @unset_where_empty,
+    do: set_fields(message) == []
+
+  defp unset?(_value), do: false
 end

@@ -13,6 +13,7 @@ defmodule ToolnexusSidecar.Run do
     :wait_for,
     :output,
     :streams?,
+    :include_drafts,
     :deadline,
     :interrupter,
     seen: %Seen{}
@@ -20,7 +21,7 @@ defmodule ToolnexusSidecar.Run do
 
   @type t :: %__MODULE__{}
 
-  @spec new!(atom(), String.t() | V1.Answer.t(), keyword()) :: t()
+  @spec new!(atom(), ToolnexusSidecar.input(), keyword()) :: t()
   def new!(client, input, options) do
     {own, fields} = Keyword.split(options, [:agent, :wait_for, :output])
     own = Keyword.validate!(own, [:agent, :wait_for, :output])
@@ -37,8 +38,9 @@ defmodule ToolnexusSidecar.Run do
   @spec await(t()) :: {:ok, RunResult.t()} | {:error, Error.t()}
   def await(run), do: %{run | streams?: false} |> items() |> Enum.to_list() |> List.last()
 
-  @spec stream(t()) :: Enumerable.t()
-  def stream(run), do: items(%{run | streams?: true})
+  @spec stream(t(), boolean()) :: Enumerable.t()
+  def stream(run, include_drafts) when is_boolean(include_drafts),
+    do: items(%{run | streams?: true, include_drafts: include_drafts})
 
   defp who(nil), do: nil
   defp who(name) when is_binary(name), do: {:agent, name}
@@ -46,10 +48,13 @@ defmodule ToolnexusSidecar.Run do
 
   defp input(prompt) when is_binary(prompt), do: {:prompt, prompt}
   defp input(%V1.Answer{} = answer), do: {:answer, answer}
+  defp input(:retry), do: {:retry, true}
 
-  # A registered agent, and the run that an Answer continues, have their own Completion.
+  # A registered agent, a named handle's agent and the run that an Answer continues each have
+  # their own Completion.
   defp with_output(request, nil), do: request
   defp with_output(%{who: {:agent, _}} = request, _output), do: request
+  defp with_output(%{who: nil, handle_id: id} = request, _output) when id != "", do: request
   defp with_output(%{input: {:answer, _}} = request, _output), do: request
 
   defp with_output(request, output) do
@@ -137,7 +142,10 @@ defmodule ToolnexusSidecar.Run do
 
   defp request(run) do
     request = %{run.request | timeout_ms: Call.remaining(run.deadline)}
-    if run.streams?, do: %V1.StreamRunRequest{run: request}, else: request
+
+    if run.streams?,
+      do: %V1.StreamRunRequest{run: request, include_drafts: run.include_drafts},
+      else: request
   end
 
   defp resume(run, result, answer) do

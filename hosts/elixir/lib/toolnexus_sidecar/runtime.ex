@@ -8,7 +8,7 @@ defmodule ToolnexusSidecar.Runtime do
   import Kernel, except: [spawn: 3]
 
   alias ToolnexusSidecar.{Error, Message, TaskResult, V1}
-  alias ToolnexusSidecar.Transport.Call
+  alias ToolnexusSidecar.Transport.{Call, Download}
 
   @type client :: ToolnexusSidecar.client()
   @type handle :: V1.Handle.t() | {String.t(), String.t()}
@@ -31,7 +31,27 @@ defmodule ToolnexusSidecar.Runtime do
   def delete_session(client, session_id),
     do: command(client, V1.DeleteSessionRequest, session_id: session_id)
 
-  @doc "Adds an idle handle of a registered agent."
+  @doc "Changes a session with `:set_labels`, `:remove_labels` and `:budget`, and returns it."
+  @spec update_session(client(), String.t(), keyword()) :: {:ok, V1.Session.t()} | failure()
+  def update_session(client, session_id, options) do
+    fields = [session_id: session_id] ++ options
+
+    with {:ok, response} <- call(client, V1.UpdateSessionRequest, fields),
+         do: {:ok, response.session}
+  end
+
+  @doc """
+  The sessions that have all of `:labels`, the most recently updated first, as a lazy stream that
+  fetches `:page_size` at a time. It raises `ToolnexusSidecar.Error` where a page fails.
+  """
+  @spec stream_sessions(client(), keyword()) :: Enumerable.t(V1.Session.t())
+  def stream_sessions(client, options \\ []) do
+    Message.new!(V1.ListSessionsRequest, options)
+    |> Stream.unfold(&session_page(client, &1))
+    |> Stream.concat()
+  end
+
+  @doc "Adds an idle handle of a registered agent. `:history` is as in `ToolnexusSidecar.run/3`."
   @spec spawn(client(), String.t(), keyword()) :: {:ok, V1.Handle.t()} | failure()
   def spawn(client, agent, options \\ []) do
     with {:ok, response} <- call(client, V1.SpawnRequest, [agent: agent] ++ options),
@@ -46,10 +66,16 @@ defmodule ToolnexusSidecar.Runtime do
     command(client, V1.PostRequest, ids(handle) ++ [item: item] ++ options)
   end
 
-  @doc "Starts or queues a task."
-  @spec wake(client(), handle(), String.t(), keyword()) :: {:ok, V1.WakeResponse.t()} | failure()
-  def wake(client, handle, prompt, options \\ []),
-    do: call(client, V1.WakeRequest, ids(handle) ++ [prompt: prompt] ++ options)
+  @doc """
+  Starts, queues or steers a task. With `:retry` in place of the prompt, the task goes on from
+  where the handle's newest one stopped short.
+  """
+  @spec wake(client(), handle(), String.t() | :retry, keyword()) ::
+          {:ok, V1.WakeResponse.t()} | failure()
+  def wake(client, handle, prompt, options \\ []) do
+    input = if prompt == :retry, do: [retry: true], else: [prompt: prompt]
+    call(client, V1.WakeRequest, ids(handle) ++ input ++ options)
+  end
 
   @doc """
   Waits until a task has settled or is suspended. Past `:timeout_ms` the result has the status
@@ -83,6 +109,42 @@ defmodule ToolnexusSidecar.Runtime do
   def resume(client, session_id, %V1.Answer{} = answer),
     do: command(client, V1.ResumeRequest, session_id: session_id, answer: answer)
 
+  @doc """
+  Adds a schedule, or replaces the handle's one of that name. It needs `:name` and `:prompt`, and
+  takes `:time` (a `DateTime`, by default now), `:every_ms`, `:context` and `:idempotency_key`.
+  """
+  @spec put_schedule(client(), handle(), keyword()) :: :ok | failure()
+  def put_schedule(client, handle, options) do
+    {key, schedule} = Keyword.split(options, [:idempotency_key])
+    command(client, V1.PutScheduleRequest, ids(handle) ++ [schedule: schedule] ++ key)
+  end
+
+  @doc "Removes a schedule. It is `:ok` where the handle has none of that name."
+  @spec delete_schedule(client(), handle(), String.t()) :: :ok | failure()
+  def delete_schedule(client, handle, name),
+    do: command(client, V1.DeleteScheduleRequest, ids(handle) ++ [name: name])
+
+  @doc "The data of a session's attachment, by the `digest` in an event, a result or a transcript."
+  @spec get_attachment(client(), String.t(), String.t()) :: {:ok, binary()} | failure()
+  def get_attachment(client, session_id, digest),
+    do: download(client, V1.GetAttachmentRequest, session_id: session_id, digest: digest)
+
+  @doc "The JSON text that the model was sent in a task: at its last request, or at `:turn`."
+  @spec get_model_request(client(), handle(), pos_integer(), keyword()) ::
+          {:ok, String.t()} | failure()
+  def get_model_request(client, handle, task, options \\ []),
+    do: download(client, V1.GetModelRequestRequest, ids(handle) ++ [task: task] ++ options)
+
+  defp session_page(_client, :done), do: nil
+
+  defp session_page(client, request) do
+    case ToolnexusSidecar.call(client, request) do
+      {:ok, %{next_page_token: ""} = page} -> {page.sessions, :done}
+      {:ok, page} -> {page.sessions, %{request | page_token: page.next_page_token}}
+      {:error, error} -> raise error
+    end
+  end
+
   defp ids(%V1.Handle{session_id: session_id, id: id}), do: ids({session_id, id})
 
   # A nil would go out as the empty id, which names the root and so the whole session.
@@ -91,6 +153,8 @@ defmodule ToolnexusSidecar.Runtime do
 
   defp call(client, module, fields),
     do: ToolnexusSidecar.call(client, Message.new!(module, fields))
+
+  defp download(client, module, fields), do: Download.read(client, Message.new!(module, fields))
 
   defp command(client, module, fields),
     do: with({:ok, _} <- call(client, module, fields), do: :ok)

@@ -17,7 +17,8 @@ defmodule ToolnexusSidecar.Tool do
 
   @typedoc """
   An output that is not a string is sent as JSON. The keywords are `:metadata`, a map that the
-  model does not see, and with an error `:kind`, the host's own code for it.
+  model does not see; with an output `:attachments`, as in `ToolnexusSidecar.run/3`; and with an
+  error `:kind`, the host's own code for it.
   """
   @type result ::
           {:ok, term()}
@@ -54,8 +55,8 @@ defmodule ToolnexusSidecar.Tool do
   def invoke(%__MODULE__{fun: fun} = tool, invocation) do
     result =
       case Schema.decode(tool.args, invocation.call.arguments_json) do
-        {:ok, args} when is_function(fun, 1) -> to_proto(fun.(args))
-        {:ok, args} -> to_proto(fun.(args, invocation))
+        {:ok, args} when is_function(fun, 1) -> result!(fun.(args))
+        {:ok, args} -> result!(fun.(args, invocation))
         {:error, problem} -> error("invalid arguments, so the tool did not run: #{problem}")
       end
 
@@ -80,15 +81,22 @@ defmodule ToolnexusSidecar.Tool do
   @spec error(String.t()) :: V1.ToolResult.t()
   def error(text), do: %V1.ToolResult{outcome: {:error, text}}
 
-  defp to_proto({:pending, %V1.Request{}} = outcome), do: %V1.ToolResult{outcome: outcome}
-  defp to_proto({tag, value}) when tag in [:ok, :error], do: to_proto({tag, value, []})
+  @doc false
+  @spec result!(result()) :: V1.ToolResult.t()
+  def result!({:pending, %V1.Request{}} = outcome), do: %V1.ToolResult{outcome: outcome}
+  def result!({tag, value}) when tag in [:ok, :error], do: result!({tag, value, []})
 
-  defp to_proto({:ok, output, options}) do
+  def result!({:ok, output, options}) do
     text = if is_binary(output), do: output, else: Jason.encode!(output)
-    %V1.ToolResult{outcome: {:output, text}, metadata_json: Message.json!(options[:metadata])}
+
+    Message.new!(V1.ToolResult,
+      outcome: {:output, text},
+      metadata_json: Message.json!(options[:metadata]),
+      attachments: options[:attachments]
+    )
   end
 
-  defp to_proto({:error, text, options}) when is_binary(text) do
+  def result!({:error, text, options}) when is_binary(text) do
     %{
       error(text)
       | metadata_json: Message.json!(options[:metadata]),
@@ -96,7 +104,7 @@ defmodule ToolnexusSidecar.Tool do
     }
   end
 
-  defp to_proto(other) do
+  def result!(other) do
     raise ArgumentError,
           "a tool returns {:ok, output}, {:error, text} or {:pending, request}: #{inspect(other)}"
   end

@@ -48,8 +48,7 @@ defmodule ToolnexusSidecar.Watch do
       fn {call, state} ->
         case Call.next(call, fn -> request.(state) end) do
           {:ok, response, next} ->
-            first? = call.attempt == nil or call.attempt.ref != next.attempt.ref
-            {items, state} = read.(response, first?, state)
+            {items, state} = read.(response, Call.new_attempt?(call, next), state)
             {items, {Call.persist(next), state}}
 
           :done ->

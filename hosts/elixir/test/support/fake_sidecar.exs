@@ -18,7 +18,8 @@ defmodule FakeSidecar do
   def start(%{address: "unix:" <> path = address}, revision) do
     File.rm(path)
     {:ok, listener} = :gen_tcp.listen(0, [:binary, active: false, ifaddr: {:local, path}])
-    state = start_supervised!({Agent, fn -> %{revision: revision, methods: []} end}, id: :record)
+    record = %{revision: revision, methods: [], body: nil}
+    state = start_supervised!({Agent, fn -> record end}, id: :record)
     start_supervised!({Task, fn -> accept(listener, state) end}, id: :server)
     %{address: address, path: path, listener: listener, state: state}
   end
@@ -35,6 +36,9 @@ defmodule FakeSidecar do
 
   @doc "The RPCs that have arrived, in order."
   def methods(fake), do: Agent.get(fake.state, & &1.methods)
+
+  @doc "The last request that was not empty, where it fitted one frame."
+  def last_body(fake), do: Agent.get(fake.state, & &1.body)
 
   defp accept(listener, state) do
     with {:ok, socket} <- :gen_tcp.accept(listener) do
@@ -57,6 +61,9 @@ defmodule FakeSidecar do
         reply(socket, stream, response(method, Agent.get(state, & &1.revision)))
         serve(socket, state, hpack)
       else
+        with {@data, <<0, size::32, body::binary-size(size)>>} when size > 0 <- {type, payload},
+             do: Agent.update(state, &%{&1 | body: body})
+
         serve(socket, state, hpack)
       end
     end
@@ -65,6 +72,7 @@ defmodule FakeSidecar do
   defp response("GetVocabulary", :silent), do: nil
   defp response("GetVocabulary", number), do: %V1.GetVocabularyResponse{contract_revision: number}
   defp response("PutAgent", _), do: %V1.PutAgentResponse{}
+  defp response("CompleteToolCall", _), do: %V1.CompleteToolCallResponse{accepted: true}
   defp response("Interrupt", _), do: %V1.InterruptResponse{}
   defp response("Run", _), do: %V1.RunResponse{result: done()}
   defp response("StreamRun", _), do: %V1.StreamRunResponse{result: done()}

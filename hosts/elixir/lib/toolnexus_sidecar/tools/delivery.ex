@@ -13,13 +13,10 @@ defmodule ToolnexusSidecar.Tools.Delivery do
   @spec deliver(atom(), V1.Invocation.t(), V1.ToolResult.t()) :: :ok
   def deliver(client, invocation, result) do
     outcome =
-      with {:error, %Error{code: :invalid_request} = error} <-
-             complete(client, invocation, result) do
-        complete(
-          client,
-          invocation,
-          Tool.error("the tool ran, but its result was refused: #{error.message}")
-        )
+      with {:error, error} <- complete(client, invocation, result) do
+        if refused?(error, result),
+          do: complete(client, invocation, refusal(error)),
+          else: {:error, error}
       end
 
     case outcome do
@@ -30,6 +27,15 @@ defmodule ToolnexusSidecar.Tools.Delivery do
         Logger.error("the result of #{invocation.id} was not stored: #{error.message}")
     end
   end
+
+  # The call of a refused result is still open, and would wait for its timeout.
+  defp refused?(%Error{code: :invalid_request}, _result), do: true
+  # An attachment may name a digest that the session does not have.
+  defp refused?(%Error{code: :not_found}, result), do: result.attachments != []
+  defp refused?(_error, _result), do: false
+
+  defp refusal(error),
+    do: Tool.error("the tool ran, but its result was refused: #{error.message}")
 
   defp complete(client, invocation, result) do
     request = %V1.CompleteToolCallRequest{

@@ -59,6 +59,10 @@ defmodule ToolnexusSidecar.Transport.Call do
     end
   end
 
+  @doc "Given a call before and after `next/2`, whether that message was its attempt's first."
+  @spec new_attempt?(t(), t()) :: boolean()
+  def new_attempt?(call, next), do: call.attempt == nil or call.attempt.ref != next.attempt.ref
+
   @doc "From now on the call outlasts any outage."
   @spec persist(t()) :: t()
   def persist(call), do: %{call | backoff: Backoff.new(:infinity)}

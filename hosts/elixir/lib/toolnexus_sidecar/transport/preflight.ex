@@ -1,6 +1,6 @@
 defmodule ToolnexusSidecar.Transport.Preflight do
   @moduledoc false
-  # Opens every attempt, and keeps a request from a sidecar that is too old for one of its fields.
+  # Opens every attempt, and keeps a request from a sidecar that is too old to know all of it.
   #
   # The sidecar's revision is asked before each attempt that needs it, and is never kept: behind
   # a proxy, even one connection can outlive a sidecar. The request then goes out only on the
@@ -18,11 +18,11 @@ defmodule ToolnexusSidecar.Transport.Preflight do
       nil ->
         Attempt.open(client, request)
 
-      {field, needed} ->
+      {feature, needed} ->
         case ask_revision(client, deadline) do
           # The request is built again, since asking took some of its `timeout_ms`.
           {:ok, found, channel} when found >= needed -> Attempt.open(client, build.(), channel)
-          {:ok, found, _channel} -> {:error, Error.too_old(field, needed, found)}
+          {:ok, found, _channel} -> {:error, Error.too_old(feature, needed, found)}
           {:error, error} -> {:error, error}
         end
     end
