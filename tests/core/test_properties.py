@@ -14,6 +14,8 @@ from tests.support.invariants import all_handles, check_snapshots, history_of, t
 from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.history import Kind
+from toolnexus_sidecar.core.model_requests import ModelRequestId
+from toolnexus_sidecar.core.prompts import Said
 from toolnexus_sidecar.core.reads import ReportTask
 from toolnexus_sidecar.core.rules import commands, invocations, turns, wakes
 from toolnexus_sidecar.core.rules.idempotency import Key
@@ -183,7 +185,7 @@ class SessionHistory(RuleBasedStateMachine):
     @rule(pick=PICK)
     def report_late_cost(self, pick):
         task = one_of(self.settled_after_a_request(), pick)
-        self.world.do(turns.ModelRequestEnded(turns.ModelRequestId(task.id, task.model_requests), Usage(2, 1)))
+        self.world.do(turns.ModelRequestEnded(ModelRequestId(task.id, task.model_requests), Usage(2, 1)))
 
     @precondition(lambda self: self.world.open_invocations())
     @rule(pick=PICK, results=st.lists(RESULTS, min_size=1, max_size=4))
@@ -239,8 +241,8 @@ class SessionHistory(RuleBasedStateMachine):
                 assert ReportTask(*handle.current.id).answer(self.session).pending
         for task in self.thinking():
             messages = self.world.prompt(task).messages
-            assert isinstance(messages[0], str)
-            assert all(len(each.results) == len(each.reply.calls) for each in messages if not isinstance(each, str))
+            assert isinstance(messages[0], Said)
+            assert all(len(each.results) == len(each.reply.calls) for each in messages if not isinstance(each, Said))
 
     def teardown(self):
         if not hasattr(self, "world"):

@@ -4,7 +4,7 @@ import json
 
 from tests.support.invariants import Checker, timeless
 from tests.support.snapshots import SnapshotStore
-from toolnexus_sidecar.core import prompts, ready
+from toolnexus_sidecar.core import model_requests, prompts, ready
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.phases import Phase
@@ -92,7 +92,9 @@ class World:
         """The id of the task's request in flight, which is sent now if need be. None where a budget forbids it."""
         if task.phase is not Phase.AWAITING_MODEL:
             self.do(turns.BeginModelRequest(task.id, task.model_name))
-        return turns.ModelRequestId(task.id, task.model_requests) if task.phase is Phase.AWAITING_MODEL else None
+        return (
+            model_requests.ModelRequestId(task.id, task.model_requests) if task.phase is Phase.AWAITING_MODEL else None
+        )
 
     def reply(self, task, text="", calls=(), finish=Finish.COMPLETE, problem=""):
         """`calls` are names with their arguments. Arguments that are not a dict stand for invalid ones."""
@@ -103,10 +105,14 @@ class World:
             self.do(turns.ReplyArrived(request, REPLY_USAGE, reply, turns.Review(problems, text, problem)))
 
     def prompt(self, task):
-        """That of the task's next request, made as the engine makes it."""
-        request = ready.model_request(self.session, self.session.task(*task.id))
-        tasks = self.snapshots.tasks(request.transcript)
-        return prompts.prompt(tasks, request.transcript.seals_valid_from, request.agent, request.toolset)
+        """That of the request which the task awaits or, where it awaits none, of its next turn."""
+        task = self.session.task(*task.id)
+        if task.phase is Phase.AWAITING_MODEL:
+            request = model_requests.latest_request(self.session, task)
+            return request.prompt(self.snapshots.tasks(request.source.transcript))
+        framing = self.session.handle_of(task).framing.omitting(task.omissions, task.end)
+        source = model_requests.prompt_source(self.session, task, task.model_name, framing)
+        return prompts.prompt(source, self.snapshots.tasks(source.transcript))
 
     def dispatch(self, invocation):
         self.do(invocations.Dispatch(invocation.id))

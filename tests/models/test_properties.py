@@ -36,7 +36,9 @@ thorough = settings(max_examples=100, deadline=None, suppress_health_check=list(
 def read(style, chunks):
     """The reply or the failure, and the text that was streamed."""
     adapter, streamed = ADAPTERS[style], []
-    assembler = adapter.assembler(adapter.draft(prompt(), prompt, 1 << 20, lambda text, _: streamed.append(text)))
+    assembler = adapter.assembler(
+        adapter.draft(prompt(), prompt, 1 << 20, lambda text, _: streamed.append(text), lambda *_: None)
+    )
     reader = BodyReader(assembler, adapter.redactor.data)
     try:
         for chunk in chunks:

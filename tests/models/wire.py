@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.support.model import Bytes, call_item, frames, message_item
 from toolnexus_sidecar.core.definitions import ToolSpec
-from toolnexus_sidecar.core.prompts import Exchange, Prompt
+from toolnexus_sidecar.core.prompts import Exchange, Prompt, Said
 from toolnexus_sidecar.core.values import Finish, Outcome
 from toolnexus_sidecar.models.errors import ModelError
 
@@ -15,7 +15,9 @@ TOOLS = (ToolSpec("read", "Reads a file", '{"properties":{"n":{"type":"integer"}
 
 
 def prompt(*messages, system="Be brief.", tools=TOOLS, **fields):
-    return Prompt(system, tools, list(messages or ["go"]), **fields)
+    """A string among the messages is something that the user said."""
+    shown = [Said(each) if isinstance(each, str) else each for each in messages or ["go"]]
+    return Prompt(system, tools, shown, **fields)
 
 
 def answered(reply, *results, intact=True, turn=1):
@@ -142,7 +144,14 @@ class Driver:
     def request(self, response, asked=None, cap=1 << 20):
         asked, self.deltas = asked or prompt(), []
         self.mock.plays(response)
-        self.draft = self.adapter.draft(asked, lambda: asked, cap, lambda *delta: self.deltas.append(delta))
+        self.drafts = []
+        self.draft = self.adapter.draft(
+            asked,
+            lambda: asked,
+            cap,
+            lambda *delta: self.deltas.append(delta),
+            lambda *delta: self.drafts.append(delta),
+        )
         return self.adapter.complete("agent", asked, self.draft)
 
     def reply(self, response="fine", asked=None, **options):

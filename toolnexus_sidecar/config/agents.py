@@ -7,7 +7,7 @@ from typing import Any
 
 from toolnexus_sidecar.config.document import ConfigError, read_text
 from toolnexus_sidecar.config.reader import Problem
-from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion
+from toolnexus_sidecar.core.definitions import Agent, Bounds, Compaction, Completion
 from toolnexus_sidecar.core.errors import invalid
 from toolnexus_sidecar.core.validation import LARGE, check_agent, check_size
 from toolnexus_sidecar.core.values import Budget, ModelSettings
@@ -67,6 +67,18 @@ class AgentModelSettings:
 
 
 @dataclass
+class CompactionSettings:
+    disabled: bool = False
+    at_tokens: int | None = None
+    keep_tokens: int | None = None
+    model: str = ""
+    instructions: str = ""
+
+    def __post_init__(self) -> None:
+        _check_int32(self)
+
+
+@dataclass
 class AgentSettings:
     name: str = ""
     does: str = ""
@@ -82,6 +94,7 @@ class AgentSettings:
     completion: CompletionSettings = field(default_factory=CompletionSettings)
     approval_timeout_ms: int | None = None
     settings: AgentModelSettings = field(default_factory=AgentModelSettings)
+    compaction: CompactionSettings = field(default_factory=CompactionSettings)
 
     def __post_init__(self) -> None:
         if self.soul_file and self.soul:
@@ -112,6 +125,7 @@ class AgentSettings:
             completion=Completion(self.completion.verifier, schema, self.completion.max_attempts),
             approval_timeout_ms=self.approval_timeout_ms,
             settings=ModelSettings(**asdict(self.settings)),
+            compaction=Compaction(**asdict(self.compaction)),
         )
         check_size(place, len(agent.encoded), LARGE)
         check_agent(place, agent)

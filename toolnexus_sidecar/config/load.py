@@ -94,6 +94,8 @@ def _agents(reader: Reader, settings: Settings) -> dict[str, Agent]:
             place = refusal.metadata["field"]
             raise reader.error(place, refusal.message.removeprefix(f"{place} ")) from None
         _check_model_exists(reader, settings, f"agents.{name}.model", agent.model_name)
+        if agent.compaction.model:
+            _check_model_exists(reader, settings, f"agents.{name}.compaction.model", agent.compaction.model)
     return agents
 
 

@@ -71,6 +71,7 @@ class ModelConfig:
     params: dict[str, Any] = field(default_factory=dict)
     stream: bool = True
     max_output_tokens: int | None = None
+    context_tokens: int | None = None
     prompt_cache: PromptCache | None = None
     structured_output: bool | None = None
     idle_timeout_ms: int = 300_000
@@ -80,7 +81,7 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         self.model, self.api_key = self.model.strip(), self.api_key.strip()
-        for key in ("max_output_tokens", "idle_timeout_ms", "max_concurrent_requests"):
+        for key in ("max_output_tokens", "context_tokens", "idle_timeout_ms", "max_concurrent_requests"):
             if getattr(self, key) == 0:
                 raise Problem(key, "must be at least 1")
         if self.style == "scripted":

@@ -34,6 +34,8 @@ class Catalog:
     awaited: frozenset[str] = frozenset()
     # The sources that are down: their names, by their prefixes.
     down: Mapping[str, str] = field(default_factory=dict)
+    # The windows of the models for which the config gives one.
+    context_tokens: Mapping[str, int] = field(default_factory=dict)
     _toolsets: dict[str, Toolset] = field(default_factory=dict, init=False, compare=False)
 
     def agent(self, name: str, *, or_plain: bool = False) -> Agent:
@@ -72,6 +74,8 @@ class Catalog:
     def _check_model(self, agent: Agent) -> None:
         if agent.model_name not in self.models:
             raise _unknown("model", agent.model_name, self.models, "model")
+        if (writer := agent.compaction.model) and writer not in self.models:
+            raise _unknown("model", writer, self.models, "compaction.model")
 
     def _check_team(self, agent: Agent) -> None:
         for name in agent.team:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core.values import NO_BUDGET, NO_SETTINGS, Budget, ModelSettings, Value
+from toolnexus_sidecar.core.values import NO_BUDGET, NO_SETTINGS, Budget, ModelSettings, Value, utf8_size
 
 TASK_TOOL = "task"
 HOST_SOURCE = "host"
@@ -44,6 +44,17 @@ class Completion(Value, frozen=True):
     @property
     def attempts(self) -> int:
         return 3 if self.max_attempts is None else self.max_attempts
+
+
+class Compaction(Value, frozen=True):
+    disabled: bool = False
+    at_tokens: int | None = None
+    keep_tokens: int | None = None
+    model: str = ""
+    instructions: str = ""
+
+
+DEFAULT_COMPACTION = Compaction()
 
 
 class ToolSpec(Value, frozen=True):
@@ -86,6 +97,7 @@ class Agent(Blob, frozen=True, tag="agent"):
     completion: Completion = Completion()
     approval_timeout_ms: int | None = None
     settings: ModelSettings = NO_SETTINGS
+    compaction: Compaction = DEFAULT_COMPACTION
 
     @property
     def model_name(self) -> str:
@@ -94,7 +106,13 @@ class Agent(Blob, frozen=True, tag="agent"):
     @cached_property
     def digest_without_settings(self) -> str:
         """Settings are no part of a prompt, so two agents that differ only in them have the same one."""
-        return self.digest if self.settings == NO_SETTINGS else replace(self, settings=NO_SETTINGS).digest
+        plain = replace(self, settings=NO_SETTINGS, compaction=DEFAULT_COMPACTION)
+        return self.digest if plain == self else plain.digest
+
+    @cached_property
+    def prompt_bytes(self) -> int:
+        """About how much it adds to each request."""
+        return utf8_size(self.soul) + utf8_size(self.completion.output_schema_json)
 
     def on_model(self, name: str) -> "Agent":
         """The same agent on the model that a run chose. An empty name leaves it on its own."""
@@ -111,6 +129,12 @@ class Toolset(Blob, frozen=True, tag="toolset"):
     @cached_property
     def by_name(self) -> dict[str, ToolSpec]:
         return {tool.name: tool for tool in self.tools}
+
+    @cached_property
+    def prompt_bytes(self) -> int:
+        """About how much it adds to each request."""
+        texts = (tool.name + tool.description + tool.input_schema_json + tool.instructions for tool in self.tools)
+        return sum(map(utf8_size, texts))
 
 
 PLAIN_ASSISTANT = Agent(DEFAULT_AGENT)

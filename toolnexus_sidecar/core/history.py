@@ -1,4 +1,5 @@
-"""What a session has finished with: closed handles, settled tasks, ended invocations, answered Requests and used keys.
+"""What a session has finished with: closed handles, settled tasks, ended invocations, answered Requests, used keys
+and the digests of its attachments.
 
 These stay in memory only until the session's next snapshot, which moves them to the store. From then on, an input or a
 read names the ones that it needs, and the engine recalls them before it runs.
@@ -15,6 +16,8 @@ class Kind(StrEnum):
     INVOCATION = "invocation"
     REQUEST = "request"
     IDEMPOTENCY_KEY = "key"
+    # What the session knows of an attachment that it has, by its digest.
+    ATTACHMENT = "attachment"
     # An Agent or a Toolset, by its digest. Sessions share these, and they are stored with the page that first uses one.
     DEFINITION = "definition"
 

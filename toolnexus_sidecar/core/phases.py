@@ -33,13 +33,13 @@ TASK_TRANSITIONS: dict[tuple[Phase, Phase], str] = {
     (Phase.QUEUED, Phase.AWAITING_SOURCE): "it would start, but a source of its tools has not listed them",
     (Phase.AWAITING_SOURCE, Phase.QUEUED): "the source has listed its tools, or is no longer waited for",
     (Phase.READY, Phase.AWAITING_MODEL): "a model request is recorded",
-    (Phase.AWAITING_MODEL, Phase.READY): "the reply arrives",
+    (Phase.AWAITING_MODEL, Phase.READY): "the reply arrives, or a compaction goes on",
     (Phase.AWAITING_MODEL, Phase.BACKING_OFF): "the request failed or was lost, and will be made again",
     (Phase.BACKING_OFF, Phase.READY): "the backoff ends",
     (Phase.BACKING_OFF, Phase.AWAITING_MODEL): "a request that was lost is made again at once",
     (Phase.READY, Phase.READY): "its answer does not fit the output schema",
     (Phase.READY, Phase.VERIFYING): "its answer goes to the verifier",
-    (Phase.VERIFYING, Phase.READY): "the verifier rejects the answer",
+    (Phase.VERIFYING, Phase.READY): "the verifier rejects the answer, or the task was steered meanwhile",
     **{(phase, Phase.SETTLED): "it finishes, fails or is stopped" for phase in Phase if phase is not Phase.SETTLED},
 }
 

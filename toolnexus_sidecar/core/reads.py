@@ -4,12 +4,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from toolnexus_sidecar.core import transcripts, views
+from msgspec.structs import replace
+
+from toolnexus_sidecar.core import model_requests, transcripts, views
+from toolnexus_sidecar.core.entries import TurnRequest
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.state import Session, TaskId, no_task
+from toolnexus_sidecar.core.prompts import PromptSource
+from toolnexus_sidecar.core.rules.attachments import no_attachment
+from toolnexus_sidecar.core.state import Session, Task, TaskId, no_task
 from toolnexus_sidecar.core.transcripts import Transcript
-from toolnexus_sidecar.core.values import ROOT, HandleView, State
+from toolnexus_sidecar.core.values import ROOT, Attachment, HandleView, SessionView, State
 from toolnexus_sidecar.core.views import TaskReport
 from toolnexus_sidecar.core.work import EndedInvocation, OpenInvocation, work_of
 
@@ -110,13 +115,100 @@ class TranscriptPart(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class ReadTranscript(HandleRead[TranscriptPart]):
     first_task: int
+    last_task: int
     most_tasks: int
 
     def answer(self, session: Session) -> TranscriptPart:
         handle = session.handle(self.handle_id)
-        numbers = range(self.first_task, min(self.first_task + self.most_tasks, handle.last_started + 1))
+        first_task = max(self.first_task, handle.first_task)
+        last_task = min(self.last_task, handle.last_started)
+        numbers = range(first_task, min(first_task + self.most_tasks, last_task + 1))
         transcript = transcripts.transcript(session, handle, numbers)
-        return TranscriptPart(transcript, numbers.stop <= handle.last_started, session.sequence)
+        return TranscriptPart(transcript, numbers.stop <= last_task, session.sequence)
+
+
+class ForkSource(NamedTuple):
+    session_uid: str
+    # The tasks up to this number are settled, and are the ones to copy.
+    last_task: int
+
+
+@dataclass(frozen=True, slots=True)
+class FindForkSource(HandleRead[ForkSource]):
+    # Zero stands for all.
+    before_task: int
+
+    def answer(self, session: Session) -> ForkSource:
+        if not session.uid:
+            message = f"history.fork.session_id names no session: {quoted(session.id)}"
+            raise Refusal(Code.NOT_FOUND, message, field="history.fork.session_id")
+        if (handle := session.find_handle(self.handle_id)) is None:
+            message = f"history.fork.handle_id names no handle of that session: {quoted(self.handle_id)}"
+            raise Refusal(Code.NOT_FOUND, message, field="history.fork.handle_id")
+        if self.before_task > handle.last_accepted + 1:
+            message = (
+                f"history.fork.before_task is {self.before_task}, and {handle.id} has {handle.last_accepted} tasks"
+            )
+            raise Refusal(Code.NOT_FOUND, message, field="history.fork.before_task")
+        last_task = handle.last_started - (handle.current is not None)
+        return ForkSource(session.uid, min(last_task, self.before_task - 1) if self.before_task else last_task)
+
+
+@dataclass(frozen=True, slots=True)
+class FindModelRequest(HandleRead[PromptSource]):
+    """What the request of one turn was made from. Turn zero is the task's last."""
+
+    number: int
+    turn: int
+
+    def needs(self, session: Session) -> Iterator[HistoryKey]:
+        keys = [HistoryKey(Kind.HANDLE, self.handle_id), HistoryKey(Kind.TASK, self.handle_id, self.number)]
+        if session.missing(keys):
+            yield from keys
+        elif (task := session.find_task(self.handle_id, self.number)) and task.turn_request:
+            yield HistoryKey(Kind.DEFINITION, task.agent)
+            yield HistoryKey(Kind.DEFINITION, task.toolset)
+
+    def answer(self, session: Session) -> PromptSource:
+        task = session.task(session.handle(self.handle_id).id, self.number)
+        requests = _turn_requests(task)
+        if not requests or self.turn > len(requests):
+            message = f"task {self.number} of {self.handle_id} has made requests for {len(requests)} turns"
+            raise Refusal(Code.NOT_FOUND, message, field="turn")
+        request = requests[self.turn - 1]
+        source = model_requests.prompt_source(session, task, request.model, request.framing)
+        as_it_was = replace(task, entries=task.entries[: request.entries])
+        in_memory = {**source.transcript.in_memory, self.number: as_it_was}
+        return source._replace(transcript=source.transcript._replace(in_memory=in_memory))
+
+
+def _turn_requests(task: Task) -> list[TurnRequest]:
+    """For each turn the request that got its reply, and then the last request of a turn that has got none."""
+    requests = [entry.request for entry in task.replies() if entry.request]
+    if task.turn_request and task.turn_request not in requests[-1:]:
+        requests.append(task.turn_request)
+    return requests
+
+
+@dataclass(frozen=True, slots=True)
+class FindAttachment(Read[Attachment]):
+    digest: str
+
+    def needs(self, session: Session) -> Iterator[HistoryKey]:
+        yield HistoryKey(Kind.ATTACHMENT, self.digest)
+
+    def answer(self, session: Session) -> Attachment:
+        session.require()
+        if (attachment := session.find_attachment(self.digest)) is None:
+            raise no_attachment("digest", self.digest)
+        return attachment
+
+
+@dataclass(frozen=True, slots=True)
+class InspectSession(Read[SessionView]):
+    def answer(self, session: Session) -> SessionView:
+        session.require()
+        return views.session_view(session)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,22 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from toolnexus_sidecar.core import transcripts, views
+from toolnexus_sidecar.core import views
 from toolnexus_sidecar.core.definitions import Agent, Toolset
+from toolnexus_sidecar.core.model_requests import ModelRequest, latest_request
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
-from toolnexus_sidecar.core.records import Dispatched, ModelRequested, Page, Record, Spawned, StateChanged
-from toolnexus_sidecar.core.rules.turns import ModelRequestId
-from toolnexus_sidecar.core.state import Handle, Session, Task, Wait
+from toolnexus_sidecar.core.records import (
+    Dispatched,
+    ModelRequested,
+    Page,
+    Record,
+    SessionUpdated,
+    Spawned,
+    StateChanged,
+)
+from toolnexus_sidecar.core.state import Handle, Session, Wait
 from toolnexus_sidecar.core.step import Step
-from toolnexus_sidecar.core.transcripts import Transcript
-from toolnexus_sidecar.core.values import HandleView
+from toolnexus_sidecar.core.values import Attachment, HandleView, SessionView
 from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.core.work import Work
 
@@ -21,7 +28,10 @@ class SessionRow(NamedTuple):
 
     id: str
     uid: str
-    labels: dict[str, str]
+    view: SessionView
+    # The step has changed the view's update_time, and its labels.
+    was_updated: bool
+    was_relabeled: bool
     sequence: int
     active: bool
     was_active: bool
@@ -48,19 +58,10 @@ class Append(NamedTuple):
 
     page: Page
     definitions: Sequence[Agent | Toolset]
+    # As in Step.
+    attachments: Sequence[Attachment]
     session: SessionRow
     handles: Sequence[HandleRow]
-
-
-class ModelRequest(NamedTuple):
-    """A request that has been recorded, with all that its prompt is made from."""
-
-    id: ModelRequestId
-    # The name under `models` of the one that it goes to.
-    model: str
-    agent: Agent
-    toolset: Toolset
-    transcript: Transcript
 
 
 class Ready(NamedTuple):
@@ -91,7 +92,7 @@ def finish(step: Step, work: Work) -> Ready:
     moved = {record.handle for record in records if isinstance(record, (Spawned, StateChanged))}
     rows = [_handle_row(session, handle, handle.id in moved) for handle in handles if handle.parent_id]
     return Ready(
-        Append(page, step.definitions, _session_row(session, step.was_active), rows),
+        Append(page, step.definitions, step.attachments, _session_row(step), rows),
         [handle.id for handle in handles],
         work,
         _model_requests(session, records),
@@ -108,7 +109,13 @@ def next_timer(session: Session) -> int | None:
 def changed_handles(session: Session, records: Iterable[Record]) -> list[Handle]:
     """The handles that a page, just applied, has changed: those of its records, and the ancestors that it touched."""
     changed: dict[str, Handle] = {}
-    for handle_id in {record.handle: None for record in records}:
+    handle_ids: dict[str, None] = {}
+    for record in records:
+        handle_ids[record.handle] = None
+        if type(record) is SessionUpdated:
+            # Each view has the session's labels.
+            changed.update(session.handles)
+    for handle_id in handle_ids:
         changed[handle_id] = handle = session.handle(handle_id)
         for ancestor in session.ancestors(handle):
             if ancestor.update_time == session.time:
@@ -116,16 +123,19 @@ def changed_handles(session: Session, records: Iterable[Record]) -> list[Handle]
     return list(changed.values())
 
 
-def _session_row(session: Session, was_active: bool) -> SessionRow:
+def _session_row(step: Step) -> SessionRow:
+    session = step.session
     active = session.active
     due_at = None if active else next_timer(session)
     return SessionRow(
         session.id,
         session.uid,
-        session.labels,
+        views.session_view(session),
+        session.update_time != step.update_time_before,
+        session.labels is not step.labels_before,
         session.sequence,
         active,
-        was_active,
+        step.was_active,
         due_at=due_at,
         due_set_at=None if due_at is None else session.time,
         idle_since=session.time if session.expirable else None,
@@ -140,17 +150,7 @@ def _handle_row(session: Session, handle: Handle, state_changed: bool) -> Handle
 
 def _model_requests(session: Session, records: Iterable[Record]) -> list[ModelRequest]:
     tasks = (session.task(record.handle, record.task) for record in records if isinstance(record, ModelRequested))
-    return [model_request(session, task) for task in tasks if task.phase is Phase.AWAITING_MODEL]
-
-
-def model_request(session: Session, task: Task) -> ModelRequest:
-    """The latest request of a task that has started."""
-    transcript = transcripts.transcript(session, session.handle_of(task), range(1, task.id.number + 1))
-    agent = session.agent_of(task)
-    toolset = session.toolset_of(task)
-    return ModelRequest(
-        ModelRequestId(task.id, task.model_requests), task.last_request.model, agent, toolset, transcript
-    )
+    return [latest_request(session, task) for task in tasks if task.phase is Phase.AWAITING_MODEL]
 
 
 def _jobs(session: Session, records: Iterable[Record]) -> list[Job]:

@@ -7,10 +7,13 @@ field order are the store's format (see `values`).
 from enum import StrEnum
 from typing import ClassVar
 
+from toolnexus_sidecar.core.entries import Past
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.framing import Compacting, Omission, Size
 from toolnexus_sidecar.core.values import (
     NO_CHOICE,
     Answer,
+    Attachment,
     Budget,
     Failure,
     HandleView,
@@ -18,6 +21,7 @@ from toolnexus_sidecar.core.values import (
     ModelChoice,
     Reply,
     Request,
+    Schedule,
     State,
     TaskResult,
     ToolRecord,
@@ -57,6 +61,16 @@ class SessionOpened(Record, frozen=True, tag="open"):
     anonymous: bool
 
 
+class SessionUpdated(Record, frozen=True, tag="update"):
+    labels: dict[str, str]
+
+
+class AttachmentAdded(Record, frozen=True, tag="attach"):
+    """The session has an attachment that it did not have before. The data is stored in the same commit."""
+
+    attachment: Attachment
+
+
 class KeyUsed(Record, frozen=True, tag="key"):
     """An idempotency key, with what is needed to give its first answer again."""
 
@@ -65,6 +79,7 @@ class KeyUsed(Record, frozen=True, tag="key"):
     after_sequence: int = 0
     queued: bool = False
     view: HandleView | None = None
+    steered: bool = False
 
 
 class ClockWentBack(Record, frozen=True, tag="clock"):
@@ -80,6 +95,12 @@ class Spawned(Record, frozen=True, tag="spawn"):
     override: Budget
     # The parent's `task` call that it serves.
     call_id: str = ""
+
+
+class PastAdded(Record, frozen=True, tag="past"):
+    """A new handle starts with an imported history, or with a copy of another handle's."""
+
+    past: Past
 
 
 class BudgetSet(Record, frozen=True, tag="budget"):
@@ -103,6 +124,31 @@ class Posted(Record, frozen=True, tag="post"):
     item: InboxItem
 
 
+class ScheduleSet(Record, frozen=True, tag="schedule"):
+    schedule: Schedule
+
+
+class ScheduleHeld(Record, frozen=True, tag="hold"):
+    """A schedule is due, and cannot wake its handle now."""
+
+    name: str
+    # When it tries again. With zero, it waits for its handle's tasks to move on.
+    until: int = 0
+    # Its last task had not settled, so this time is left out.
+    left_out: bool = False
+
+
+class ScheduleMoved(Record, frozen=True, tag="tick"):
+    """A schedule's time has come. The record's task is the one that it starts, or zero where it starts none."""
+
+    name: str
+    next_time: int
+
+
+class ScheduleEnded(Record, frozen=True, tag="unschedule"):
+    name: str
+
+
 class TaskAccepted(Record, frozen=True, tag="accept"):
     context: dict[str, str]
     traceparent: str = ""
@@ -110,11 +156,21 @@ class TaskAccepted(Record, frozen=True, tag="accept"):
     # The digest of its inline definition.
     inline: str = ""
     choice: ModelChoice = NO_CHOICE
+    # It goes on from where the handle's last task stopped short.
+    retry: bool = False
 
 
 class TaskQueued(Record, frozen=True, tag="queue"):
     public = True
     prompt: str
+    attachments: tuple[Attachment, ...] = ()
+
+
+class InputKept(Record, frozen=True, tag="keep"):
+    """The input of a task that settles at once, without being queued or started. A retry takes it up."""
+
+    prompt: str
+    attachments: tuple[Attachment, ...]
 
 
 class SourceAwaited(Record, frozen=True, tag="await source"):
@@ -132,6 +188,14 @@ class TaskStarted(Record, frozen=True, tag="start"):
     # The digests of its definitions.
     agent: str
     toolset: str
+    attachments: tuple[Attachment, ...] = ()
+
+
+class Steered(Record, frozen=True, tag="steer"):
+    public = True
+    prompt: str
+    inbox: tuple[InboxItem, ...]
+    attachments: tuple[Attachment, ...]
 
 
 class DeadlineSet(Record, frozen=True, tag="deadline"):
@@ -144,6 +208,10 @@ class TaskSettled(Record, frozen=True, tag="settle"):
     public = True
     result: TaskResult
     inbox_restored: bool = False
+    # The partial text is of a reply that never finished, and later requests show it.
+    stopped_mid_reply: bool = False
+    # The provider refused its last request for what was in it.
+    refused: bool = False
 
 
 class ModelRequested(Record, frozen=True, tag="ask"):
@@ -175,10 +243,34 @@ class ModelRetried(Record, frozen=True, tag="retry"):
     drops_seals: bool = False
     # The failure will last, so the turn does not go back to that model.
     rules_out: bool = False
+    # The provider refused the request, and the next one leaves this out. This uses up no retry.
+    omits: Omission | None = None
 
 
 class BackoffEnded(Record, frozen=True, tag="backoff"):
     pass
+
+
+class CompactionMoved(Record, frozen=True, tag="compacting"):
+    """A task's compaction begins, has a new plan, or ends."""
+
+    # None where it ends.
+    compacting: Compacting | None
+    # It begins, and counts as one of the turn's tries.
+    begins: bool = False
+    # What a plan has measured of the task's next request, and what it leaves out of that request.
+    size: Size | None = None
+    omits: Omission | None = None
+    # Where this ends a request that was in flight: why that request was of no use.
+    request_failure: Code | None = None
+
+
+class Compacted(Record, frozen=True, tag="summary"):
+    """The Summary for the Cut that the task's compaction had planned."""
+
+    public = True
+    text: str
+    usage: Usage
 
 
 class Spent(Record, frozen=True, tag="spent"):
@@ -260,24 +352,35 @@ class CallFinished(Record, frozen=True, tag="finish"):
 
 AnyRecord = (
     SessionOpened
+    | SessionUpdated
+    | AttachmentAdded
     | KeyUsed
     | ClockWentBack
     | Spawned
+    | PastAdded
     | BudgetSet
     | StateChanged
     | CloseRequested
     | Posted
+    | ScheduleSet
+    | ScheduleHeld
+    | ScheduleMoved
+    | ScheduleEnded
     | TaskAccepted
     | TaskQueued
+    | InputKept
     | SourceAwaited
     | SourceWaitEnded
     | TaskStarted
+    | Steered
     | DeadlineSet
     | TaskSettled
     | ModelRequested
     | ModelReplied
     | ModelRetried
     | BackoffEnded
+    | CompactionMoved
+    | Compacted
     | Spent
     | AnswerRejected
     | AskedAgain

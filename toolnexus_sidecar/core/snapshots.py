@@ -10,14 +10,19 @@ from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.state import Session
 
 # Raise it with any change to the types in `state` or `entries`, or to what a fold does to them.
-VERSION = 1
+VERSION = 2
 # About what a handle, a task or an invocation takes in a snapshot, beside its content.
 _OBJECT_BYTES = 200
 
 
 def needs(session: Session) -> Iterator[HistoryKey]:
-    """The definitions of the unsettled tasks. A snapshot has only their digests, and any step may use them."""
-    for handle in session.handles.values() if session.unsettled_tasks else ():
+    """The definitions of the unsettled tasks, and of the tasks that schedules will start.
+
+    A snapshot has only their digests, and any step may use them.
+    """
+    for handle in session.handles.values() if session.unsettled_tasks or session.schedule_count else ():
+        if handle.schedules and handle.inline:
+            yield HistoryKey(Kind.DEFINITION, handle.inline)
         for task in handle.tasks.values():
             for digest in filter(None, (task.inline, task.agent, task.toolset)):
                 yield HistoryKey(Kind.DEFINITION, digest)
@@ -25,7 +30,7 @@ def needs(session: Session) -> Iterator[HistoryKey]:
 
 def rough_size(session: Session) -> int:
     """About how many bytes its snapshot would have."""
-    objects = len(session.handles) + session.unsettled_tasks + len(session.invocations)
+    objects = len(session.handles) + session.unsettled_tasks + len(session.invocations) + session.schedule_count
     return session.open_bytes + _OBJECT_BYTES * objects
 
 

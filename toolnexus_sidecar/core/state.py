@@ -16,8 +16,9 @@ from typing import NamedTuple, cast
 from msgspec import Struct, field
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
-from toolnexus_sidecar.core.entries import CallResult, InputEntry, ReplyEntry
+from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, ReplyEntry, TurnRequest
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
+from toolnexus_sidecar.core.framing import NO_SIZE, WHOLE, Compacting, Framing, Omission, Position, Size
 from toolnexus_sidecar.core.history import History, HistoryKey, Kind
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import KeyUsed, Stage
@@ -29,6 +30,7 @@ from toolnexus_sidecar.core.values import (
     ROOT,
     TIMER_CHANNEL,
     Answer,
+    Attachment,
     Budget,
     InboxItem,
     Limit,
@@ -36,6 +38,7 @@ from toolnexus_sidecar.core.values import (
     ModelChoice,
     ModelSettings,
     Request,
+    Schedule,
     State,
     Status,
     TaskResult,
@@ -180,6 +183,16 @@ class CallRequest(Mutable):
     answered_after: int = 0
 
 
+class HandleSchedule(Mutable):
+    schedule: Schedule
+    # The number of the last task that it started, or zero.
+    last_task: int = 0
+    # It is due, and has no timer: it waits for its handle's tasks to move on.
+    held: bool = False
+    # The time for which it is held is left out.
+    left_out: bool = False
+
+
 class Task(Mutable):
     id: TaskId
     # Its place among all of the session's wakes. The oldest task gets a free slot first.
@@ -195,8 +208,11 @@ class Task(Mutable):
     model_name: str
     settings: ModelSettings = NO_SETTINGS
     phase: Phase = Phase.QUEUED
-    # Only while it is queued. After that, its first entry has the prompt.
+    # It goes on from where the task before it stopped short.
+    is_retry: bool = False
+    # Its input, for as long as it has not started. After that, its first entry has it.
     queued_prompt_utf8: bytes = b""
+    queued_attachments: tuple[Attachment, ...] = ()
     start_time: int = 0
     # The digests of the definitions that it started with.
     agent: str = ""
@@ -218,11 +234,22 @@ class Task(Mutable):
     earlier_request: SentRequest = _NOT_SENT
     cut_short: bool = False
     setbacks: Setbacks = NO_SETBACKS
+    # Its last request for a turn, as opposed to one for a Summary.
+    turn_request: TurnRequest | None = None
+    # What its current turn tries to leave out. The handle keeps these once a reply shows that they helped.
+    omissions: tuple[Omission, ...] = ()
+    compacting: Compacting | None = None
+    # How many compactions have begun in its current turn.
+    compactions: int = 0
+    # The handle's, as of when it settled. A fork starts with it.
+    framing: Framing | None = None
     # How many of its answers failed its Completion.
     rejections: int = 0
     # How often it was asked again since its last reply with an answer or a call.
     times_asked_again: int = 0
-    entries: list[InputEntry | ReplyEntry] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    # The inputs that steered it since its last request. They become entries with its next one, or when it settles.
+    steering: tuple[InputEntry, ...] = ()
     # About how many bytes its prompt, replies and results have.
     content_bytes: int = 0
     open_calls: dict[str, Call] = field(default_factory=dict)
@@ -250,7 +277,18 @@ class Task(Mutable):
 
     @property
     def needs_reply(self) -> bool:
-        return self.phase is Phase.AWAITING_MODEL or (self.phase is Phase.READY and not self.open_calls)
+        is_ready = self.phase is Phase.READY and not self.open_calls and not self.needs_plan
+        return is_ready or self.phase is Phase.AWAITING_MODEL
+
+    @property
+    def needs_plan(self) -> bool:
+        """Its compaction must be told what to summarize next, before there can be another request."""
+        return self.compacting is not None and self.compacting.cut is None
+
+    @property
+    def end(self) -> Position:
+        """Where its next entry will be."""
+        return Position(self.id.number, len(self.entries))
 
     @property
     def last_reply(self) -> ReplyEntry | None:
@@ -300,17 +338,21 @@ class Handle(Mutable):
     # The version of its last started task's system prompt and tools, and a digest of them.
     prompt_version: int = 0
     prompt_digest: str = ""
-    # About how many bytes the content of all its started tasks has, which is the size of its next model request.
-    transcript_bytes: int = 0
-    # A provider refused the sealed reasoning of the entries before this one: a task's number, and an index in it.
-    seals_valid_from: tuple[int, int] = (0, 0)
-    # Some reply since then has sealed reasoning.
+    # The number of the oldest task in its transcript. It is below one where the handle started with a history.
+    first_task: int = 1
+    framing: Framing = WHOLE
+    # The size of the messages that its model is shown. It may be too high, until a compaction measures it.
+    shown_size: Size = NO_SIZE
+    # How many tokens more than that the provider counted for its last request.
+    surplus_tokens: int = 0
+    # Some reply has sealed reasoning that no provider has refused.
     has_seals: bool = False
     # The name under `models` of its latest request.
     model: str = ""
     turns: int = 0
     usage: Usage = NO_USAGE
     own_usage: Usage = NO_USAGE
+    schedules: dict[str, HandleSchedule] = field(default_factory=dict)
     children_spawned: int = 0
     # An ordered set of ids.
     open_children: dict[str, None] = field(default_factory=dict)
@@ -350,11 +392,15 @@ class Session(Mutable):
     position: int = 0
     sequence: int = 0
     time: int = 0
+    create_time: int = 0
+    # When it was last created or updated, or a task of it started or settled.
+    update_time: int = 0
     # Counts tasks, calls, invocations and Requests, for their ids.
     serial: int = 0
     handles_spawned: int = 0
+    schedule_count: int = 0
     unsettled_tasks: int = 0
-    # The sum of `content_bytes` over those tasks.
+    # The sum of `content_bytes` over the unsettled tasks.
     open_bytes: int = 0
     # What is open, by id. The root stays here even when it is closed.
     handles: dict[str, Handle] = field(default_factory=dict)
@@ -383,7 +429,7 @@ class Session(Mutable):
 
     @property
     def expirable(self) -> bool:
-        return self.closed or (self.anonymous and not self.unsettled_tasks)
+        return self.closed or (self.anonymous and not self.unsettled_tasks and not self.schedule_count)
 
     # These find an item whether it is open or in the history. None says that the session never had it.
 
@@ -396,6 +442,10 @@ class Session(Mutable):
             return handle.tasks.get(number)
         return self.history.get(HistoryKey(Kind.TASK, handle_id, number))
 
+    def unsettled_task(self, task_id: TaskId) -> Task | None:
+        handle = self.handles.get(task_id.handle)
+        return handle.tasks.get(task_id.number) if handle else None
+
     def find_invocation(self, invocation_id: str) -> Invocation | None:
         return self.invocations.get(invocation_id) or self.history.get(HistoryKey(Kind.INVOCATION, invocation_id))
 
@@ -404,6 +454,9 @@ class Session(Mutable):
 
     def find_key(self, key: str) -> KeyUsed | None:
         return self.history.get(HistoryKey(Kind.IDEMPOTENCY_KEY, key))
+
+    def find_attachment(self, digest: str) -> Attachment | None:
+        return self.history.get(HistoryKey(Kind.ATTACHMENT, digest))
 
     def missing(self, keys: Iterable[HistoryKey]) -> list[HistoryKey]:
         """Those of the keys that must be recalled from the store before the methods above can answer for them."""
@@ -467,6 +520,11 @@ class Session(Mutable):
                 found.append(unsettled)
             delegation = caller.delegation if delegation.caller.number == 1 else None
         return found
+
+    def ran_ms(self, call: Call) -> int:
+        """How long the tool or the child of a call that is about to finish has run."""
+        # A child closes in the page in which its call finishes, so it has not left memory.
+        return self.handle(call.child_id).wall_used if call.child_id else call.ran_ms
 
     def agent_of(self, task: Task) -> Agent:
         return cast(Agent, self.history.definitions[task.agent])

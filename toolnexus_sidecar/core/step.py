@@ -10,7 +10,7 @@ from toolnexus_sidecar.core.fold import apply
 from toolnexus_sidecar.core.history import HistoryKey
 from toolnexus_sidecar.core.records import AnyRecord
 from toolnexus_sidecar.core.state import Session, TaskId
-from toolnexus_sidecar.core.values import Failure, Usage
+from toolnexus_sidecar.core.values import Attachment, Failure, Usage
 
 _Answer = TypeVar("_Answer", covariant=True)
 
@@ -30,6 +30,8 @@ class Progress(NamedTuple):
 
     text: str
     usage: Usage
+    # The provider refused the request for what was in it.
+    refused: bool = False
 
 
 def _nothing_in_flight(task: TaskId) -> Progress | None:
@@ -49,6 +51,8 @@ class Step:
     records: list[AnyRecord] = field(default_factory=list)
     # The definitions that the records name, and that the store may not have for this session.
     definitions: list[Agent | Toolset] = field(default_factory=list)
+    # The attachments that are new to the session. One without data is a fork's, and another session has it.
+    attachments: list[Attachment] = field(default_factory=list)
     # An ordered set of the ids of the handles that may be able to move on.
     agenda: dict[str, None] = field(default_factory=dict)
     # The tasks that must fail once the current rule has finished, each with the reason.
@@ -56,12 +60,16 @@ class Step:
     # How the session stood before the step.
     after_sequence: int = field(init=False)
     was_active: bool = field(init=False)
+    update_time_before: int = field(init=False)
+    labels_before: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
         # The clocks of replicas differ a little. Only the input ClockSetBack takes a session's time back.
         self.now = max(self.now, self.session.time)
         self.after_sequence = self.session.sequence
         self.was_active = self.session.active
+        self.update_time_before = self.session.update_time
+        self.labels_before = self.session.labels
 
     def emit(self, record: AnyRecord) -> None:
         """Applies at once, so that the rest of the step sees it. If the commit fails, the state is thrown away."""
@@ -99,6 +107,11 @@ class Input(Generic[_Answer]):
     def needs(self, session: Session) -> Iterable[HistoryKey]:
         """The history that `rule` may look at. It is asked again after each recall, so one item may lead to another."""
         return ()
+
+    @property
+    def forks(self) -> bool:
+        """Whether it relies on another session's attachments being still in the store."""
+        return False
 
     def rule(self, step: Step) -> _Answer:
         """Emits the input's records, and gives what its sender is told. It may raise Refusal before it emits any."""

@@ -14,12 +14,18 @@ class TimerKind(IntEnum):
     INVOCATION = 4
     REQUEST = 5
     RETRY = 6
+    SCHEDULE = 7
 
 
-# The kind; the id of a handle, invocation or Request; and a task's number or zero.
+# The kind; the id of a handle, invocation, Request or schedule; and a task's number or zero.
 Timer = tuple[TimerKind, str, int]
 # The heap is rebuilt when it has this many more entries than twice the timers that are set.
 _SPARE_ENTRIES = 64
+
+
+def schedule_timer(handle_id: str, name: str) -> Timer:
+    """A schedule's id is its handle's id and its name, neither of which has a space."""
+    return TimerKind.SCHEDULE, f"{handle_id} {name}", 0
 
 
 class Timers:

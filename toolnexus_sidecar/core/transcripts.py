@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry
+from toolnexus_sidecar.core.entries import CallResult, InputEntry, ReplyEntry, StopEntry, SummaryEntry
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.state import Handle, Session, Task
-from toolnexus_sidecar.core.values import Reply, ToolRecord
+
+Line = InputEntry | ReplyEntry | CallResult | SummaryEntry
+# All numbers of tasks lie between these.
+EARLIEST_TASK = -(1 << 31)
+LATEST_TASK = (1 << 31) - 1
 
 
 class Transcript(NamedTuple):
@@ -18,8 +22,6 @@ class Transcript(NamedTuple):
     handle_id: str
     numbers: range
     in_memory: Mapping[int, Task]
-    # As in Handle.
-    seals_valid_from: tuple[int, int]
 
 
 def transcript(session: Session, handle: Handle, numbers: range) -> Transcript:
@@ -32,7 +34,7 @@ def transcript(session: Session, handle: Handle, numbers: range) -> Transcript:
     in_memory = {key.number: unsaved[key] for key in keys}
     if (current := handle.current) and current.id.number in numbers:
         in_memory[current.id.number] = _frozen_copy(current)
-    return Transcript(session.uid, handle.id, numbers, in_memory, handle.seals_valid_from)
+    return Transcript(session.uid, handle.id, numbers, in_memory)
 
 
 def _frozen_copy(task: Task) -> Task:
@@ -46,7 +48,7 @@ def _frozen_copy(task: Task) -> Task:
 class Place(NamedTuple):
     """Where a reader of the transcript goes on."""
 
-    task: int = 1
+    task: int = EARLIEST_TASK
     # An index into that task's entries.
     entry: int = 0
     # Zero is the entry itself. The results of its calls follow, from one.
@@ -55,24 +57,28 @@ class Place(NamedTuple):
     sequence: int = 0
 
 
-def lines(task: Task, start: Place, sequence: int) -> Iterator[tuple[Place, InputEntry | Reply | ToolRecord]]:
+def lines(task: Task, start: Place, sequence: int) -> Iterator[tuple[Place, Line]]:
     """The task's lines from `start` on, each with the place from which a reader gets it again."""
     number = task.id.number
     if number > start.task:
         start = Place(number)
-    for index in range(start.entry, len(task.entries)):
-        entry = task.entries[index]
+    entries = [*task.entries, *task.steering]
+    for index in range(start.entry, len(entries)):
+        entry = entries[index]
+        # A retry opens with an entry even where it has no input.
+        if isinstance(entry, StopEntry) or (isinstance(entry, InputEntry) and entry.retry and entry.is_empty):
+            continue
         first_line = start.line if index == start.entry else 0
         if not first_line:
-            yield Place(number, index, 0, sequence), entry if isinstance(entry, InputEntry) else entry.reply
-        if isinstance(entry, InputEntry):
+            yield Place(number, index, 0, sequence), entry
+        if not isinstance(entry, ReplyEntry):
             continue
         # Results are in call order, so one may finish behind a reader's place. Such results come first, oldest first.
         passed = max(first_line - 1, 0)
         behind = [result for call in entry.reply.calls[:passed] if (result := entry.results.get(call.id))]
         for result in sorted(behind, key=lambda result: result.sequence):
             if result.sequence > start.sequence:
-                yield Place(number, index, first_line, result.sequence - 1), result.record
+                yield Place(number, index, first_line, result.sequence - 1), result
         for line, call in enumerate(entry.reply.calls[passed:], passed + 1):
             if result := entry.results.get(call.id):
-                yield Place(number, index, line, sequence), result.record
+                yield Place(number, index, line, sequence), result

@@ -26,8 +26,12 @@ def check_size(field: str, size: int, cap: int) -> None:
         raise invalid(field, f"has {size} bytes, and may have at most {cap}")
 
 
+def pairs_size(pairs: Mapping[str, str]) -> int:
+    return sum(utf8_size(key) + utf8_size(value) for key, value in pairs.items())
+
+
 def check_pairs(field: str, pairs: Mapping[str, str]) -> None:
-    check_size(field, sum(utf8_size(key) + utf8_size(value) for key, value in pairs.items()), SMALL)
+    check_size(field, pairs_size(pairs), SMALL)
 
 
 def check_name(field: str, name: str) -> None:
@@ -75,6 +79,9 @@ def check_agent(field: str, agent: Agent) -> None:
         check_at_least(f"{field}.bounds.{name}", number)
     check_at_least(f"{field}.completion.max_attempts", agent.completion.max_attempts, 1)
     check_at_least(f"{field}.approval_timeout_ms", agent.approval_timeout_ms)
+    check_at_least(f"{field}.compaction.at_tokens", agent.compaction.at_tokens, 1)
+    check_at_least(f"{field}.compaction.keep_tokens", agent.compaction.keep_tokens)
+    check_size(f"{field}.compaction.instructions", utf8_size(agent.compaction.instructions), MEDIUM)
     check_size(f"{field}.completion.output_schema_json", utf8_size(agent.completion.output_schema_json), MEDIUM)
     for name, tool in (("guard", agent.guard), ("completion.verifier", agent.completion.verifier)):
         if tool:

@@ -143,6 +143,25 @@ class InboxItem(Value, frozen=True):
     text: str
 
 
+class Attachment(Value, frozen=True):
+    media_type: str
+    name: str
+    # The SHA-256 of its data, in hex.
+    digest: str
+    size: int
+    # Only on the way in. The store keeps the data once, under its digest, so no record or state holds any.
+    data: bytes = b""
+
+
+class Schedule(Value, frozen=True):
+    name: str
+    prompt: str
+    # When it is next due.
+    time: int
+    every_ms: int
+    context: dict[str, str]
+
+
 class Request(Value, frozen=True):
     id: str = ""
     kind: str = ""
@@ -170,6 +189,7 @@ class Outcome(Value, frozen=True):
     code: Code | None = None
     metadata_json: str = ""
     error_kind: str = ""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class ToolRecord(Value, frozen=True):
@@ -177,6 +197,7 @@ class ToolRecord(Value, frozen=True):
     name: str
     arguments_json: str
     outcome: Outcome
+    duration_ms: int = 0
 
     @property
     def size(self) -> int:
@@ -268,6 +289,18 @@ class HandleView(Value, frozen=True):
     update_time: int
     state_time: int
     model: str = ""
+    schedules: tuple[Schedule, ...] = ()
+
+
+class SessionView(Value, frozen=True):
+    id: str
+    uid: str
+    labels: dict[str, str]
+    budget: Budget = NO_BUDGET
+    usage: Usage = NO_USAGE
+    closed: bool = False
+    create_time: int = 0
+    update_time: int = 0
 
 
 def utf8_size(text: str) -> int:

@@ -9,11 +9,13 @@ from toolnexus_sidecar.core.records import Stage
 from toolnexus_sidecar.core.state import Handle, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.values import (
     NO_USAGE,
+    ROOT,
     Answer,
     Ending,
     HandleView,
     Limit,
     Request,
+    SessionView,
     State,
     Status,
     TaskResult,
@@ -90,7 +92,14 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
         handle.update_time,
         handle.state_time,
         handle.model,
+        tuple(each.schedule for each in handle.schedules.values()) if handle.schedules else (),
     )
+
+
+def session_view(session: Session) -> SessionView:
+    root = session.handles[ROOT]
+    times = (session.create_time, session.update_time)
+    return SessionView(session.id, session.uid, session.labels, root.budget, root.usage, session.closed, *times)
 
 
 def _open_requests(session: Session, task: Task) -> Iterator[Request]:

@@ -1,4 +1,4 @@
-"""What a session's state wants done outside it: model requests and invocations.
+"""What a session's state wants done outside it: model requests, plans for compactions, and invocations.
 
 The engine holds its own books against these values. So it needs no code of its own for recovery: after a load, or on
 another replica, it is simply shown all the work that is open.
@@ -7,7 +7,8 @@ another replica, it is simply shown all the work that is open.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from toolnexus_sidecar.core import budgets
+from toolnexus_sidecar.core import budgets, model_requests
+from toolnexus_sidecar.core.compaction import WantedPlan
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
@@ -23,6 +24,8 @@ class WantedReply(NamedTuple):
     # When a timeout or a wall budget stops the task.
     deadline: int
     request_bytes: int
+    # The reply will be a Summary, and no turn.
+    is_summary: bool = False
 
 
 class TurnStatus(NamedTuple):
@@ -31,6 +34,8 @@ class TurnStatus(NamedTuple):
     # The number of the request that it awaits, or zero.
     awaited_request: int = 0
     uncounted_requests: tuple[int, ...] = ()
+    # Set where its compaction waits for a plan.
+    wanted_plan: WantedPlan | None = None
 
 
 class OpenInvocation(NamedTuple):
@@ -80,9 +85,12 @@ def _turn_status(session: Session, task: Task | None) -> TurnStatus:
     if task is None:
         return TurnStatus()
     if not task.needs_reply:
-        return TurnStatus(None, 0, tuple(task.uncounted_requests))
+        wanted_plan = model_requests.wanted_plan(session, task) if task.needs_plan else None
+        return TurnStatus(None, 0, tuple(task.uncounted_requests), wanted_plan)
     deadline = budgets.task_deadline(session, task, session.time)
-    wanted = WantedReply(task.model_name, task.setbacks, deadline, session.handle_of(task).transcript_bytes)
+    model_name = model_requests.writer_model(session, task) if task.compacting else task.model_name
+    request_bytes = model_requests.bytes_in_flight(session, task)
+    wanted = WantedReply(model_name, task.setbacks, deadline, request_bytes, task.compacting is not None)
     awaited_request = task.model_requests if task.phase is Phase.AWAITING_MODEL else 0
     return TurnStatus(wanted, awaited_request, tuple(task.uncounted_requests))
 

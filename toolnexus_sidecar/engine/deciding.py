@@ -71,6 +71,8 @@ class Decider:
         lead_ms = now - context.clock.steady.now()
         if session.uid and (back_ms := self._clock_set_back_ms(session, now, lead_ms)) > CLOCK_JUMP_MS:
             decide(step, ClockSetBack(now, back_ms))
+        if session.schedule_count:
+            step.overload = context.load.overload()
         for envelope in batch.envelopes:
             if isinstance(envelope.content, Input) and envelope.is_for(session.uid):
                 pass_time(step, _arrival_time(step, envelope))

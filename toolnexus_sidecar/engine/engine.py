@@ -11,7 +11,7 @@ from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.reads import FindInvocations
 from toolnexus_sidecar.core.step import Caps, Input, session_uid_of
-from toolnexus_sidecar.core.values import HandleView, State
+from toolnexus_sidecar.core.values import HandleView, SessionView, State
 from toolnexus_sidecar.engine.clock import WallClock
 from toolnexus_sidecar.engine.cluster.replicas import Replicas
 from toolnexus_sidecar.engine.cluster.single import Single
@@ -25,6 +25,7 @@ from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.refusals import shutting_down, store_unavailable
 from toolnexus_sidecar.engine.registry import Registry
 from toolnexus_sidecar.engine.session_cache import SessionCache
+from toolnexus_sidecar.engine.session_list import list_sessions
 from toolnexus_sidecar.engine.transcripts import TranscriptCache
 from toolnexus_sidecar.engine.upkeep import Upkeep, repeat
 from toolnexus_sidecar.engine.visit import Visit
@@ -32,6 +33,7 @@ from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store.base import Store
 from toolnexus_sidecar.store.queries import HandleFilter, HandleKey
+from toolnexus_sidecar.store.session_list import SessionKey
 from toolnexus_sidecar.store.shared import SharedStore
 from toolnexus_sidecar.tools.broker import Broker, Worker
 from toolnexus_sidecar.tools.source import Source
@@ -189,6 +191,11 @@ class Engine:
             # A session that is not loaded reviews them when it is.
             if live.stored.session and live.stored.session.awaiting_source:
                 live.mailbox.request_write_step()
+
+    async def list_sessions(
+        self, labels: Mapping[str, str], before: SessionKey, most: int
+    ) -> list[tuple[SessionKey, SessionView]]:
+        return await list_sessions(self._context, self._sessions, labels, before, most)
 
     # The handles of all sessions
 

@@ -17,3 +17,8 @@ def set_aside() -> Refusal:
 
 def internal() -> Refusal:
     return Refusal(Code.INTERNAL, "the sidecar failed to handle the call")
+
+
+def fork_source_erased() -> Refusal:
+    field = "history.fork.session_id"
+    return Refusal(Code.NOT_FOUND, f"{field} names a session that has just been erased", field=field)

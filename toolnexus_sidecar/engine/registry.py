@@ -1,11 +1,12 @@
 """The agents and tools that exist: from the config, from hosts and from sources."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
+from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store.base import Store
 from toolnexus_sidecar.store.queries import Queries, Registered
 
@@ -17,7 +18,7 @@ _Refresh = Callable[[], Awaitable[None]]
 
 class Registry:
     def __init__(
-        self, store: Store, agents: Mapping[str, Agent], models: Iterable[str], review_waits: Callable[[], None]
+        self, store: Store, agents: Mapping[str, Agent], models: Mapping[str, Model], review_waits: Callable[[], None]
     ) -> None:
         """`review_waits` is called after each change that may end a task's wait for a source."""
         self._store = store
@@ -27,14 +28,15 @@ class Registry:
         self._source_tools: Mapping[str, ToolSpec] = {}
         self._reads_begun = self._read_taken = 0
         self._writing = asyncio.Lock()
-        self.catalog = Catalog(agents, {}, frozenset(models))
+        windows = {name: tokens for name, model in models.items() if (tokens := model.config.context_tokens)}
+        self.catalog = Catalog(agents, {}, frozenset(models), context_tokens=windows)
 
     def _renew_catalog(self, awaited: frozenset[str], down: Mapping[str, str]) -> None:
         was_awaiting = bool(self.catalog.awaited)
         # What the operator configured wins over what a host registered earlier.
         agents = {**self._registered.agents, **self._configured}
         tools = {**self._registered.tools, **self._source_tools}
-        self.catalog = Catalog(agents, tools, self.catalog.models, awaited, down)
+        self.catalog = Catalog(agents, tools, self.catalog.models, awaited, down, self.catalog.context_tokens)
         if was_awaiting:
             self._review_waits()
 

@@ -14,6 +14,7 @@ import structlog
 from toolnexus_sidecar.core.history import HistoryKey
 from toolnexus_sidecar.core.ready import Ready
 from toolnexus_sidecar.core.state import Session, no_session
+from toolnexus_sidecar.core.step import Input
 from toolnexus_sidecar.core.work import open_work, work_after
 from toolnexus_sidecar.engine import deciding, refusals
 from toolnexus_sidecar.engine.catching_up import CatchUp, PagesForgotten, SessionErased
@@ -25,7 +26,7 @@ from toolnexus_sidecar.engine.mailbox import Batch, Envelope, Expire, Mailbox, r
 from toolnexus_sidecar.engine.stored_state import StoredState
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.store import codec
-from toolnexus_sidecar.store.errors import BadSnapshot, Raced, StoreFailed, Unreadable
+from toolnexus_sidecar.store.errors import AttachmentGone, BadSnapshot, Raced, StoreFailed, Unreadable
 from toolnexus_sidecar.store.queries import Head
 
 _log = structlog.get_logger()
@@ -81,7 +82,7 @@ class LiveSession:
     def give_up_lease(self) -> None:
         self.lease_epoch = 0
         self._share.clear()
-        self.effects.models.stop()
+        self.effects.stop_driving()
 
     def stop_effects(self) -> None:
         self.give_up_lease()
@@ -274,6 +275,9 @@ class LiveSession:
             self.audience.waiters.fail(refusals.store_unavailable())
         elif isinstance(error, Raced):
             self.mailbox.retry(envelopes)
+        elif isinstance(error, AttachmentGone) and (forks := list(filter(_forks, envelopes))):
+            refuse(forks, refusals.fork_source_erased())
+            self.mailbox.retry([each for each in envelopes if each not in forks])
         elif isinstance(error, SessionErased):
             self._forget_erased(self.audience.feed.uid)
             self.mailbox.retry(envelopes)
@@ -301,6 +305,10 @@ class LiveSession:
         _log.error("a session is set aside", session_id=self.id, reason=self.fault, exc_info=None if damaged else error)
         self.stop_effects()
         self.audience.turn_away(refusals.set_aside())
+
+
+def _forks(envelope: Envelope) -> bool:
+    return isinstance(envelope.content, Input) and envelope.content.forks
 
 
 def _has_expired(head: Head, expire: Expire) -> bool:

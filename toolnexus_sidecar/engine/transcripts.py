@@ -37,7 +37,7 @@ class TranscriptCache:
             self._sessions.move_to_end(transcript.session_uid)
             cached = self._sessions[transcript.session_uid].tasks
         in_memory, handle_id = transcript.in_memory, transcript.handle_id
-        return [cached.get((handle_id, number)) or in_memory.get(number) for number in transcript.numbers]
+        return [in_memory.get(number) or cached.get((handle_id, number)) for number in transcript.numbers]
 
     async def tasks(self, transcript: Transcript) -> AsyncGenerator[Task]:
         """All of its tasks, in order. Raises Raced or BadSnapshot where the session must be loaded anew."""

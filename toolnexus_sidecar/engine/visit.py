@@ -5,15 +5,19 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 from typing import Any, Self, TypeVar
 
-from toolnexus_sidecar.core.reads import FindRuns, Read, ReadTranscript
+from toolnexus_sidecar.core import prompts
+from toolnexus_sidecar.core.errors import Code, Refusal, quoted
+from toolnexus_sidecar.core.reads import FindAttachment, FindModelRequest, FindRuns, Read, ReadTranscript
 from toolnexus_sidecar.core.state import Task, TaskId, no_session
 from toolnexus_sidecar.core.step import Input
+from toolnexus_sidecar.core.transcripts import LATEST_TASK
 from toolnexus_sidecar.engine import refusals
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.mailbox import Envelope, EnvelopeKind, Expire
 from toolnexus_sidecar.engine.session_cache import SessionCache
-from toolnexus_sidecar.engine.watch.events import Reader
-from toolnexus_sidecar.store.errors import BadSnapshot, Raced
+from toolnexus_sidecar.engine.watch.events import Deltas, Reader
+from toolnexus_sidecar.store import attachments
+from toolnexus_sidecar.store.errors import AttachmentGone, BadSnapshot, Raced
 
 _T = TypeVar("_T")
 _TASKS_AT_ONCE = 200
@@ -94,14 +98,14 @@ class Visit:
             live.mailbox.request_read_step()
         return future
 
-    def follow(self, after: int, *, with_deltas: bool, session_uid: str = "") -> Reader:
+    def follow(self, after: int, wants: Deltas, *, session_uid: str = "") -> Reader:
         """A reader of the events past `after`, which the caller must close."""
         live = self._live
         feed = live.audience.feed
         if session_uid not in ("", feed.uid):
             raise no_session(self.session_id)
-        drafts = live.effects.models.drafts() if with_deltas else None
-        reader = Reader(feed, self._context.store.queries, after, drafts)
+        so_far = live.effects.models.so_far() if any(wants) else ()
+        reader = Reader(feed, self._context.store.queries, after, wants, so_far)
         if self._context.stopped:
             reader.refusal = refusals.shutting_down()
         elif live.fault:
@@ -117,11 +121,13 @@ class Visit:
             return question.answer(session)
         return await self.read(question)
 
-    async def transcript(self, handle_id: str, first_task: int) -> AsyncGenerator[tuple[int, Task | None]]:
-        """Yields the session's sequence with each task from `first_task` on, and at the end with None."""
+    async def transcript(
+        self, handle_id: str, first_task: int, last_task: int = LATEST_TASK
+    ) -> AsyncGenerator[tuple[int, Task | None]]:
+        """Yields the session's sequence with each started task in the range, and at the end with None."""
         reloads = 0
         while True:
-            part = await self.read(ReadTranscript(handle_id, first_task, _TASKS_AT_ONCE))
+            part = await self.read(ReadTranscript(handle_id, first_task, last_task, _TASKS_AT_ONCE))
             try:
                 async with aclosing(self._context.transcripts.tasks(part.transcript)) as tasks:
                     async for task in tasks:
@@ -136,3 +142,29 @@ class Visit:
             if not part.has_more:
                 yield part.sequence, None
                 return
+
+    async def attachment(self, digest: str) -> AsyncGenerator[bytes]:
+        """Its data, in pieces."""
+        attachment = await self.read(FindAttachment(digest))
+        try:
+            async for piece in attachments.pieces(self._context.store.queries, attachment):
+                yield piece
+        except AttachmentGone:
+            raise no_session(self.session_id) from None
+
+    async def model_request(self, question: FindModelRequest) -> bytes:
+        """The body of a request, made again."""
+        reloads_left = _MOST_RELOADS
+        while True:
+            source = await self.read(question)
+            if (model := self._context.models.get(source.model)) is None:
+                raise Refusal(Code.NOT_FOUND, f"the model {quoted(source.model)} is no longer in the config")
+            try:
+                tasks = [task async for task in self._context.transcripts.tasks(source.transcript)]
+            except (BadSnapshot, Raced) as error:
+                if not reloads_left:
+                    raise
+                reloads_left -= 1
+                self._live.mailbox.note_history_error(error)
+            else:
+                return model.redactor.data(model.encode(prompts.prompt(source, tasks)))

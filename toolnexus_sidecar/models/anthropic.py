@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.prompts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt, Said
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay
 from toolnexus_sidecar.models.body import Assembler
@@ -18,6 +19,7 @@ from toolnexus_sidecar.models.conversation import ShownCall, ShownReply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, rejected, transient
+from toolnexus_sidecar.models.parts import File, Part, Spelling
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.models.usage import AnthropicUsage
 from toolnexus_sidecar.schemas.json_text import as_written, list_of, object_of, text_of, to_json
@@ -72,12 +74,12 @@ class AnthropicModel(Endpoint):
     def _messages(self, prompt: Prompt) -> list[_Message]:
         messages: list[_Message] = []
         for message in self.history(prompt):
-            if isinstance(message, str):
-                _append(messages, "user", [_text(message)])
+            if isinstance(message, Said):
+                _append(messages, "user", _SPELLING.parts(message.text, message.attachments, prompt.data))
                 continue
             said = _said(message)
             _append(messages, "assistant", said)
-            _append(messages, "user", [_result(call) for call in message.calls])
+            _append(messages, "user", [_result(call, prompt) for call in message.calls])
             # A turn that paused on one of the provider's own tools goes on only where it is sent back as it is.
             if message.paused and said and said[-1]["type"] == "text" and not message.calls:
                 _append(messages, "user", [_text(texts.CONTINUE)])
@@ -93,6 +95,17 @@ def _append(messages: list[_Message], role: str, blocks: list[dict[str, Any]]) -
 
 def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
+
+
+def _file(kind: str, file: File) -> Part:
+    return {"type": kind, "source": {"type": "base64", "media_type": file.attachment.media_type, "data": file.base64()}}
+
+
+def _document(file: File) -> Part:
+    return _file("document", file) | ({"title": file.attachment.name[:500]} if file.attachment.name else {})
+
+
+_SPELLING = Spelling(_text, partial(_file, "image"), _document)
 
 
 def _said(reply: ShownReply) -> list[dict[str, Any]]:
@@ -112,8 +125,9 @@ def _said(reply: ShownReply) -> list[dict[str, Any]]:
     return blocks
 
 
-def _result(call: ShownCall) -> dict[str, Any]:
-    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call.id, "content": call.result}
+def _result(call: ShownCall, prompt: Prompt) -> dict[str, Any]:
+    content = _SPELLING.parts(call.result, call.attachments, prompt.data) if call.attachments else call.result
+    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call.id, "content": content}
     return block | {"is_error": True} if call.failed else block
 
 
@@ -121,6 +135,8 @@ def _result(call: ShownCall) -> dict[str, Any]:
 class _Block:
     opening: dict[str, Any]
     pieces: dict[str, list[str]] = field(default_factory=dict)
+    # For a call of one of our tools: its place among the reply's calls.
+    call_index: int | None = None
 
     def joined(self, key: str) -> str:
         return text_of(self.opening.get(key)) + "".join(self.pieces.get(key, ()))
@@ -148,6 +164,7 @@ class _Assembler(Assembler):
         super().__init__(draft)
         self._blocks: list[_Block] = []
         self._by_index: dict[str, _Block] = {}
+        self._calls_opened = 0
         self._usage = AnthropicUsage()
         self._has_cut_text = False
         # The last block was a call that the provider broke off.
@@ -196,6 +213,10 @@ class _Assembler(Assembler):
         self._blocks.append(block := _Block(opening))
         self._by_index[index] = block
         self._ends_with_cut_call = False
+        if kind == "tool_use":
+            block.call_index = self._calls_opened
+            self._calls_opened += 1
+            self._add_input(block, to_json(opening["input"]) if opening.get("input") else "")
         if kind == "thinking" and self.draft.has_reasoning:
             self.draft.add_reasoning("\n\n")
         for key, value in opening.items():
@@ -203,10 +224,18 @@ class _Assembler(Assembler):
                 self.draft.add_text(text_of(value))
             elif key == "thinking" and isinstance(value, str):
                 self.draft.add_reasoning(value)
+            elif key == "input" and kind == "tool_use":
+                continue
             elif key in ("data", "input") and value:
                 self.draft.count(value if isinstance(value, str) else to_json(value))
             else:
                 self.draft.count_overhead(len(key) + len(str(value)))
+
+    def _add_input(self, block: _Block, piece: str) -> None:
+        if block.call_index is None:
+            self.draft.count(piece)
+        else:
+            self.draft.add_call(block.call_index, text_of(block.opening.get("name")), piece)
 
     def _leave_out(self, index: str) -> None:
         """A block that the provider broke off is neither run nor sent back."""
@@ -225,7 +254,7 @@ class _Assembler(Assembler):
             elif key == "thinking":
                 self.draft.add_reasoning(piece)
             else:
-                self.draft.count(piece)
+                self._add_input(block, piece)
             block.pieces.setdefault(key, []).append(piece)
         for key in _REPLACING.get(kind, ()):
             if value := text_of(delta.get(key)):

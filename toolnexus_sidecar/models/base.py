@@ -9,6 +9,7 @@ from toolnexus_sidecar.core.step import Progress
 from toolnexus_sidecar.core.values import Failure, Reply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError
+from toolnexus_sidecar.models.live_drafts import LiveDrafts, OnDraft
 from toolnexus_sidecar.models.live_text import LiveText
 from toolnexus_sidecar.models.profiles import profile_of
 from toolnexus_sidecar.models.redaction import Redactor
@@ -30,11 +31,21 @@ class Model(ABC):
         return self.config.model
 
     def draft(
-        self, prompt: Prompt, make_prompt: Callable[[], Prompt], cap: int, on_text: Callable[[str, int], None]
+        self,
+        prompt: Prompt,
+        make_prompt: Callable[[], Prompt],
+        cap: int,
+        on_text: Callable[[str, int], None],
+        on_draft: OnDraft,
     ) -> Draft:
         """`make_prompt` gives the same prompt again."""
         live = LiveText(self.redactor.key, on_text)
-        return Draft(prompt, make_prompt, cap, self.config.prices, self.profile.prompt_cache, live)
+        drafts = LiveDrafts(self.redactor.key, on_draft)
+        return Draft(prompt, make_prompt, cap, self.config.prices, self.profile.prompt_cache, live, drafts)
+
+    @abstractmethod
+    def encode(self, prompt: Prompt) -> bytes:
+        """The body of the request."""
 
     @abstractmethod
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:

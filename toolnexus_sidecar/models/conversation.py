@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.prompts import Exchange, Prompt
-from toolnexus_sidecar.core.values import Finish, ModelCall, Outcome
+from toolnexus_sidecar.core.prompts import Exchange, Prompt, Said
+from toolnexus_sidecar.core.values import Attachment, Finish, ModelCall, Outcome
 
 _ALPHANUMERICS = string.digits + string.ascii_letters
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
@@ -25,6 +25,8 @@ class ShownCall(NamedTuple):
     failed: bool
     # What this endpoint wants echoed with the call.
     replay: bytes
+    # Those of its result.
+    attachments: tuple[Attachment, ...] = ()
 
 
 class ShownReply(NamedTuple):
@@ -39,8 +41,7 @@ class ShownReply(NamedTuple):
     paused: bool = False
 
 
-# A string is something that the user said.
-Shown = str | ShownReply
+Shown = Said | ShownReply
 
 
 def shown_history(prompt: Prompt, origin: str, call_id: re.Pattern[str], *, has_tools: bool) -> list[Shown]:
@@ -48,7 +49,7 @@ def shown_history(prompt: Prompt, origin: str, call_id: re.Pattern[str], *, has_
     history: list[Shown] = []
     used_ids: set[str] = set()
     for message in prompt.messages:
-        if isinstance(message, str):
+        if isinstance(message, Said):
             history.append(message)
             continue
         reply = _shown_reply(message, origin, call_id, used_ids)
@@ -62,21 +63,29 @@ def _shown_reply(exchange: Exchange, origin: str, call_id: re.Pattern[str], used
     calls = []
     for call, outcome in zip(reply.calls, exchange.results, strict=True):
         keeps_id = own and call.provider_id not in used_ids and call_id.fullmatch(call.provider_id)
-        shown_id = call.provider_id if keeps_id else _made_id(call)
+        shown_id = call.provider_id if keeps_id else _made_id(call, used_ids)
         used_ids.add(shown_id)
         name = _NOT_IN_NAMES.sub("_", call.name[:64]) or "unnamed"
         # A malformed call did not run, and its result says why.
         arguments = (call.written_json or call.arguments_json) if call.well_formed else "{}"
         replay = call.replay if own else b""
-        calls.append(ShownCall(shown_id, name, arguments, _result(outcome), bool(outcome.code), replay))
+        calls.append(
+            ShownCall(shown_id, name, arguments, _result(outcome), bool(outcome.code), replay, outcome.attachments)
+        )
     paused = reply.finish is Finish.PAUSED
     replay = reply.replay if own else b""
     return ShownReply(reply.text, tuple(calls), replay, own, exchange.intact, exchange.seals_refused, paused)
 
 
-def _made_id(call: ModelCall) -> str:
+def _made_id(call: ModelCall, used_ids: set[str]) -> str:
     """Nine alphanumerics fit every provider. A call always gets the same ones, which keeps prompt caches warm."""
-    digest = hashlib.blake2b(call.id.encode(), digest_size=9).digest()
+    made_id = _alphanumerics(call.id)
+    # In an imported history, many calls may have the same id.
+    return _alphanumerics(f"{call.id} {len(used_ids)}") if made_id in used_ids else made_id
+
+
+def _alphanumerics(text: str) -> str:
+    digest = hashlib.blake2b(text.encode(), digest_size=9).digest()
     return "".join(_ALPHANUMERICS[byte % 62] for byte in digest)
 
 
@@ -89,7 +98,8 @@ def _result(outcome: Outcome) -> str:
 def _calls_as_text(reply: ShownReply) -> list[Shown]:
     said = [reply.text.strip(), *(texts.call_as_text(call.name, call.arguments) for call in reply.calls)]
     results = (texts.result_as_text(call.name, call.result, failed=call.failed) for call in reply.calls)
-    return [ShownReply("\n".join(filter(None, said))), "\n".join(results)]
+    attachments = tuple(each for call in reply.calls for each in call.attachments)
+    return [ShownReply("\n".join(filter(None, said))), Said("\n".join(results), attachments)]
 
 
 def alternating(history: list[Shown]) -> Iterator[Shown]:
@@ -99,9 +109,9 @@ def alternating(history: list[Shown]) -> Iterator[Shown]:
     """
     for message, following in itertools.zip_longest(history, history[1:]):
         yield message
-        models_turn = isinstance(message, str) or message.calls
-        if models_turn and isinstance(following, str):
-            yield ShownReply(texts.STOPPED)
-        elif not models_turn and not isinstance(following, str):
-            # The reply was paused by an endpoint of the Anthropic style.
-            yield texts.CONTINUE
+        models_turn = isinstance(message, Said) or message.calls
+        if models_turn and isinstance(following, Said):
+            yield ShownReply(following.missing_reply)
+        elif not models_turn and not isinstance(following, Said):
+            # The reply was paused by an endpoint of the Anthropic style, or an imported history has two in a row.
+            yield Said(texts.CONTINUE)

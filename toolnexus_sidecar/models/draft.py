@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from toolnexus_sidecar.config.models import Prices, PromptCache
+from toolnexus_sidecar.core.content import BYTES_PER_TOKEN, attachment_tokens, text_tokens
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.prompts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt, Said
 from toolnexus_sidecar.core.values import NO_USAGE, Usage, utf8_size
 from toolnexus_sidecar.models.errors import ModelError
+from toolnexus_sidecar.models.live_drafts import LiveDrafts
 from toolnexus_sidecar.models.live_text import LiveText
 from toolnexus_sidecar.models.think_tags import ThinkTags
 from toolnexus_sidecar.models.usage import Tokens, cost_micros
@@ -16,10 +18,6 @@ from toolnexus_sidecar.schemas.json_text import valid_unicode
 # For what the cap does not count: names, ids, signatures and the structure of calls and blocks.
 _OVERHEAD = 1 << 20
 _PART = 256
-
-
-def _estimate(size: int) -> int:
-    return (size + 3) // 4
 
 
 def _size(text: str) -> int:
@@ -35,9 +33,11 @@ class Draft:
         prices: Prices | None,
         prompt_cache: PromptCache,
         live: LiveText,
+        live_drafts: LiveDrafts,
     ) -> None:
         self.cap = cap
         self.live = live
+        self.live_drafts = live_drafts
         # The prompt is not kept, since its strings may take four times the size of the request. It is made again
         # where its tokens must be estimated.
         self.offered_tools = prompt.tools
@@ -86,6 +86,7 @@ class Draft:
     def _keep(self, reasoning: str, text: str) -> None:
         if reasoning:
             self._reasoning.append(reasoning)
+            self.live_drafts.add_reasoning(reasoning)
         if text:
             self._parts.append(text)
             self.live.add(text)
@@ -102,14 +103,20 @@ class Draft:
             self.add_text("\ufffd")
         self._keep(*self._think_tags.finish())
         self.live.finish()
+        self.live_drafts.finish()
         return self.text
 
     def add_reasoning(self, text: str) -> None:
         self.count(text)
         self._keep(text, "")
 
+    def add_call(self, index: int, name: str, arguments: str) -> None:
+        """A piece of the arguments of the reply's call at this place. It may be empty where the call opens."""
+        self.count(arguments)
+        self.live_drafts.add_call(index, name, arguments)
+
     def count(self, text: str) -> None:
-        """Output that is neither text nor reasoning for the host to read, such as arguments."""
+        """Output that is not for the host to read, such as sealed reasoning."""
         self._grow(_size(text))
 
     def count_overhead(self, size: int = _PART) -> None:
@@ -136,10 +143,10 @@ class Draft:
     def usage(self, *, whole: bool = False) -> Usage:
         """What the provider reported, with a token per four bytes for whatever it did not."""
         reported = self.reported
-        completion = reported.completion + _estimate(self.size - self._reported_size)
+        completion = reported.completion + text_tokens(self.size - self._reported_size)
         if not (whole or completion or reported.prompt):
             return NO_USAGE
-        prompt = reported.prompt or _estimate(_prompt_size(self._make_prompt()))
+        prompt = reported.prompt or text_tokens(_prompt_size(self._make_prompt()))
         cached = min(reported.cached, prompt)
         written = min(reported.cache_write, prompt - cached)
         cost = None
@@ -155,9 +162,9 @@ class Draft:
 def _prompt_size(prompt: Prompt) -> int:
     texts = [prompt.system, *(tool.name + tool.description + tool.input_schema_json for tool in prompt.tools)]
     for message in prompt.messages:
-        if isinstance(message, str):
-            texts.append(message)
+        if isinstance(message, Said):
+            texts.append(message.text)
         else:
             texts += [message.reply.text, *(call.arguments_json for call in message.reply.calls)]
             texts += [result.text for result in message.results]
-    return sum(map(utf8_size, texts))
+    return sum(map(utf8_size, texts)) + attachment_tokens(prompt.attachments) * BYTES_PER_TOKEN

@@ -44,6 +44,16 @@ class ModelError(Exception):
     def transient(self) -> bool:
         return self.remedy is Remedy.RETRY
 
+    @property
+    def too_long(self) -> bool:
+        return self.code is Code.CONTEXT_OVERFLOW or (self.status == 413 and self.remedy is Remedy.NONE)
+
+    @property
+    def blames_content(self) -> bool:
+        """Whether the fault may lie with the request's messages. Without a status, a filter has stopped the reply."""
+        is_rejection = self.code is Code.MODEL_REJECTED and self.remedy is Remedy.NONE
+        return self.too_long or (is_rejection and self.status in (0, 400, 422))
+
 
 def transient(message: str) -> ModelError:
     return ModelError(Code.MODEL_UNAVAILABLE, message, Remedy.RETRY)

@@ -8,7 +8,7 @@ import msgspec
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.prompts import Prompt
+from toolnexus_sidecar.core.prompts import Prompt, Said
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay, wordings
 from toolnexus_sidecar.models.body import Assembler
@@ -17,6 +17,7 @@ from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import ModelError, classify, rejected, transient
 from toolnexus_sidecar.models.openai_calls import CallAssembler, merge
+from toolnexus_sidecar.models.parts import Spelling
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
 
@@ -29,6 +30,11 @@ _DETAIL_TEXTS = ("text", "summary", "data")
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
 _Message = dict[str, Any]
+_SPELLING = Spelling(
+    text=lambda text: {"type": "text", "text": text},
+    image=lambda file: {"type": "image_url", "image_url": {"url": file.data_url()}},
+    pdf=lambda file: {"type": "file", "file": {"filename": file.name, "file_data": file.data_url()}},
+)
 
 
 class OpenAIModel(Endpoint):
@@ -62,7 +68,12 @@ class OpenAIModel(Endpoint):
     def _messages(self, prompt: Prompt) -> list[_Message]:
         messages: list[_Message] = []
         for message in alternating(self.history(prompt)):
-            messages += [{"role": "user", "content": message}] if isinstance(message, str) else self._said(message)
+            if isinstance(message, Said):
+                messages.append(_from_user(message, prompt))
+            else:
+                messages += self._said(message)
+                if prompt.attachments:
+                    messages += _attachments_of_results(message, prompt)
         if self.profile.needs_reasoning_content or self._has_sent_reasoning_content(prompt):
             # An endpoint that sends it wants it on every assistant message, even one that it did not write.
             for each in messages:
@@ -75,7 +86,7 @@ class OpenAIModel(Endpoint):
         return [{"role": "system", "content": system}, *messages] if system else messages
 
     def _has_sent_reasoning_content(self, prompt: Prompt) -> bool:
-        replies = (message.reply for message in prompt.messages if not isinstance(message, str))
+        replies = (message.reply for message in prompt.messages if not isinstance(message, Said))
         # Where a replay has the key, it is the first.
         return any(reply.replay.startswith(b'{"reasoning_content"') for reply in replies if reply.origin == self.origin)
 
@@ -95,6 +106,22 @@ class OpenAIModel(Endpoint):
         if reply.calls and not reply.from_this_endpoint and (signature := self.profile.stand_in_signature):
             said["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": signature}}
         return messages
+
+
+def _from_user(said: Said, prompt: Prompt) -> _Message:
+    if not said.attachments:
+        return {"role": "user", "content": said.text}
+    return {"role": "user", "content": _SPELLING.parts(said.text, said.attachments, prompt.data)}
+
+
+def _attachments_of_results(reply: ShownReply, prompt: Prompt) -> list[_Message]:
+    """A result holds only text here, and nothing may come between a reply's results. So one message follows them."""
+    parts = []
+    for call in reply.calls:
+        if call.attachments:
+            heading = texts.result_attachments_heading(call.id, call.name)
+            parts += _SPELLING.parts(heading, call.attachments, prompt.data)
+    return [{"role": "user", "content": parts}] if parts else []
 
 
 class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):

@@ -24,6 +24,8 @@ def merge(draft: Draft, known: dict[str, Any], more: dict[str, Any]) -> None:
 @dataclass
 class _Call:
     id: str
+    # Its place among the reply's calls, and the index that the endpoint gave it.
+    place: int
     index: int | None
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -72,7 +74,7 @@ class CallAssembler:
             name, call = name or call.name, None
         if call is None:
             self._draft.count_overhead(256 + len(call_id))
-            self._calls.append(call := _Call(call_id, index))
+            self._calls.append(call := _Call(call_id, len(self._calls), index))
         if call_id and call.id in ("", call_id):
             call.id = call_id
             self._by_id[call_id, index] = self._by_id[call_id, None] = call
@@ -83,8 +85,8 @@ class CallAssembler:
             self._draft.count_overhead(len(name))
             call.name = name if name.startswith(call.name) else call.name + name
         call.named_last = bool(name) and not arguments
+        self._draft.add_call(call.place, call.name, arguments)
         if arguments:
-            self._draft.count(arguments)
             call.arguments.append(arguments)
         merge(self._draft, call.extra_content, object_of(entry.get("extra_content")))
 

@@ -8,14 +8,15 @@ import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.prompts import Prompt
-from toolnexus_sidecar.core.values import Finish, ModelCall
+from toolnexus_sidecar.core.prompts import Prompt, Said
+from toolnexus_sidecar.core.values import Attachment, Finish, ModelCall
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.body import Assembler
 from toolnexus_sidecar.models.conversation import ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import classify, rejected, transient
+from toolnexus_sidecar.models.parts import Part, Spelling
 from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
@@ -30,6 +31,11 @@ _SEALED = ("reasoning", "compaction")
 _PHASES = ("commentary", "final_answer")
 # Between the texts of two messages, or two parts of a summary.
 _BREAK = "\n\n"
+_SPELLING = Spelling(
+    text=lambda text: {"type": "input_text", "text": text},
+    image=lambda file: {"type": "input_image", "image_url": file.data_url(), "detail": "auto"},
+    pdf=lambda file: {"type": "input_file", "filename": file.name, "file_data": file.data_url()},
+)
 
 
 class ResponsesModel(Endpoint):
@@ -54,7 +60,10 @@ class ResponsesModel(Endpoint):
         elif prompt.system:
             body["instructions"] = prompt.system
         for message in alternating(self.history(prompt)):
-            items += [_message("user", message)] if isinstance(message, str) else _items(message)
+            if isinstance(message, Said):
+                items.append(_message("user", _content(message.text, message.attachments, prompt)))
+            else:
+                items += _items(message, prompt)
         body["input"] = items
         if prompt.tools:
             # Strict is the default here, and takes few real schemas.
@@ -66,11 +75,15 @@ class ResponsesModel(Endpoint):
         return body
 
 
-def _message(role: str, text: str) -> _Item:
-    return {"type": "message", "role": role, "content": text}
+def _message(role: str, content: str | list[Part]) -> _Item:
+    return {"type": "message", "role": role, "content": content}
 
 
-def _items(reply: ShownReply) -> Iterator[_Item]:
+def _content(text: str, attachments: tuple[Attachment, ...], prompt: Prompt) -> str | list[Part]:
+    return _SPELLING.parts(text, attachments, prompt.data) if attachments else text
+
+
+def _items(reply: ShownReply, prompt: Prompt) -> Iterator[_Item]:
     """The reply's output items in their order, and then the results of its calls."""
     stored: list[_Item] = replay.decode(reply.replay) if reply.replay else []
     if not stored:
@@ -90,7 +103,8 @@ def _items(reply: ShownReply) -> Iterator[_Item]:
     if not said_something:
         yield _message("assistant", texts.NO_TEXT)
     for call in reply.calls:
-        yield {"type": "function_call_output", "call_id": call.id, "output": call.result}
+        output = _content(call.result, call.attachments, prompt)
+        yield {"type": "function_call_output", "call_id": call.id, "output": output}
 
 
 def _said(stored: _Item, text: str) -> _Item:
@@ -161,6 +175,8 @@ class _Assembler(Assembler):
         self._done: dict[str, _Item] = {}
         self._items: list[_Item] = []
         self._calls_opened: set[str] = set()
+        # The place and the name of each call, by its output index.
+        self._call_places: dict[str, tuple[int, str]] = {}
         self._streamed_text: list[str] = []
         self._streamed_arguments = False
         # Which message, and which part of the reasoning, the last delta was of.
@@ -181,10 +197,13 @@ class _Assembler(Assembler):
             self._reasoning_place = place
         elif kind == "response.function_call_arguments.delta":
             self._streamed_arguments = True
-            self.draft.count(delta)
+            self.draft.add_call(*self._call_places.get(str(event.get("output_index")), (0, "")), delta)
         elif kind == "response.output_item.added" and object_of(event.get("item")).get("type") == "function_call":
             self._calls_opened.add(key := _key(event))
             self.draft.count_overhead(256 + len(key))
+            name_of_call = text_of(object_of(event.get("item")).get("name"))
+            self._call_places[str(event.get("output_index"))] = opened = (len(self._calls_opened) - 1, name_of_call)
+            self.draft.add_call(*opened, "")
         elif kind == "response.output_item.done":
             item = object_of(event.get("item"))
             self.draft.count_overhead(256 + len(str(item)))
@@ -231,8 +250,8 @@ class _Assembler(Assembler):
             thoughts = (text for item in self._of("reasoning") for text in _texts(item, "summary", "content"))
             self.draft.add_reasoning(_BREAK.join(thoughts))
         if not self._streamed_arguments:
-            for item in self._of("function_call"):
-                self.draft.count(arguments_text(item.get("arguments")))
+            for index, item in enumerate(self._of("function_call")):
+                self.draft.add_call(index, text_of(item.get("name")), arguments_text(item.get("arguments")))
 
     def _of(self, kind: str) -> list[_Item]:
         return [item for item in self._items if item["type"] == kind]

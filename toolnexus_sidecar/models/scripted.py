@@ -3,13 +3,14 @@
 import asyncio
 import re
 
-from toolnexus_sidecar.config.models import When
+from toolnexus_sidecar.config.models import ModelConfig, When
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.prompts import Exchange, Prompt
+from toolnexus_sidecar.core.prompts import Message, Prompt, Said
 from toolnexus_sidecar.core.values import Reply
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import rejected
+from toolnexus_sidecar.models.openai import OpenAIModel
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.schemas.json_text import to_json
 
@@ -22,11 +23,15 @@ class ScriptedModel(Model):
     def label(self) -> str:
         return "scripted"
 
+    def encode(self, prompt: Prompt) -> bytes:
+        """Nothing is sent, so this shows what a model of the OpenAI style would get."""
+        return OpenAIModel(ModelConfig(model=self.label)).encode(prompt)
+
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
         said, turn, results = "", 1, list[str]()
         for message in _without_asking_again(prompt):
-            if isinstance(message, str):
-                said, turn, results = message, 1, []
+            if isinstance(message, Said):
+                said, turn, results = message.text, 1, []
             else:
                 turn, results = turn + 1, [result.text for result in message.results]
         rule = next((rule for rule in self.config.rules if _holds(rule.when, agent, turn, said, results)), None)
@@ -39,16 +44,16 @@ class ScriptedModel(Model):
             if rule.word_ms:
                 await asyncio.sleep(rule.word_ms / 1000)
         calls = tuple(model_call(call.name, to_json(call.args), "") for call in rule.calls)
-        for call in calls:
-            draft.count(call.arguments_json)
+        for index, call in enumerate(calls):
+            draft.add_call(index, call.name, call.arguments_json)
         return Reply(draft.final_text(), calls, draft.usage(whole=True), self.label, reasoning=draft.reasoning)
 
 
-def _without_asking_again(prompt: Prompt) -> list[str | Exchange]:
+def _without_asking_again(prompt: Prompt) -> list[Message]:
     """Being asked again is no new input, which would start the rules over and make their calls a second time."""
-    messages: list[str | Exchange] = []
+    messages: list[Message] = []
     for message in prompt.messages:
-        if messages and message in texts.ASKING_AGAIN:
+        if messages and isinstance(message, Said) and message.text in texts.ASKING_AGAIN:
             messages.pop()
         else:
             messages.append(message)

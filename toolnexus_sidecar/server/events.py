@@ -9,6 +9,7 @@ from typing import Any
 
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.engine.watch.events import Delta, Event
+from toolnexus_sidecar.models.live_drafts import Part
 from toolnexus_sidecar.server import outbound
 from toolnexus_sidecar.v1 import watch_pb2
 
@@ -28,7 +29,12 @@ def _kind(record: r.Record, part: int) -> dict[str, Any]:
         case r.CallFinished():
             return {"tool_finished": outbound.tool_record(record.record)}
         case r.TaskStarted():
-            return {"task_started": watch_pb2.TaskStarted(input=outbound.model_input(record.prompt, record.inbox))}
+            given = outbound.model_input(record.prompt, record.inbox, record.attachments)
+            return {"task_started": watch_pb2.TaskStarted(input=given)}
+        case r.Steered():
+            return {"steered": outbound.model_input(record.prompt, record.inbox, record.attachments)}
+        case r.Compacted():
+            return {"compacted": outbound.summary(record.text, record.usage)}
         case r.TaskSettled():
             return {"task_settled": outbound.settled(record.task, record.result)}
         case r.Spawned():
@@ -48,14 +54,24 @@ def _kind(record: r.Record, part: int) -> dict[str, Any]:
     raise TypeError(f"{type(record).__name__} has no event")
 
 
+def _draft_delta(event: watch_pb2.Event, part: Part) -> watch_pb2.TextDelta:
+    """The place in the event for the text of a piece of reasoning or of a call."""
+    if part.call_index is None:
+        return event.reasoning_delta
+    event.call_delta.index = part.call_index
+    event.call_delta.name = part.call_name
+    return event.call_delta.arguments
+
+
 def encode(session_id: str, item: Event | Delta) -> bytes:
     if item.encoded:
         return item.encoded
     batch = watch_pb2.WatchResponse()
     if isinstance(item, Delta):
         event = batch.events.add(session_id=session_id, handle_id=item.handle, task=item.task)
-        event.text_delta.text = item.text
-        event.text_delta.offset = item.offset
+        delta = event.text_delta if item.part is None else _draft_delta(event, item.part)
+        delta.text = item.text
+        delta.offset = item.offset
     else:
         record = item.record
         kind = _kind(item.record, item.part)

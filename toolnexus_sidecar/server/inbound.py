@@ -1,19 +1,22 @@
 """Messages from hosts, checked and turned into the core's values. A bad one is refused, naming its field."""
 
 import hashlib
+import math
 import secrets
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.core import validation
-from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion, ToolSpec
+from toolnexus_sidecar.core.definitions import Agent, Bounds, Compaction, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code, invalid, quoted
 from toolnexus_sidecar.core.rules.commands import NewSession
 from toolnexus_sidecar.core.rules.idempotency import Key
+from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.rules.wakes import IfBusy
 from toolnexus_sidecar.core.validation import LARGE, MEDIUM, SMALL, check_size
 from toolnexus_sidecar.core.values import (
@@ -28,22 +31,28 @@ from toolnexus_sidecar.core.values import (
     ModelSettings,
     Outcome,
     Request,
+    Schedule,
     State,
     utf8_size,
 )
 from toolnexus_sidecar.schemas.checker import Checker
 from toolnexus_sidecar.schemas.json_text import BadJson, parse_object
 from toolnexus_sidecar.schemas.validate import object_schema_problem
+from toolnexus_sidecar.server.inbound_attachments import attachments
 from toolnexus_sidecar.store.queries import HandleFilter
 from toolnexus_sidecar.v1 import agent_pb2, handle_pb2, run_pb2, runtime_pb2, suspension_pb2, tool_pb2, watch_pb2
 
 _REASONS = ("declined", "cancelled", "expired")
 _YEAR_ONE = -62_135_596_800
+_LONGEST_SCHEDULED_PROMPT = 16 << 10
+_SHORTEST_PERIOD_MS = 1000
+_MOST_WANTED_LABELS = 256
 _IF_BUSY = {
     runtime_pb2.IF_BUSY_UNSPECIFIED: IfBusy.UNSPECIFIED,
     runtime_pb2.IF_BUSY_QUEUE: IfBusy.QUEUE,
     runtime_pb2.IF_BUSY_REJECT: IfBusy.REJECT,
     runtime_pb2.IF_BUSY_INTERRUPT: IfBusy.INTERRUPT,
+    runtime_pb2.IF_BUSY_STEER: IfBusy.STEER,
 }
 
 
@@ -113,11 +122,6 @@ def pairs(field: str, given: Mapping[str, str]) -> dict[str, str]:
     return copy
 
 
-def prompt(given: str) -> str:
-    check_size("prompt", utf8_size(given), LARGE)
-    return given
-
-
 def count(field: str, given: int) -> int:
     validation.check_at_least(field, given)
     return given
@@ -157,6 +161,7 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
     check_size(field, given.ByteSize(), LARGE)
     bounds = given.bounds
     completion = given.completion
+    compaction = given.compaction
     value = Agent(
         name=given.name or default_name,
         does=given.does,
@@ -178,6 +183,13 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
         ),
         approval_timeout_ms=_optional(given, "approval_timeout_ms"),
         settings=_settings(given.settings),
+        compaction=Compaction(
+            compaction.disabled,
+            _optional(compaction, "at_tokens"),
+            _optional(compaction, "keep_tokens"),
+            compaction.model,
+            compaction.instructions,
+        ),
     )
     validation.check_agent(field, value)
     if (schema := completion.output_schema_json) and (problem := await checker.schema_problem(schema)):
@@ -194,11 +206,11 @@ async def tool(field: str, given: tool_pb2.Tool, checker: Checker) -> ToolSpec:
     return value
 
 
-def inbox_item(given: handle_pb2.InboxItem) -> InboxItem:
+def inbox_item(given: handle_pb2.InboxItem, field: str = "item") -> InboxItem:
     item = InboxItem(given.sender or "external", given.channel or "external", given.text)
-    validation.check_address("item.sender", item.sender)
-    validation.check_address("item.channel", item.channel)
-    check_size("item.text", utf8_size(item.text), MEDIUM)
+    validation.check_address(f"{field}.sender", item.sender)
+    validation.check_address(f"{field}.channel", item.channel)
+    check_size(f"{field}.text", utf8_size(item.text), MEDIUM)
     return item
 
 
@@ -223,29 +235,61 @@ def answer(given: suspension_pb2.Answer) -> Answer:
     return Answer(given.id, given.ok, _json_object("answer.data_json", given.data_json), reason, given.actor)
 
 
+def _timestamp(field: str, given: Timestamp) -> tuple[int, int]:
+    if not (_YEAR_ONE <= given.seconds <= END_OF_TIME // 1000 and 0 <= given.nanos < 1_000_000_000):
+        raise invalid(field, "is not a valid timestamp")
+    return given.seconds, given.nanos
+
+
+def milliseconds(field: str, given: Timestamp) -> int:
+    """Rounded up, so that nothing is due early."""
+    whole_seconds, nanos = _timestamp(field, given)
+    return min(whole_seconds * 1000 + math.ceil(nanos / 1_000_000), END_OF_TIME)
+
+
+def schedule(given: handle_pb2.Schedule) -> Schedule:
+    validation.check_name("schedule.name", given.name)
+    if not given.prompt:
+        raise invalid("schedule.prompt", "is required")
+    check_size("schedule.prompt", utf8_size(given.prompt), _LONGEST_SCHEDULED_PROMPT)
+    if given.every_ms and given.every_ms < _SHORTEST_PERIOD_MS:
+        raise invalid("schedule.every_ms", f"must be zero or at least {_SHORTEST_PERIOD_MS}, and is {given.every_ms}")
+    due = milliseconds("schedule.time", given.time)
+    return Schedule(given.name, given.prompt, due, given.every_ms, pairs("schedule.context", given.context))
+
+
+def task_input(request: runtime_pb2.WakeRequest | run_pb2.RunRequest, traceparent: str) -> TaskInput:
+    if request.retry and (request.prompt or request.attachments):
+        raise invalid("retry", "stands in place of a prompt and attachments, not beside them")
+    check_size("prompt", utf8_size(request.prompt), LARGE)
+    attached = attachments("attachments", request.attachments)
+    context = pairs("context", request.context)
+    return TaskInput(request.prompt, context, traceparent, attachments=attached, retry=request.retry)
+
+
 def _request(field: str, given: suspension_pb2.Request) -> Request:
     texts = (given.id, given.kind, given.prompt, given.url, given.data_json)
     check_size(field, sum(map(utf8_size, texts)), MEDIUM)
     _json_object(f"{field}.data_json", given.data_json)
-    expires_at = (given.expires_at.seconds, given.expires_at.nanos) if given.HasField("expires_at") else None
-    if expires_at and not (_YEAR_ONE <= expires_at[0] <= END_OF_TIME // 1000 and 0 <= expires_at[1] < 1_000_000_000):
-        raise invalid(f"{field}.expires_at", "is not a valid timestamp")
+    expires_at = _timestamp(f"{field}.expires_at", given.expires_at) if given.HasField("expires_at") else None
     return Request(*texts, expires_at)
 
 
-def tool_result(given: tool_pb2.ToolResult) -> Outcome | Request:
+def tool_result(given: tool_pb2.ToolResult, field: str = "result") -> Outcome | Request:
     metadata = given.metadata_json
-    check_size("result.metadata_json", utf8_size(metadata), LARGE)
-    check_size("result.error_kind", utf8_size(given.error_kind), SMALL)
-    _json_object("result.metadata_json", metadata)
-    match given.WhichOneof("outcome"):
-        case "output":
-            return Outcome(given.output, None, metadata)
-        case "error":
-            return Outcome(given.error, Code.TOOL_FAILED, metadata, given.error_kind)
-        case "pending":
-            return _request("result.pending", given.pending)
-    raise invalid("result", "needs an output, an error or a pending Request")
+    check_size(f"{field}.metadata_json", utf8_size(metadata), LARGE)
+    check_size(f"{field}.error_kind", utf8_size(given.error_kind), SMALL)
+    _json_object(f"{field}.metadata_json", metadata)
+    kind = given.WhichOneof("outcome")
+    if kind == "output":
+        return Outcome(given.output, None, metadata, "", attachments(f"{field}.attachments", given.attachments))
+    if kind is None:
+        raise invalid(field, "needs an output, an error or a pending Request")
+    if given.attachments:
+        raise invalid(f"{field}.attachments", "may only come with an output")
+    if kind == "error":
+        return Outcome(given.error, Code.TOOL_FAILED, metadata, given.error_kind)
+    return _request(f"{field}.pending", given.pending)
 
 
 def handle_filter(given: watch_pb2.HandleFilter) -> HandleFilter:
@@ -257,7 +301,11 @@ def handle_filter(given: watch_pb2.HandleFilter) -> HandleFilter:
         states = frozenset(State(vocabulary.handle_state_from_proto(state)) for state in set(given.states))
     except ValueError as error:
         raise invalid("filter.states", f"has a value that is no state: {error}") from None
-    labels = pairs("filter.labels", given.labels)
-    if len(labels) > 256:
-        raise invalid("filter.labels", f"has {len(labels)} entries, and may have at most 256")
-    return HandleFilter(given.session_id, given.agent, states, labels)
+    return HandleFilter(given.session_id, given.agent, states, wanted_labels("filter.labels", given.labels))
+
+
+def wanted_labels(field: str, given: Mapping[str, str]) -> dict[str, str]:
+    labels = pairs(field, given)
+    if len(labels) > _MOST_WANTED_LABELS:
+        raise invalid(field, f"has {len(labels)} entries, and may have at most {_MOST_WANTED_LABELS}")
+    return labels

@@ -7,10 +7,12 @@ from msgspec.structs import asdict
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
-from toolnexus_sidecar.core.entries import InputEntry
+from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, SummaryEntry
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.transcripts import Line
 from toolnexus_sidecar.core.values import (
     Answer,
+    Attachment,
     Failure,
     HandleView,
     InboxItem,
@@ -18,6 +20,8 @@ from toolnexus_sidecar.core.values import (
     ModelCall,
     Reply,
     Request,
+    Schedule,
+    SessionView,
     State,
     Status,
     TaskResult,
@@ -26,7 +30,7 @@ from toolnexus_sidecar.core.values import (
     WaitingOn,
 )
 from toolnexus_sidecar.core.views import Job, TaskReport
-from toolnexus_sidecar.v1 import agent_pb2, failure_pb2, handle_pb2, run_pb2, suspension_pb2, tool_pb2
+from toolnexus_sidecar.v1 import agent_pb2, attachment_pb2, failure_pb2, handle_pb2, run_pb2, suspension_pb2, tool_pb2
 
 STATES = {state: vocabulary.handle_state_to_proto(state) for state in State}
 CODES: dict[Code | None, Any] = {code: failure_pb2.ErrorCode.Value(f"ERROR_CODE_{code}") for code in Code} | {None: 0}
@@ -82,8 +86,23 @@ def inbox_item(value: InboxItem) -> handle_pb2.InboxItem:
     return handle_pb2.InboxItem(sender=value.sender, channel=value.channel, text=value.text)
 
 
-def model_input(prompt: str, inbox: tuple[InboxItem, ...], feedback: str = "") -> handle_pb2.Input:
-    return handle_pb2.Input(prompt=prompt, inbox=map(inbox_item, inbox), completion_feedback=feedback)
+def attachment(value: Attachment) -> attachment_pb2.Attachment:
+    return attachment_pb2.Attachment(media_type=value.media_type, name=value.name, digest=value.digest, size=value.size)
+
+
+def model_input(
+    prompt: str, inbox: tuple[InboxItem, ...], attachments: tuple[Attachment, ...], feedback: str = ""
+) -> handle_pb2.Input:
+    return handle_pb2.Input(
+        prompt=prompt,
+        inbox=map(inbox_item, inbox),
+        attachments=map(attachment, attachments),
+        completion_feedback=feedback,
+    )
+
+
+def summary(text: str, cost: Usage | None) -> handle_pb2.Summary:
+    return handle_pb2.Summary(text=text, usage=usage(cost + _ONE_REQUEST) if cost else None)
 
 
 def tool_call(value: ModelCall) -> tool_pb2.ToolCall:
@@ -97,8 +116,10 @@ def tool_record(value: ToolRecord) -> tool_pb2.ToolRecord:
         result.error = outcome.text
     else:
         result.output = outcome.text
+        if outcome.attachments:
+            result.attachments.extend(map(attachment, outcome.attachments))
     call = tool_pb2.ToolCall(id=value.call_id, name=value.name, arguments_json=value.arguments_json)
-    return tool_pb2.ToolRecord(call=call, result=result, error_code=CODES[outcome.code])
+    return tool_pb2.ToolRecord(call=call, result=result, error_code=CODES[outcome.code], duration_ms=value.duration_ms)
 
 
 def reply(value: Reply) -> handle_pb2.Reply:
@@ -113,12 +134,20 @@ def reply(value: Reply) -> handle_pb2.Reply:
     )
 
 
-def entry(task: int, value: InputEntry | Reply | ToolRecord) -> handle_pb2.Entry:
-    if isinstance(value, InputEntry):
-        return handle_pb2.Entry(task=task, input=model_input(value.prompt_utf8.decode(), value.inbox, value.feedback))
-    if isinstance(value, Reply):
-        return handle_pb2.Entry(task=task, reply=reply(value))
-    return handle_pb2.Entry(task=task, tool=tool_record(value))
+def entry(task: int, line: Line) -> handle_pb2.Entry:
+    """The tasks of a history that the handle started with are all shown as task zero, and have cost nothing."""
+    message = handle_pb2.Entry(task=max(task, 0), time=timestamp(line.time))
+    if isinstance(line, InputEntry):
+        message.input.CopyFrom(model_input(line.prompt_utf8.decode(), line.inbox, line.attachments, line.feedback))
+    elif isinstance(line, ReplyEntry):
+        message.reply.CopyFrom(reply(line.reply))
+        if task <= 0:
+            message.reply.ClearField("usage")
+    elif isinstance(line, SummaryEntry):
+        message.summary.CopyFrom(summary(line.text, line.usage))
+    else:
+        message.tool.CopyFrom(tool_record(line.record))
+    return message
 
 
 def settled(task: int, value: TaskResult) -> handle_pb2.TaskResult:
@@ -165,7 +194,7 @@ def run_result(report: TaskReport, session_id: str, handle_id: str, model: str) 
 
 
 def handle(view: HandleView, *, content: bool = True) -> handle_pb2.Handle:
-    """Without `content`, a Request has only its ids and kind."""
+    """Without `content`, a Request has only its ids and kind, and a schedule no prompt or context."""
     return handle_pb2.Handle(
         session_id=view.session_id,
         id=view.id,
@@ -188,6 +217,28 @@ def handle(view: HandleView, *, content: bool = True) -> handle_pb2.Handle:
         last_error_code=CODES[view.last_error_code],
         session_uid=view.session_uid,
         model=view.model,
+        schedules=[schedule(each, content=content) for each in view.schedules],
+    )
+
+
+def schedule(value: Schedule, *, content: bool) -> handle_pb2.Schedule:
+    message = handle_pb2.Schedule(name=value.name, time=timestamp(value.time), every_ms=value.every_ms)
+    if content:
+        message.prompt = value.prompt
+        message.context.update(value.context)
+    return message
+
+
+def session(view: SessionView) -> handle_pb2.Session:
+    return handle_pb2.Session(
+        id=view.id,
+        uid=view.uid,
+        labels=view.labels,
+        budget=agent_pb2.Budget(**asdict(view.budget)),
+        usage=usage(view.usage),
+        closed=view.closed,
+        create_time=timestamp(view.create_time),
+        update_time=timestamp(view.update_time),
     )
 
 
@@ -214,7 +265,7 @@ def tool(spec: ToolSpec, connected_hosts: int) -> tool_pb2.Tool:
 
 def agent(value: Agent) -> agent_pb2.Agent:
     fields = asdict(value)
-    for name in ("budget", "bounds", "completion", "settings"):
+    for name in ("budget", "bounds", "completion", "settings", "compaction"):
         part = fields.pop(name)
         if part != type(part)():
             fields[name] = asdict(part)

@@ -18,8 +18,9 @@ from toolnexus_sidecar.server.statuses import GrpcStatus, status_of
 from toolnexus_sidecar.store.errors import Raced, StoreFailed
 
 _log = structlog.get_logger()
-# Beyond this size only a tool's result can be valid, and only its message is worth decoding.
+# Beyond this size, only a request with attachments, a history or a tool's result can be valid.
 _LARGEST_REQUEST = 16 << 20
+_OF_ANY_SIZE = ("Run", "StreamRun", "Spawn", "Wake", "CompleteToolCall", "CompleteToolCalls")
 
 
 class RpcPipeline:
@@ -41,7 +42,7 @@ class RpcPipeline:
             try:
                 self._authorize(name, rpc)
                 with self._caps.admit(name, streaming, rpc.scopes, len(data)):
-                    request = _decode(request_type, data, any_size=name == "CompleteToolCall")
+                    request = _decode(request_type, data, any_size=name in _OF_ANY_SIZE)
                     response = await serve(request, rpc)
                     return None if response is None else response.SerializeToString()
             except Exception as error:

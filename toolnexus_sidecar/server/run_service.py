@@ -8,15 +8,14 @@ from toolnexus_sidecar.core.definitions import DEFAULT_AGENT
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid
 from toolnexus_sidecar.core.reads import ReportTask
 from toolnexus_sidecar.core.rules.commands import Interrupt
-from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.rules.wakes import ContinueRun, StartRun, WakeResult
 from toolnexus_sidecar.core.state import TaskId
 from toolnexus_sidecar.core.values import Status
 from toolnexus_sidecar.core.views import TaskReport
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
-from toolnexus_sidecar.engine.watch.events import Delta, Event, Reader
-from toolnexus_sidecar.server import events, inbound, outbound
+from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event, Reader
+from toolnexus_sidecar.server import events, inbound, inbound_history, outbound
 from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.v1 import run_pb2 as pb
 
@@ -29,35 +28,61 @@ class _Command(NamedTuple):
     given: StartRun | ContinueRun
 
 
+def _check_combination(request: pb.RunRequest) -> None:
+    kind = request.WhichOneof("input")
+    if kind is None and not request.attachments:
+        raise invalid("prompt", "or answer or retry is required")
+    if kind == "answer" and request.attachments:
+        raise invalid("attachments", "may only come with a prompt")
+    if request.HasField("history") and (kind == "answer" or request.retry or request.handle_id):
+        raise invalid("history", "is for a new handle, so it cannot come with an answer, retry or handle_id")
+    if request.new_handle and (request.retry or request.handle_id):
+        raise invalid("new_handle", "cannot come with retry or handle_id")
+    if request.handle_id:
+        inbound.agent_handle_id(request.handle_id)
+        inbound.session_id(request.session_id)
+
+
 async def _command(engine: Engine, request: pb.RunRequest, rpc: Rpc) -> _Command:
     timeout_ms = inbound.count("timeout_ms", request.timeout_ms)
     if_busy = inbound.if_busy(request.if_busy)
-    if request.WhichOneof("input") is None:
-        raise invalid("prompt", "or answer is required")
+    _check_combination(request)
     choice = inbound.model_choice(request)
     if request.HasField("answer"):
         inbound.pairs("context", request.context)
         answer = inbound.answer(request.answer)
         key = inbound.key(request)
         rpc.where["session_id"] = inbound.session_id(request.session_id)
-        return _Command(request.session_id, False, ContinueRun(answer, timeout_ms, key, choice))
+        return _Command(request.session_id, False, ContinueRun(answer, timeout_ms, key, choice, request.handle_id))
     inline = None
     if request.HasField("definition"):
         inline = await inbound.agent("definition", request.definition, engine.checker, DEFAULT_AGENT)
-    prompt = inbound.prompt(request.prompt)
-    context = inbound.pairs("context", request.context)
-    task = TaskInput(prompt, context, rpc.traceparent, client_run=True, inline=inline, choice=choice)
+    task = inbound.task_input(request, rpc.traceparent)._replace(client_run=True, inline=inline, choice=choice)
     key = inbound.key(request)
     session = inbound.session_to_open(request.session_id, request.labels, key)
     rpc.where["session_id"] = request.session_id
-    start = StartRun(session.if_created, request.agent, task, if_busy, request.new_handle, timeout_ms, key)
+    history = await inbound_history.history(engine, request)
+    start = StartRun(
+        session.if_created,
+        request.agent,
+        task,
+        if_busy,
+        request.new_handle,
+        timeout_ms,
+        key,
+        request.handle_id,
+        history,
+    )
     return _Command(session.id, session.is_new, start)
 
 
 class _Run:
     """One caller's attachment to a task, for the length of a `with` block. Cancelling stops a task that it owns."""
 
-    def __init__(self, engine: Engine, request: pb.RunRequest, rpc: Rpc, command: _Command, *, streams: bool) -> None:
+    def __init__(
+        self, engine: Engine, request: pb.RunRequest, rpc: Rpc, command: _Command, deltas: Deltas | None = None
+    ) -> None:
+        """With `deltas`, it follows the task's events too."""
         engine.refuse_if_draining()
         self._engine = engine
         self._rpc = rpc
@@ -67,11 +92,11 @@ class _Run:
         self.reader: Reader | None = None
         self._is_open = True
         self._outcome: asyncio.Future[TaskReport] | None = None
-        self._starting = self.visit.submit(command.given, self._follow if streams else None)
+        self._starting = self.visit.submit(command.given, partial(self._follow, deltas) if deltas else None)
 
-    def _follow(self, wake: WakeResult) -> None:
+    def _follow(self, deltas: Deltas, wake: WakeResult) -> None:
         if self._is_open:
-            self.reader = self.visit.follow(wake.after_sequence, with_deltas=True)
+            self.reader = self.visit.follow(wake.after_sequence, deltas)
 
     def __enter__(self) -> None:
         pass
@@ -96,11 +121,13 @@ class _Run:
     def outcome(self, wake: WakeResult) -> asyncio.Future[TaskReport]:
         def give_up() -> None:
             if not outcome.done():
-                outcome.set_exception(Refusal(Code.RUN_TIMEOUT, "this repeat of the run passed its timeout_ms"))
+                outcome.set_exception(
+                    Refusal(Code.RUN_TIMEOUT, "this call passed its timeout_ms, and the task goes on")
+                )
 
         self._outcome = outcome = self.visit.until(wake.session_uid, wake.task.handle, ReportTask(*wake.task))
-        if wake.repeat and self._timeout_ms:
-            # A repeat changes nothing: the task keeps the deadline of the first call, and only this RPC gives up.
+        if (wake.repeat or wake.steered) and self._timeout_ms:
+            # The task keeps the deadline of the call that started it, and only this RPC gives up.
             timer = asyncio.get_running_loop().call_later(inbound.seconds(self._timeout_ms), give_up)
             outcome.add_done_callback(lambda _: timer.cancel())
         return outcome
@@ -120,7 +147,8 @@ def _interrupt(engine: Engine, visit: Visit, starting: asyncio.Future[WakeResult
     with visit:
         if not (starting.cancelled() or starting.exception() or engine.stopped):
             wake = starting.result()
-            visit.deliver(Interrupt(*wake.task), wake.session_uid)
+            if not wake.steered:
+                visit.deliver(Interrupt(*wake.task), wake.session_uid)
 
 
 class RunService:
@@ -129,13 +157,14 @@ class RunService:
         self._streams = streams
 
     async def Run(self, request: pb.RunRequest, rpc: Rpc) -> pb.RunResponse:
-        run = _Run(self._engine, request, rpc, await _command(self._engine, request, rpc), streams=False)
+        run = _Run(self._engine, request, rpc, await _command(self._engine, request, rpc))
         with run:
             wake = await run.started()
             return pb.RunResponse(result=run.result(wake, await run.outcome(wake)))
 
     async def StreamRun(self, request: pb.StreamRunRequest, rpc: Rpc) -> None:
-        run = _Run(self._engine, request.run, rpc, await _command(self._engine, request.run, rpc), streams=True)
+        deltas = Deltas(text=True, drafts=request.include_drafts)
+        run = _Run(self._engine, request.run, rpc, await _command(self._engine, request.run, rpc), deltas)
         with run:
             wake = await run.started()
             assert run.reader is not None

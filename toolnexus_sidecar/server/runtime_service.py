@@ -2,15 +2,15 @@
 
 import asyncio
 
-from toolnexus_sidecar.core.errors import invalid
+from toolnexus_sidecar.core.errors import invalid, quoted
 from toolnexus_sidecar.core.reads import FindTask, IsClosed, ReportTask
-from toolnexus_sidecar.core.rules import commands
-from toolnexus_sidecar.core.rules.tasks import TaskInput
+from toolnexus_sidecar.core.rules import commands, schedules
 from toolnexus_sidecar.core.rules.wakes import Wake
+from toolnexus_sidecar.core.validation import check_name
 from toolnexus_sidecar.core.values import ROOT
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
-from toolnexus_sidecar.server import inbound, outbound
+from toolnexus_sidecar.server import inbound, inbound_history, outbound
 from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import runtime_pb2 as pb
 
@@ -35,15 +35,28 @@ class RuntimeService:
         await self._engine.delete_session(inbound.session_id(request.session_id))
         return pb.DeleteSessionResponse()
 
+    async def UpdateSession(self, request: pb.UpdateSessionRequest, rpc: Rpc) -> pb.UpdateSessionResponse:
+        labels = inbound.pairs("set_labels", request.set_labels)
+        removed = frozenset(request.remove_labels)
+        if both := removed.intersection(labels):
+            raise invalid("remove_labels", f"has {quoted(min(both))}, which set_labels has too")
+        update = commands.UpdateSession(labels, removed, inbound.budget("budget", request.budget))
+        with self._visit(request.session_id) as visit:
+            self._engine.refuse_if_draining()
+            view = await visit.submit(update)
+        return pb.UpdateSessionResponse(session=outbound.session(view))
+
     async def Spawn(self, request: pb.SpawnRequest, rpc: Rpc) -> pb.SpawnResponse:
         if not request.agent:
             raise invalid("agent", "is required")
         key = inbound.key(request)
         budget = inbound.budget("budget", request.budget)
         session = inbound.session_to_open(request.session_id, request.labels, key)
+        history = await inbound_history.history(self._engine, request)
+        spawn = commands.Spawn(session.if_created, request.parent_id, request.agent, budget, key, history)
         self._engine.refuse_if_draining()
         with self._engine.visit(session.id, new=session.is_new) as visit:
-            view = await visit.submit(commands.Spawn(session.if_created, request.parent_id, request.agent, budget, key))
+            view = await visit.submit(spawn)
         return pb.SpawnResponse(handle=outbound.handle(view))
 
     async def Post(self, request: pb.PostRequest, rpc: Rpc) -> pb.PostResponse:
@@ -58,7 +71,7 @@ class RuntimeService:
         return pb.PostResponse()
 
     async def Wake(self, request: pb.WakeRequest, rpc: Rpc) -> pb.WakeResponse:
-        task = TaskInput(inbound.prompt(request.prompt), inbound.pairs("context", request.context), rpc.traceparent)
+        task = inbound.task_input(request, rpc.traceparent)
         if_busy = inbound.if_busy(request.if_busy)
         key = inbound.key(request)
         with self._visit(request.session_id) as visit:
@@ -106,3 +119,20 @@ class RuntimeService:
             self._engine.refuse_if_draining()
             await visit.submit(commands.Resume(answer))
         return pb.ResumeResponse()
+
+    async def PutSchedule(self, request: pb.PutScheduleRequest, rpc: Rpc) -> pb.PutScheduleResponse:
+        if not request.HasField("schedule"):
+            raise invalid("schedule", "is required")
+        schedule = inbound.schedule(request.schedule)
+        key = inbound.key(request)
+        with self._visit(request.session_id) as visit:
+            handle_id = inbound.agent_handle_id(request.handle_id)
+            self._engine.refuse_if_draining()
+            await visit.submit(schedules.PutSchedule(handle_id, schedule, key))
+        return pb.PutScheduleResponse()
+
+    async def DeleteSchedule(self, request: pb.DeleteScheduleRequest, rpc: Rpc) -> pb.DeleteScheduleResponse:
+        check_name("name", request.name)
+        with self._visit(request.session_id) as visit:
+            await visit.submit(schedules.DeleteSchedule(inbound.agent_handle_id(request.handle_id), request.name))
+        return pb.DeleteScheduleResponse()

@@ -7,22 +7,29 @@ from typing import Annotated
 from msgspec import Meta
 
 from toolnexus_sidecar.core import transcripts
-from toolnexus_sidecar.core.reads import CheckWatch, Inspect
-from toolnexus_sidecar.core.values import HandleView
+from toolnexus_sidecar.core.reads import CheckWatch, FindModelRequest, Inspect
+from toolnexus_sidecar.core.validation import check_at_least
+from toolnexus_sidecar.core.values import END_OF_TIME, HandleView
 from toolnexus_sidecar.engine.engine import Engine
-from toolnexus_sidecar.engine.watch.events import Delta, Event
+from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event
 from toolnexus_sidecar.engine.watch.handles import Follower
-from toolnexus_sidecar.server import events, inbound, outbound, paging
+from toolnexus_sidecar.server import events, inbound, inbound_attachments, outbound, paging
 from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.store.queries import FIRST_HANDLE, HandleFilter
+from toolnexus_sidecar.store.session_list import FIRST_SESSION
 from toolnexus_sidecar.v1 import handle_pb2
 from toolnexus_sidecar.v1 import watch_pb2 as pb
 
 _Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
-_HandlePlace = tuple[Annotated[str, Meta(pattern="^[0-9a-f]*$")], _Count]
-_TranscriptPlace = tuple[Annotated[int, Meta(ge=1, lt=1 << 31)], _Count, _Count, int]
+_Uid = Annotated[str, Meta(pattern="^[0-9a-f]*$")]
+_HandlePlace = tuple[_Uid, _Count]
+_SessionPlace = tuple[Annotated[int, Meta(ge=0, le=END_OF_TIME)], _Uid]
+_TranscriptPlace = tuple[
+    Annotated[int, Meta(ge=transcripts.EARLIEST_TASK, le=transcripts.LATEST_TASK)], _Count, _Count, int
+]
 # Encoding more views than this at once would hold up the event loop.
 _VIEWS_AT_ONCE = 200
+_PIECE_BYTES = 1 << 20
 
 
 class WatchService:
@@ -40,7 +47,8 @@ class WatchService:
 
         with self._engine.visit(inbound.session_id(request.session_id)) as visit:
             uid = await visit.read(CheckWatch(top, request.session_uid, after))
-            reader = visit.follow(after, with_deltas=request.include_deltas, session_uid=uid)
+            deltas = Deltas(text=request.include_deltas, drafts=request.include_drafts)
+            reader = visit.follow(after, deltas, session_uid=uid)
             with closing(reader), self._streams.waking(reader.wake):
                 await rpc.send(pb.WatchResponse(session_uid=uid))
                 while not (reader.feed.root_closed and reader.sequence >= reader.feed.sequence):
@@ -88,7 +96,9 @@ class WatchService:
 
     async def GetTranscript(self, request: pb.GetTranscriptRequest, rpc: Rpc) -> pb.GetTranscriptResponse:
         page = paging.ListingPage[transcripts.Place, handle_pb2.Entry](paging.page_size(request.page_size))
-        start = transcripts.Place(*paging.place("transcript", request.page_token, _TranscriptPlace, (1, 0, 0, 0)))
+        start = transcripts.Place(
+            *paging.place("transcript", request.page_token, _TranscriptPlace, tuple(transcripts.Place()))
+        )
         with self._engine.visit(inbound.session_id(request.session_id)) as visit:
             async with aclosing(visit.transcript(request.handle_id, start.task)) as tasks:
                 async for sequence, task in tasks:
@@ -98,6 +108,32 @@ class WatchService:
                         break
         token = paging.token("transcript", page.rest and tuple(page.rest))
         return pb.GetTranscriptResponse(entries=page.messages, next_page_token=token, sequence=sequence)
+
+    async def ListSessions(self, request: pb.ListSessionsRequest, rpc: Rpc) -> pb.ListSessionsResponse:
+        labels = inbound.wanted_labels("labels", request.labels)
+        most = paging.page_size(request.page_size)
+        before = paging.place("sessions", request.page_token, _SessionPlace, FIRST_SESSION)
+        listed = await self._engine.list_sessions(labels, before, most + 1)
+        # A session's place is the key of the one before it, since a listing goes on from just after its token.
+        places = [before, *(key for key, _ in listed)]
+        page, rest = paging.fill(zip(places, (outbound.session(view) for _, view in listed), strict=False), most)
+        return pb.ListSessionsResponse(sessions=page, next_page_token=paging.token("sessions", rest))
+
+    async def GetAttachment(self, request: pb.GetAttachmentRequest, rpc: Rpc) -> None:
+        with self._engine.visit(inbound.session_id(request.session_id)) as visit:
+            async with aclosing(visit.attachment(inbound_attachments.digest("digest", request.digest))) as pieces:
+                async for piece in pieces:
+                    await rpc.send(pb.GetAttachmentResponse(data=piece))
+
+    async def GetModelRequest(self, request: pb.GetModelRequestRequest, rpc: Rpc) -> None:
+        with self._engine.visit(inbound.session_id(request.session_id)) as visit:
+            handle_id = inbound.agent_handle_id(request.handle_id)
+            check_at_least("task", request.task, 1)
+            body = await visit.model_request(
+                FindModelRequest(handle_id, request.task, inbound.count("turn", request.turn))
+            )
+        for start in range(0, len(body), _PIECE_BYTES):
+            await rpc.send(pb.GetModelRequestResponse(data=body[start : start + _PIECE_BYTES]))
 
 
 async def _send_views(rpc: Rpc, field: str, shown: Sequence[HandleView], *, synced: bool = False) -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
 from toolnexus_sidecar.core.records import Page
-from toolnexus_sidecar.core.values import HandleView
+from toolnexus_sidecar.core.values import HandleView, SessionView
 from toolnexus_sidecar.store.errors import Unreadable
 
 _T = TypeVar("_T")
@@ -18,6 +18,7 @@ DEFINITION: msgspec.msgpack.Decoder[Agent | Toolset] = msgspec.msgpack.Decoder(A
 AGENT = msgspec.msgpack.Decoder(Agent)
 TOOL = msgspec.msgpack.Decoder(ToolSpec)
 VIEW = msgspec.msgpack.Decoder(HandleView)
+SESSION_VIEW = msgspec.msgpack.Decoder(SessionView)
 
 
 def decode(decoder: msgspec.msgpack.Decoder[_T], body: bytes, damaged: type[Unreadable] = Unreadable) -> _T:

@@ -19,3 +19,7 @@ class Unreadable(Exception):
 
 class BadSnapshot(Unreadable):
     """The damage is in a session's snapshot or history, which can be made again from its journal."""
+
+
+class AttachmentGone(Exception):
+    """The last session that had an attachment has been erased. Where this comes from a commit, nothing was stored."""

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, Self
 
 from toolnexus_sidecar.core.ready import Append
-from toolnexus_sidecar.store import statements
+from toolnexus_sidecar.store import attachments, statements
 from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed
 from toolnexus_sidecar.store.postgres_link import BEGIN, Connection, connect, connect_migrated, translated
 from toolnexus_sidecar.store.postgres_pool import ConnectionLost, Pool, Server
@@ -26,8 +26,8 @@ from toolnexus_sidecar.store.statements import Statement
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _CHANNEL = "toolnexus_sidecar"
-# An advisory lock, which keeps a definition from being erased while a session starts to use it.
-_DEFINITIONS = int.from_bytes(b"tnxsdefs")
+# An advisory lock, which keeps a definition or an attachment from being erased while a session starts to use it.
+_SHARED_CONTENT = int.from_bytes(b"tnxsdefs")
 _MESSAGE_BYTES = 256 << 10
 _STEP_CONNECTIONS = 16
 # Of those, how many may wait for a session's lock. Further steps try again, and hold no connection meanwhile.
@@ -128,15 +128,16 @@ class _Transaction(SharedTransaction):
         writes: list[Statement] = []
         if append:
             self._uid = append.session.uid
-            if append.definitions:
-                writes.append(("SELECT pg_advisory_xact_lock_shared(?)", (_DEFINITIONS,)))
+            if append.definitions or append.attachments:
+                writes.append(("SELECT pg_advisory_xact_lock_shared(?)", (_SHARED_CONTENT,)))
             writes += [(_STAMPED.get(sql, sql), row) for sql, row in statements.appending(append, page_body)]
+            writes += attachments.adding(self._uid, append.attachments)
         if active and self.lease_epoch and not self._keeps_lease:
             lease = f"UPDATE sidecar_sessions SET owner = ?, epoch = ?, lease_until = {_NOW} + ? WHERE uid = ?"
             writes.append((lease, (self._store.replica, self.lease_epoch, self._store.lease_ms, self._uid)))
         elif self._leased and not active:
             writes.append(("UPDATE sidecar_sessions SET owner = NULL WHERE uid = ?", (self._uid,)))
-        await self._commit(writes)
+        await (self.write(writes) if append and append.attachments else self._commit(writes))
 
     async def write(self, writes: list[Statement]) -> None:
         """These may be megabytes, and the driver takes ten times a message's size to quote it. So they go in parts."""
@@ -148,7 +149,7 @@ class _Transaction(SharedTransaction):
                 message = []
                 size = 0
             message.append(statement)
-            size += sum(len(value) for value in statement[1] if isinstance(value, bytes))
+            size += sum(len(value) for value in statement[1] if isinstance(value, bytes | memoryview))
         await self._commit(message)
 
     async def _commit(self, writes: list[Statement]) -> None:
@@ -248,8 +249,8 @@ class PostgresStore(SharedStore):
         if batch.handles:
             select, values = batch.handles
             writes.append((f"INSERT INTO sidecar_erased_handles (body) {select}", values))
-        if batch.deletes_definitions:
-            writes.append(("SELECT pg_advisory_xact_lock(?)", (_DEFINITIONS,)))
+        if batch.deletes_shared:
+            writes.append(("SELECT pg_advisory_xact_lock(?)", (_SHARED_CONTENT,)))
         await self.write(writes + batch.deletions)
 
     async def probe(self) -> None:

@@ -17,21 +17,25 @@ _TABLES = (
     ("sidecar_history", "uid, item", "length(body)"),
     ("sidecar_journal", "uid, sequence, position", "length(body)"),
     ("sidecar_uses", "uid, digest", _DEFINITION_SIZE),
+    ("sidecar_attachment_uses", "uid, digest", "size"),
 )
+# For each table of uses, the table of what sessions share through it.
+_SHARED = {"sidecar_uses": "sidecar_definitions", "sidecar_attachment_uses": "sidecar_attachments"}
 
 
 class PurgeBatch(NamedTuple):
     deletions: list[Statement]
     # What selects the rows of sidecar_handles that it deletes. None where it deletes none.
     handles: Statement | None
-    deletes_definitions: bool
+    # It may delete definitions or attachments, which another session may be about to use.
+    deletes_shared: bool
     is_last: bool
 
 
 async def next_batch(queries: Queries, uids: Sequence[str]) -> PurgeBatch:
     deletions: list[Statement] = []
     handles = None
-    deletes_definitions = False
+    deletes_shared = False
     of_sessions = f"uid IN ({marks(uids)})"
     rows_left = _ROWS_AT_ONCE
     bytes_left = _BYTES_AT_ONCE
@@ -49,19 +53,19 @@ async def next_batch(queries: Queries, uids: Sequence[str]) -> PurgeBatch:
             deletions.append((f"DELETE {rows}", (*uids, *taken[-1])))
             if table == "sidecar_handles":
                 handles = (f"SELECT body {rows}", (*uids, *taken[-1]))
-            elif table == "sidecar_uses":
-                deletions.append(_unused_definitions([digest for _, digest in taken]))
-                deletes_definitions = True
+            elif table in _SHARED:
+                deletions.append(_unused(_SHARED[table], table, [digest for _, digest in taken]))
+                deletes_shared = True
         if rows_left <= 0 or bytes_left <= 0:
-            return PurgeBatch(deletions, handles, deletes_definitions, is_last=False)
+            return PurgeBatch(deletions, handles, deletes_shared, is_last=False)
     deletions.append((f"DELETE FROM sidecar_erasing WHERE {of_sessions}", uids))
-    return PurgeBatch(deletions, handles, deletes_definitions, is_last=True)
+    return PurgeBatch(deletions, handles, deletes_shared, is_last=True)
 
 
-def _unused_definitions(digests: Sequence[str]) -> Statement:
-    """An inline definition is its session's content too, unless another session uses the same one."""
-    used = "SELECT 1 FROM sidecar_uses u WHERE u.digest = sidecar_definitions.digest"
-    return f"DELETE FROM sidecar_definitions WHERE digest IN ({marks(digests)}) AND NOT EXISTS ({used})", digests
+def _unused(table: str, uses: str, digests: Sequence[str]) -> Statement:
+    """An inline definition or an attachment is its session's content too, unless another session has the same one."""
+    used = f"SELECT 1 FROM {uses} u WHERE u.digest = {table}.digest"
+    return f"DELETE FROM {table} WHERE digest IN ({marks(digests)}) AND NOT EXISTS ({used})", digests
 
 
 async def views_in(queries: Queries, batch: PurgeBatch) -> list[HandleView]:

@@ -1,5 +1,6 @@
 """Every read that both databases share."""
 
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -48,14 +49,12 @@ class HandleFilter(NamedTuple):
 
     def could_match(self, view: HandleView) -> bool:
         """By what never changes in a handle."""
-        return (
-            self.session_id in ("", view.session_id)
-            and self.agent in ("", view.agent)
-            and self.labels.items() <= view.labels.items()
-        )
+        return self.session_id in ("", view.session_id) and self.agent in ("", view.agent)
 
-    def matches_state(self, view: HandleView) -> bool:
-        return view.state in self.states if self.states else view.state is not State.CLOSED
+    def matches_now(self, view: HandleView) -> bool:
+        """By what may change: its state, and its session's labels."""
+        has_state = view.state in self.states if self.states else view.state is not State.CLOSED
+        return has_state and self.labels.items() <= view.labels.items()
 
 
 # A session's uid and a handle's ordinal. Listings are in this order, which is that of creation.
@@ -221,25 +220,30 @@ class Queries:
             values += map(str, states)
         terms += ["EXISTS (SELECT 1 FROM sidecar_labels x WHERE x.uid = h.uid AND x.label = ?)"] * len(labels)
         rows = await self.fetch(
-            f"SELECT h.uid, h.ordinal, s.sequence, CASE WHEN length(h.body) <= {_SMALL_VIEW} THEN h.body END"
+            f"SELECT h.uid, h.ordinal, s.sequence, s.body, CASE WHEN length(h.body) <= {_SMALL_VIEW} THEN h.body END"
             f" FROM {source} CROSS JOIN sidecar_sessions s"
             f" WHERE {' AND '.join(terms)} ORDER BY {order}, h.ordinal LIMIT ?",
             [*values, *labels, most + 1],
         )
         views: list[HandleView] = []
         size = 0
-        for taken, (uid, ordinal, sequence, body) in enumerate(rows):
+        for taken, (uid, ordinal, sequence, session_body, body) in enumerate(rows):
             if taken == most or size > _BYTES_AT_ONCE:
                 return views, (rows[taken - 1][0], rows[taken - 1][1])
             if body is None:
                 one = "SELECT body FROM sidecar_handles WHERE uid = ? AND ordinal = ?"
                 bodies = [large for (large,) in await self.fetch(one, (uid, ordinal))]
-                views += filter(wanted.matches_state, _as_of(sequence, bodies))
+                views += filter(wanted.matches_now, _as_of(sequence, session_body, bodies))
                 size += sum(map(len, bodies))
             else:
-                views += _as_of(sequence, [body])
+                views += _as_of(sequence, session_body, [body])
         return views, None
 
 
-def _as_of(sequence: int, bodies: Iterable[bytes]) -> list[HandleView]:
-    return [replace(view, sequence=max(sequence, view.sequence)) for view in decode_views(bodies)]
+def _as_of(sequence: int, session_body: bytes | None, bodies: Iterable[bytes]) -> list[HandleView]:
+    views = [replace(view, sequence=max(sequence, view.sequence)) for view in decode_views(bodies)]
+    if session_body and views and views[0].state is State.CLOSED:
+        # The row of a closed handle is not written again when its session's labels change.
+        with contextlib.suppress(Unreadable):
+            return [replace(views[0], labels=codec.decode(codec.SESSION_VIEW, session_body).labels)]
+    return views

@@ -73,11 +73,22 @@ MIGRATIONS = (
             # When `due_at` was set. This finds the timers that were set before the clock was stepped back.
             "ALTER TABLE sidecar_sessions ADD due_set_at BIGINT",
             "CREATE INDEX sidecar_sessions_due_set ON sidecar_sessions (due_set_at) WHERE due_set_at IS NOT NULL",
+            # The session's view, and its update_time. A session of format 1 gets them when it is first listed.
+            "ALTER TABLE sidecar_sessions ADD body {bytes}",
+            "ALTER TABLE sidecar_sessions ADD updated_at BIGINT",
+            "CREATE INDEX sidecar_sessions_updated ON sidecar_sessions (updated_at, uid)",
+            """CREATE TABLE sidecar_attachments (
+                digest {name}, piece INTEGER, body {bytes} NOT NULL, PRIMARY KEY (digest, piece))""",
+            """CREATE TABLE sidecar_attachment_uses (
+                uid {name}, digest {name} NOT NULL, size BIGINT NOT NULL, PRIMARY KEY (uid, digest)) {keyed}""",
+            "CREATE INDEX sidecar_attachment_uses_digest ON sidecar_attachment_uses (digest)",
         ),
         postgres=(
             # One random number. A crash or a failover empties an unlogged table, so a replica can tell those from a
             # connection that was merely closed.
             "CREATE UNLOGGED TABLE sidecar_boot (one INTEGER PRIMARY KEY, token BIGINT NOT NULL)",
+            # Images and PDFs are compressed already.
+            "ALTER TABLE sidecar_attachments ALTER body SET STORAGE EXTERNAL",
         ),
     ),
 )

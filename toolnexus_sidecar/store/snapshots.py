@@ -11,6 +11,7 @@ from toolnexus_sidecar.core.records import KeyUsed
 from toolnexus_sidecar.core.snapshots import VERSION
 from toolnexus_sidecar.core.state import CallRequest, Handle, Invocation, Session, Task
 from toolnexus_sidecar.core.timers import Timer, Timers
+from toolnexus_sidecar.core.values import Attachment
 from toolnexus_sidecar.store import codec
 from toolnexus_sidecar.store.errors import BadSnapshot, Raced
 from toolnexus_sidecar.store.queries import ROWS_AT_ONCE, Queries, marks, small_body
@@ -43,6 +44,7 @@ _ITEM_DECODERS: dict[Kind, msgspec.msgpack.Decoder[Any]] = {
     Kind.INVOCATION: msgspec.msgpack.Decoder(Invocation),
     Kind.REQUEST: msgspec.msgpack.Decoder(CallRequest),
     Kind.IDEMPOTENCY_KEY: msgspec.msgpack.Decoder(KeyUsed),
+    Kind.ATTACHMENT: msgspec.msgpack.Decoder(Attachment),
 }
 
 
@@ -58,7 +60,7 @@ def decode_item(key: HistoryKey, body: bytes) -> Any:
 
 def item_key(key: HistoryKey) -> bytes:
     """A name can be any text of any length, so the index has its digest. A handle's tasks lie together, in order."""
-    return hashlib.blake2b(codec.encode(key[:2]), digest_size=16).digest() + key.number.to_bytes(4)
+    return hashlib.blake2b(codec.encode(key[:2]), digest_size=16).digest() + key.number.to_bytes(4, signed=True)
 
 
 def saving(session: Session, body: bytes) -> list[Statement]:

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from toolnexus_sidecar.store.errors import StoreFailed
+from toolnexus_sidecar.store.errors import AttachmentGone, StoreFailed
 from toolnexus_sidecar.store.statements import Statement
 
 # How long a commit waits for another program's lock on the file.
@@ -59,6 +59,12 @@ class _Group:
 def _is_light(writes: list[_Write]) -> bool:
     sizes = [write.size for write in writes if write.size is not None]
     return len(sizes) == len(writes) and sum(sizes) <= _LIGHT_BYTES
+
+
+def _translated(error: Exception) -> Exception:
+    """Only the use of an attachment can be NULL where it must not: see `store/attachments.py`."""
+    is_null = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_NOTNULL
+    return (AttachmentGone if is_null else StoreFailed)(str(error))
 
 
 class Writer:
@@ -163,7 +169,7 @@ class Writer:
             if write.done.done():
                 continue
             if error:
-                write.done.set_exception(StoreFailed(str(error)))
+                write.done.set_exception(_translated(error))
             else:
                 write.done.set_result(None)
         pause = min((len(group.writes) + len(self._waiting) - 1) * _GATHER_SECONDS, _LONGEST_GATHER_SECONDS)

@@ -11,16 +11,17 @@ from toolnexus_sidecar.store import codec
 Statement = tuple[str, Sequence[Any]]
 
 _NEW_SESSION = (
-    "INSERT INTO sidecar_sessions (position, sequence, active, due_at, due_set_at, idle_since, waiting, uid, id)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    "INSERT INTO sidecar_sessions"
+    " (position, sequence, waiting, body, updated_at, active, due_at, due_set_at, idle_since, uid, id)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 )
+# SQLite rewrites the entry of every index whose column is set, changed or not. Most steps need only these.
+_BUSY_SESSION = "UPDATE sidecar_sessions SET position = ?, sequence = ?, waiting = ?, body = ? WHERE uid = ?"
 _SESSION = (
-    "UPDATE sidecar_sessions SET position = ?, sequence = ?, active = ?, due_at = ?, due_set_at = ?, idle_since = ?,"
-    " waiting = ? WHERE uid = ?"
+    "UPDATE sidecar_sessions SET position = ?, sequence = ?, waiting = ?, body = ?,"
+    " updated_at = ?, active = ?, due_at = ?, due_set_at = ?, idle_since = ? WHERE uid = ?"
 )
 _PAGE = "INSERT INTO sidecar_journal (uid, sequence, position, body) VALUES (?, ?, ?, ?)"
-# SQLite rewrites the entry of every index whose column is set, changed or not. Most steps need only these.
-_BUSY_SESSION = "UPDATE sidecar_sessions SET position = ?, sequence = ?, waiting = ? WHERE uid = ?"
 VIEW = "UPDATE sidecar_handles SET requests = ?, body = ? WHERE uid = ? AND ordinal = ?"
 HANDLE = (
     "INSERT INTO sidecar_handles (uid, ordinal, agent, state, requests, body) VALUES (?, ?, ?, ?, ?, ?)"
@@ -28,6 +29,7 @@ HANDLE = (
     " SET state = excluded.state, requests = excluded.requests, body = excluded.body"
 )
 _LABEL = "INSERT INTO sidecar_labels (uid, label) VALUES (?, ?)"
+_NO_LABELS = "DELETE FROM sidecar_labels WHERE uid = ?"
 _DEFINITION = "INSERT INTO sidecar_definitions (digest, body) VALUES (?, ?) ON CONFLICT DO NOTHING"
 _USE = "INSERT INTO sidecar_uses (uid, digest) VALUES (?, ?) ON CONFLICT DO NOTHING"
 
@@ -36,8 +38,10 @@ def appending(append: Append, page_body: bytes) -> list[Statement]:
     session = append.session
     position = append.page.position
     statements = [_session_row(session, position)]
-    if position == 1:
-        statements += [(_LABEL, (session.uid, codec.label_key(*label))) for label in session.labels.items()]
+    if session.was_relabeled:
+        if position > 1:
+            statements.append((_NO_LABELS, (session.uid,)))
+        statements += [(_LABEL, (session.uid, codec.label_key(*label))) for label in session.view.labels.items()]
     statements.append((_PAGE, (session.uid, session.sequence, position, page_body)))
     # In one order everywhere, so that two replicas cannot deadlock over them.
     for definition in sorted(append.definitions, key=lambda definition: definition.digest):
@@ -48,10 +52,11 @@ def appending(append: Append, page_body: bytes) -> list[Statement]:
 
 def _session_row(session: SessionRow, position: int) -> Statement:
     waiting = " ".join(session.waiting_tools) or None
-    if session.active and session.was_active:
-        return _BUSY_SESSION, (position, session.sequence, waiting, session.uid)
+    always = (position, session.sequence, waiting, codec.encode(session.view))
+    if session.active and session.was_active and not session.was_updated:
+        return _BUSY_SESSION, (*always, session.uid)
     times = (session.due_at, session.due_set_at, session.idle_since)
-    row = (position, session.sequence, int(session.active), *times, waiting, session.uid)
+    row = (*always, session.view.update_time, int(session.active), *times, session.uid)
     return (_NEW_SESSION, (*row, session.id)) if position == 1 else (_SESSION, row)
 
 
@@ -67,7 +72,7 @@ def erasing(uid: str, last_rows: Iterable[HandleRow]) -> list[Statement]:
     """The handles get their last views, which is how those who watch them see them go."""
     return [
         ("DELETE FROM sidecar_sessions WHERE uid = ?", (uid,)),
-        ("DELETE FROM sidecar_labels WHERE uid = ?", (uid,)),
+        (_NO_LABELS, (uid,)),
         ("INSERT INTO sidecar_erasing (uid) VALUES (?)", (uid,)),
         *map(_handle_row, last_rows),
     ]

@@ -18,6 +18,8 @@ _TABLES = (
     "labels",
     "definitions",
     "uses",
+    "attachments",
+    "attachment_uses",
     "snapshots",
     "history",
     "erasing",

@@ -5,12 +5,22 @@ from typing import NamedTuple
 
 from toolnexus_sidecar.core.entries import CallResult, ReplyEntry
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.records import ModelReplied, ModelRequested, ModelRetried, Page, Record, TaskSettled
+from toolnexus_sidecar.core.records import (
+    Compacted,
+    CompactionMoved,
+    ModelReplied,
+    ModelRequested,
+    ModelRetried,
+    Page,
+    Record,
+    TaskSettled,
+)
 from toolnexus_sidecar.core.state import SentRequest, Session, Task
 from toolnexus_sidecar.core.values import Ending, ModelCall, Reply, Status
 
 # In place of a name that a model made up. No tool can have it.
 UNKNOWN = "(unknown)"
+_ABOUT_REQUESTS = (ModelRequested, ModelReplied, ModelRetried, Compacted, CompactionMoved, TaskSettled)
 
 
 class EndedRequest(NamedTuple):
@@ -66,7 +76,7 @@ def ended_requests(session: Session, page: Page) -> Iterator[EndedRequest]:
     # Read backwards, since the state is of a task's next request where the same page has one.
     asked_again: set[Task] = set()
     for record in reversed(page.records):
-        if not isinstance(record, (ModelRequested, ModelReplied, ModelRetried, TaskSettled)):
+        if not isinstance(record, _ABOUT_REQUESTS):
             continue
         task = task_of(session, record)
         which = (task.model_requests, task.last_request)
@@ -78,5 +88,10 @@ def ended_requests(session: Session, page: Page) -> Iterator[EndedRequest]:
             yield EndedRequest(task, *which, record.reply)
         elif isinstance(record, ModelRetried):
             yield EndedRequest(task, *which, error=str(record.failure.code), lost=record.lost)
+        elif isinstance(record, Compacted):
+            yield EndedRequest(task, *which, Reply(record.text, usage=record.usage))
+        elif isinstance(record, CompactionMoved):
+            if record.request_failure:
+                yield EndedRequest(task, *which, error=str(record.request_failure))
         elif task.cut_short:
             yield EndedRequest(task, *which, error=cause(record.result.ending))

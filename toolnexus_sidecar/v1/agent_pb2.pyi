@@ -34,6 +34,7 @@ class Agent(_message.Message):
     GUARD_FIELD_NUMBER: _builtins.int
     COMPLETION_FIELD_NUMBER: _builtins.int
     APPROVAL_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    COMPACTION_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Matches [A-Za-z0-9_-]{1,64}."""
@@ -74,6 +75,8 @@ class Agent(_message.Message):
     @_builtins.property
     def completion(self) -> Global___Completion: ...
     @_builtins.property
+    def compaction(self) -> Global___Compaction: ...
+    @_builtins.property
     def settings(self) -> Global___ModelSettings: ...
     def __init__(
         self,
@@ -90,11 +93,12 @@ class Agent(_message.Message):
         guard: _builtins.str = ...,
         completion: Global___Completion | None = ...,
         approval_timeout_ms: _builtins.int | None = ...,
+        compaction: Global___Compaction | None = ...,
         settings: Global___ModelSettings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "completion", b"completion", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "compaction", b"compaction", "completion", b"completion", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "completion", b"completion", "does", b"does", "guard", b"guard", "model", b"model", "name", b"name", "require_approval", b"require_approval", "settings", b"settings", "soul", b"soul", "team", b"team", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "compaction", b"compaction", "completion", b"completion", "does", b"does", "guard", b"guard", "model", b"model", "name", b"name", "require_approval", b"require_approval", "settings", b"settings", "soul", b"soul", "team", b"team", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__approval_timeout_ms: _TypeAlias = _typing.Literal["approval_timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__approval_timeout_ms: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms"]  # noqa: Y015
@@ -139,6 +143,58 @@ class ModelSettings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature) -> _WhichOneofReturnType__temperature | None: ...
 
 Global___ModelSettings: _TypeAlias = ModelSettings  # noqa: Y015
+
+@_typing.final
+class Compaction(_message.Message):
+    """How a transcript is kept within its model. The model is shown a Summary in
+    place of older entries; GetTranscript still has them all. It happens before a
+    request that would pass `at_tokens`, and where the provider says that one is
+    too long, in the middle of a task too. The task's own input stays word for
+    word. Its requests are counted, budgeted and stored, and are not turns.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DISABLED_FIELD_NUMBER: _builtins.int
+    AT_TOKENS_FIELD_NUMBER: _builtins.int
+    KEEP_TOKENS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    disabled: _builtins.bool
+    """An overflow then ends the task as CONTEXT_OVERFLOW."""
+    at_tokens: _builtins.int
+    """Default: 80% of the model's `context_tokens`, where the config gives that."""
+    keep_tokens: _builtins.int
+    """About this much of the newest stays as it is. Default: a quarter of at_tokens
+    or of the request that was too long.
+    """
+    model: _builtins.str
+    """The model that writes the Summary. Default: the agent's."""
+    instructions: _builtins.str
+    """Added to the system prompt that asks for it: what must not be forgotten."""
+    def __init__(
+        self,
+        *,
+        disabled: _builtins.bool = ...,
+        at_tokens: _builtins.int | None = ...,
+        keep_tokens: _builtins.int | None = ...,
+        model: _builtins.str = ...,
+        instructions: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_at_tokens", b"_at_tokens", "_keep_tokens", b"_keep_tokens", "at_tokens", b"at_tokens", "keep_tokens", b"keep_tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_at_tokens", b"_at_tokens", "_keep_tokens", b"_keep_tokens", "at_tokens", b"at_tokens", "disabled", b"disabled", "instructions", b"instructions", "keep_tokens", b"keep_tokens", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__at_tokens: _TypeAlias = _typing.Literal["at_tokens"]  # noqa: Y015
+    _WhichOneofArgType__at_tokens: _TypeAlias = _typing.Literal["_at_tokens", b"_at_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__keep_tokens: _TypeAlias = _typing.Literal["keep_tokens"]  # noqa: Y015
+    _WhichOneofArgType__keep_tokens: _TypeAlias = _typing.Literal["_keep_tokens", b"_keep_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__at_tokens) -> _WhichOneofReturnType__at_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_tokens) -> _WhichOneofReturnType__keep_tokens | None: ...
+
+Global___Compaction: _TypeAlias = Compaction  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):

@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from toolnexus_sidecar.v1 import agent_pb2 as toolnexus__sidecar_dot_v1_dot_agent__pb2
+from toolnexus_sidecar.v1 import attachment_pb2 as toolnexus__sidecar_dot_v1_dot_attachment__pb2
 from toolnexus_sidecar.v1 import failure_pb2 as toolnexus__sidecar_dot_v1_dot_failure__pb2
 from toolnexus_sidecar.v1 import suspension_pb2 as toolnexus__sidecar_dot_v1_dot_suspension__pb2
 from toolnexus_sidecar.v1 import tool_pb2 as toolnexus__sidecar_dot_v1_dot_tool__pb2
 from toolnexus_sidecar.v1 import vocabulary_pb2 as toolnexus__sidecar_dot_v1_dot_vocabulary__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xb8\x06\n\x06Handle\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x30\n\x05state\x18\x04 \x01(\x0e\x32!.toolnexus_sidecar.v1.HandleState\x12\x38\n\x06labels\x18\x05 \x03(\x0b\x32(.toolnexus_sidecar.v1.Handle.LabelsEntry\x12,\n\x06\x62udget\x18\x06 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12*\n\x05usage\x18\x07 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x12\n\ninbox_size\x18\x08 \x01(\x05\x12\x14\n\x0cqueued_tasks\x18\t \x01(\x05\x12\x0c\n\x04task\x18\n \x01(\x05\x12\x35\n\x0blast_status\x18\x0b \x01(\x0e\x32 .toolnexus_sidecar.v1.TaskStatus\x12/\n\nlast_limit\x18\x0c \x01(\x0e\x32\x1b.toolnexus_sidecar.v1.Limit\x12\x34\n\ropen_requests\x18\r \x03(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\x12\x10\n\x08sequence\x18\x0e \x01(\x03\x12/\n\x0bupdate_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstate_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\town_usage\x18\x11 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x33\n\nwaiting_on\x18\x12 \x03(\x0e\x32\x1f.toolnexus_sidecar.v1.WaitingOn\x12\x38\n\x0flast_error_code\x18\x13 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\x12\x13\n\x0bsession_uid\x18\x14 \x01(\t\x12\r\n\x05model\x18\x15 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf2\x01\n\x05Usage\x12\x15\n\rprompt_tokens\x18\x01 \x01(\x03\x12\x19\n\x11\x63ompletion_tokens\x18\x02 \x01(\x03\x12\x14\n\x0ctotal_tokens\x18\x03 \x01(\x03\x12\x15\n\rcached_tokens\x18\x04 \x01(\x03\x12\x16\n\x0emodel_requests\x18\x05 \x01(\x05\x12\x12\n\ntool_calls\x18\x06 \x01(\x05\x12\x18\n\x0b\x63ost_micros\x18\x07 \x01(\x03H\x00\x88\x01\x01\x12\x1a\n\x12\x63\x61\x63he_write_tokens\x18\x08 \x01(\x03\x12\x18\n\x10reasoning_tokens\x18\t \x01(\x03\x42\x0e\n\x0c_cost_micros\":\n\tInboxItem\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\xa9\x03\n\nTaskResult\x12\x30\n\x06status\x18\x01 \x01(\x0e\x32 .toolnexus_sidecar.v1.TaskStatus\x12*\n\x05limit\x18\x02 \x01(\x0e\x32\x1b.toolnexus_sidecar.v1.Limit\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x12.\n\x07pending\x18\x05 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\x12.\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Failure\x12\r\n\x05turns\x18\x07 \x01(\x05\x12\x14\n\x0ctotal_tokens\x18\x08 \x01(\x03\x12\x12\n\nown_tokens\x18\t \x01(\x03\x12\x0c\n\x04task\x18\n \x01(\x05\x12*\n\x05usage\x18\x0b \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x34\n\ntool_calls\x18\x0c \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolRecord\x12\x14\n\x0cpartial_text\x18\r \x01(\t\"\xab\x01\n\x05\x45ntry\x12\x0c\n\x04task\x18\x01 \x01(\x05\x12,\n\x05input\x18\x02 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.InputH\x00\x12,\n\x05reply\x18\x03 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.ReplyH\x00\x12\x30\n\x04tool\x18\x04 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolRecordH\x00\x42\x06\n\x04kind\"d\n\x05Input\x12\x0e\n\x06prompt\x18\x01 \x01(\t\x12.\n\x05inbox\x18\x02 \x03(\x0b\x32\x1f.toolnexus_sidecar.v1.InboxItem\x12\x1b\n\x13\x63ompletion_feedback\x18\x03 \x01(\t\"\xc9\x01\n\x05Reply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x32\n\ntool_calls\x18\x02 \x03(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12*\n\x05usage\x18\x03 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\r\n\x05model\x18\x04 \x01(\t\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x1b\n\x13provider_request_id\x18\x06 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x07 \x01(\x03*\xd6\x01\n\tWaitingOn\x12\x1a\n\x16WAITING_ON_UNSPECIFIED\x10\x00\x12\x14\n\x10WAITING_ON_MODEL\x10\x01\x12\x13\n\x0fWAITING_ON_TOOL\x10\x02\x12\x13\n\x0fWAITING_ON_HOST\x10\x03\x12\x14\n\x10WAITING_ON_CHILD\x10\x04\x12\x15\n\x11WAITING_ON_ANSWER\x10\x05\x12\x13\n\x0fWAITING_ON_SLOT\x10\x06\x12\x14\n\x10WAITING_ON_RETRY\x10\x07\x12\x15\n\x11WAITING_ON_SOURCE\x10\x08\x42K\n\x14toolnexus.sidecar.v1B\x0bHandleProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xd8\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x39\n\x06labels\x18\x03 \x03(\x0b\x32).toolnexus_sidecar.v1.Session.LabelsEntry\x12,\n\x06\x62udget\x18\x04 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12*\n\x05usage\x18\x05 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x0e\n\x06\x63losed\x18\x07 \x01(\x08\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xeb\x06\n\x06Handle\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x30\n\x05state\x18\x04 \x01(\x0e\x32!.toolnexus_sidecar.v1.HandleState\x12\x38\n\x06labels\x18\x05 \x03(\x0b\x32(.toolnexus_sidecar.v1.Handle.LabelsEntry\x12,\n\x06\x62udget\x18\x06 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12*\n\x05usage\x18\x07 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x12\n\ninbox_size\x18\x08 \x01(\x05\x12\x14\n\x0cqueued_tasks\x18\t \x01(\x05\x12\x0c\n\x04task\x18\n \x01(\x05\x12\x35\n\x0blast_status\x18\x0b \x01(\x0e\x32 .toolnexus_sidecar.v1.TaskStatus\x12/\n\nlast_limit\x18\x0c \x01(\x0e\x32\x1b.toolnexus_sidecar.v1.Limit\x12\x34\n\ropen_requests\x18\r \x03(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\x12\x10\n\x08sequence\x18\x0e \x01(\x03\x12/\n\x0bupdate_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstate_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\town_usage\x18\x11 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x33\n\nwaiting_on\x18\x12 \x03(\x0e\x32\x1f.toolnexus_sidecar.v1.WaitingOn\x12\x38\n\x0flast_error_code\x18\x13 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\x12\x13\n\x0bsession_uid\x18\x14 \x01(\t\x12\r\n\x05model\x18\x15 \x01(\t\x12\x31\n\tschedules\x18\x18 \x03(\x0b\x32\x1e.toolnexus_sidecar.v1.Schedule\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd2\x01\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x65very_ms\x18\x04 \x01(\x03\x12<\n\x07\x63ontext\x18\x05 \x03(\x0b\x32+.toolnexus_sidecar.v1.Schedule.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf2\x01\n\x05Usage\x12\x15\n\rprompt_tokens\x18\x01 \x01(\x03\x12\x19\n\x11\x63ompletion_tokens\x18\x02 \x01(\x03\x12\x14\n\x0ctotal_tokens\x18\x03 \x01(\x03\x12\x15\n\rcached_tokens\x18\x04 \x01(\x03\x12\x16\n\x0emodel_requests\x18\x05 \x01(\x05\x12\x12\n\ntool_calls\x18\x06 \x01(\x05\x12\x18\n\x0b\x63ost_micros\x18\x07 \x01(\x03H\x00\x88\x01\x01\x12\x1a\n\x12\x63\x61\x63he_write_tokens\x18\x08 \x01(\x03\x12\x18\n\x10reasoning_tokens\x18\t \x01(\x03\x42\x0e\n\x0c_cost_micros\":\n\tInboxItem\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\xa9\x03\n\nTaskResult\x12\x30\n\x06status\x18\x01 \x01(\x0e\x32 .toolnexus_sidecar.v1.TaskStatus\x12*\n\x05limit\x18\x02 \x01(\x0e\x32\x1b.toolnexus_sidecar.v1.Limit\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x12.\n\x07pending\x18\x05 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\x12.\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Failure\x12\r\n\x05turns\x18\x07 \x01(\x05\x12\x14\n\x0ctotal_tokens\x18\x08 \x01(\x03\x12\x12\n\nown_tokens\x18\t \x01(\x03\x12\x0c\n\x04task\x18\n \x01(\x05\x12*\n\x05usage\x18\x0b \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\x34\n\ntool_calls\x18\x0c \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolRecord\x12\x14\n\x0cpartial_text\x18\r \x01(\t\"\x87\x02\n\x05\x45ntry\x12\x0c\n\x04task\x18\x01 \x01(\x05\x12,\n\x05input\x18\x02 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.InputH\x00\x12,\n\x05reply\x18\x03 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.ReplyH\x00\x12\x30\n\x04tool\x18\x04 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolRecordH\x00\x12\x30\n\x07summary\x18\x05 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.SummaryH\x00\x12(\n\x04time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x06\n\x04kind\"C\n\x07Summary\x12\x0c\n\x04text\x18\x01 \x01(\t\x12*\n\x05usage\x18\x02 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\"a\n\x07History\x12,\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1b.toolnexus_sidecar.v1.Entry\x12(\n\x04\x66ork\x18\x02 \x01(\x0b\x32\x1a.toolnexus_sidecar.v1.Fork\"B\n\x04\x46ork\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x13\n\x0b\x62\x65\x66ore_task\x18\x03 \x01(\x05\"\x9b\x01\n\x05Input\x12\x0e\n\x06prompt\x18\x01 \x01(\t\x12.\n\x05inbox\x18\x02 \x03(\x0b\x32\x1f.toolnexus_sidecar.v1.InboxItem\x12\x1b\n\x13\x63ompletion_feedback\x18\x03 \x01(\t\x12\x35\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32 .toolnexus_sidecar.v1.Attachment\"\xc9\x01\n\x05Reply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x32\n\ntool_calls\x18\x02 \x03(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12*\n\x05usage\x18\x03 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\r\n\x05model\x18\x04 \x01(\t\x12\x11\n\treasoning\x18\x05 \x01(\t\x12\x1b\n\x13provider_request_id\x18\x06 \x01(\t\x12\x13\n\x0b\x64uration_ms\x18\x07 \x01(\x03*\xd6\x01\n\tWaitingOn\x12\x1a\n\x16WAITING_ON_UNSPECIFIED\x10\x00\x12\x14\n\x10WAITING_ON_MODEL\x10\x01\x12\x13\n\x0fWAITING_ON_TOOL\x10\x02\x12\x13\n\x0fWAITING_ON_HOST\x10\x03\x12\x14\n\x10WAITING_ON_CHILD\x10\x04\x12\x15\n\x11WAITING_ON_ANSWER\x10\x05\x12\x13\n\x0fWAITING_ON_SLOT\x10\x06\x12\x14\n\x10WAITING_ON_RETRY\x10\x07\x12\x15\n\x11WAITING_ON_SOURCE\x10\x08\x42K\n\x14toolnexus.sidecar.v1B\x0bHandleProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,24 +39,42 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'toolnexus_sidecar.v1.handle
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024toolnexus.sidecar.v1B\013HandleProtoP\001Z$toolnexus-sidecar/hosts/go/sidecarv1'
+  _globals['_SESSION_LABELSENTRY']._loaded_options = None
+  _globals['_SESSION_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_HANDLE_LABELSENTRY']._loaded_options = None
   _globals['_HANDLE_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_WAITINGON']._serialized_start=2314
-  _globals['_WAITINGON']._serialized_end=2528
-  _globals['_HANDLE']._serialized_start=274
-  _globals['_HANDLE']._serialized_end=1098
-  _globals['_HANDLE_LABELSENTRY']._serialized_start=1053
-  _globals['_HANDLE_LABELSENTRY']._serialized_end=1098
-  _globals['_USAGE']._serialized_start=1101
-  _globals['_USAGE']._serialized_end=1343
-  _globals['_INBOXITEM']._serialized_start=1345
-  _globals['_INBOXITEM']._serialized_end=1403
-  _globals['_TASKRESULT']._serialized_start=1406
-  _globals['_TASKRESULT']._serialized_end=1831
-  _globals['_ENTRY']._serialized_start=1834
-  _globals['_ENTRY']._serialized_end=2005
-  _globals['_INPUT']._serialized_start=2007
-  _globals['_INPUT']._serialized_end=2107
-  _globals['_REPLY']._serialized_start=2110
-  _globals['_REPLY']._serialized_end=2311
+  _globals['_SCHEDULE_CONTEXTENTRY']._loaded_options = None
+  _globals['_SCHEDULE_CONTEXTENTRY']._serialized_options = b'8\001'
+  _globals['_WAITINGON']._serialized_start=3348
+  _globals['_WAITINGON']._serialized_end=3562
+  _globals['_SESSION']._serialized_start=313
+  _globals['_SESSION']._serialized_end=657
+  _globals['_SESSION_LABELSENTRY']._serialized_start=612
+  _globals['_SESSION_LABELSENTRY']._serialized_end=657
+  _globals['_HANDLE']._serialized_start=660
+  _globals['_HANDLE']._serialized_end=1535
+  _globals['_HANDLE_LABELSENTRY']._serialized_start=612
+  _globals['_HANDLE_LABELSENTRY']._serialized_end=657
+  _globals['_SCHEDULE']._serialized_start=1538
+  _globals['_SCHEDULE']._serialized_end=1748
+  _globals['_SCHEDULE_CONTEXTENTRY']._serialized_start=1702
+  _globals['_SCHEDULE_CONTEXTENTRY']._serialized_end=1748
+  _globals['_USAGE']._serialized_start=1751
+  _globals['_USAGE']._serialized_end=1993
+  _globals['_INBOXITEM']._serialized_start=1995
+  _globals['_INBOXITEM']._serialized_end=2053
+  _globals['_TASKRESULT']._serialized_start=2056
+  _globals['_TASKRESULT']._serialized_end=2481
+  _globals['_ENTRY']._serialized_start=2484
+  _globals['_ENTRY']._serialized_end=2747
+  _globals['_SUMMARY']._serialized_start=2749
+  _globals['_SUMMARY']._serialized_end=2816
+  _globals['_HISTORY']._serialized_start=2818
+  _globals['_HISTORY']._serialized_end=2915
+  _globals['_FORK']._serialized_start=2917
+  _globals['_FORK']._serialized_end=2983
+  _globals['_INPUT']._serialized_start=2986
+  _globals['_INPUT']._serialized_end=3141
+  _globals['_REPLY']._serialized_start=3144
+  _globals['_REPLY']._serialized_end=3345
 # @@protoc_insertion_point(module_scope)

@@ -12,6 +12,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from toolnexus_sidecar.v1 import agent_pb2 as _agent_pb2
+from toolnexus_sidecar.v1 import attachment_pb2 as _attachment_pb2
 from toolnexus_sidecar.v1 import failure_pb2 as _failure_pb2
 from toolnexus_sidecar.v1 import suspension_pb2 as _suspension_pb2
 from toolnexus_sidecar.v1 import tool_pb2 as _tool_pb2
@@ -69,6 +70,73 @@ source's timeout, and a * then matches none of its tools.
 Global___WaitingOn: _TypeAlias = WaitingOn  # noqa: Y015
 
 @_typing.final
+class Session(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    uid: _builtins.str
+    closed: _builtins.bool
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def budget(self) -> _agent_pb2.Budget: ...
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def update_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was last created or updated, or a task of it started or settled."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        budget: _agent_pb2.Budget | None = ...,
+        usage: Global___Usage | None = ...,
+        closed: _builtins.bool = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        update_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "closed", b"closed", "create_time", b"create_time", "id", b"id", "labels", b"labels", "uid", b"uid", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
 class Handle(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -113,6 +181,7 @@ class Handle(_message.Message):
     LAST_ERROR_CODE_FIELD_NUMBER: _builtins.int
     SESSION_UID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    SCHEDULES_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     id: _builtins.str
     """"{parent}/{agent}.{n}", with n counting the parent's children from 1, as
@@ -166,6 +235,10 @@ class Handle(_message.Message):
     def waiting_on(self) -> _containers.RepeatedScalarFieldContainer[Global___WaitingOn.ValueType]:
         """What it is waiting for now, each kind once."""
 
+    @_builtins.property
+    def schedules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Schedule]:
+        """The scope `watch` sees no prompt or context."""
+
     def __init__(
         self,
         *,
@@ -190,14 +263,80 @@ class Handle(_message.Message):
         last_error_code: _failure_pb2.ErrorCode.ValueType = ...,
         session_uid: _builtins.str = ...,
         model: _builtins.str = ...,
+        schedules: _abc.Iterable[Global___Schedule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "own_usage", b"own_usage", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "id", b"id", "inbox_size", b"inbox_size", "labels", b"labels", "last_error_code", b"last_error_code", "last_limit", b"last_limit", "last_status", b"last_status", "model", b"model", "open_requests", b"open_requests", "own_usage", b"own_usage", "queued_tasks", b"queued_tasks", "sequence", b"sequence", "session_id", b"session_id", "session_uid", b"session_uid", "state", b"state", "state_time", b"state_time", "task", b"task", "update_time", b"update_time", "usage", b"usage", "waiting_on", b"waiting_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "id", b"id", "inbox_size", b"inbox_size", "labels", b"labels", "last_error_code", b"last_error_code", "last_limit", b"last_limit", "last_status", b"last_status", "model", b"model", "open_requests", b"open_requests", "own_usage", b"own_usage", "queued_tasks", b"queued_tasks", "schedules", b"schedules", "sequence", b"sequence", "session_id", b"session_id", "session_uid", b"session_uid", "state", b"state", "state_time", b"state_time", "task", b"task", "update_time", b"update_time", "usage", b"usage", "waiting_on", b"waiting_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Handle: _TypeAlias = Handle  # noqa: Y015
+
+@_typing.final
+class Schedule(_message.Message):
+    """A wake at a later time, which outlives restarts and keeps its session from
+    expiring. It ends with its handle. A handle has at most 32.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ContextEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    EVERY_MS_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As an agent's name. Unique for its handle."""
+    prompt: _builtins.str
+    """At most 16 KiB."""
+    every_ms: _builtins.int
+    """Zero: once. Otherwise at least 1,000. Times that pass while the sidecar is
+    down count as one, and one that comes before its last task has settled is
+    left out.
+    """
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When it is next due. One that is past is due now."""
+
+    @_builtins.property
+    def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        prompt: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        every_ms: _builtins.int = ...,
+        context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "every_ms", b"every_ms", "name", b"name", "prompt", b"prompt", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
@@ -362,6 +501,8 @@ class Entry(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
     TOOL_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
     task: _builtins.int
     @_builtins.property
     def input(self) -> Global___Input: ...
@@ -369,6 +510,10 @@ class Entry(_message.Message):
     def reply(self) -> Global___Reply: ...
     @_builtins.property
     def tool(self) -> _tool_pb2.ToolRecord: ...
+    @_builtins.property
+    def summary(self) -> Global___Summary: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -376,16 +521,114 @@ class Entry(_message.Message):
         input: Global___Input | None = ...,
         reply: Global___Reply | None = ...,
         tool: _tool_pb2.ToolRecord | None = ...,
+        summary: Global___Summary | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "kind", b"kind", "reply", b"reply", "tool", b"tool"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "kind", b"kind", "reply", b"reply", "summary", b"summary", "time", b"time", "tool", b"tool"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "kind", b"kind", "reply", b"reply", "task", b"task", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "kind", b"kind", "reply", b"reply", "summary", b"summary", "task", b"task", "time", b"time", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["input", "reply", "tool"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["input", "reply", "tool", "summary"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Entry: _TypeAlias = Entry  # noqa: Y015
+
+@_typing.final
+class Summary(_message.Message):
+    """What the model is shown in place of older entries. See Compaction."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        usage: Global___Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class History(_message.Message):
+    """What a new handle's transcript starts with. These entries belong to task zero.
+    No call of theirs runs, and they cost nothing until they are sent.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    FORK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Entry]:
+        """From the host's own records: at most 10,000, of 1 MiB each without their
+        attachments. A result names its call by the host's own id. A call without a
+        result, or the reverse, is an INVALID_REQUEST. A Summary is shown to the
+        model in place of all the entries before it.
+        """
+
+    @_builtins.property
+    def fork(self) -> Global___Fork:
+        """In place of entries."""
+
+    def __init__(
+        self,
+        *,
+        entries: _abc.Iterable[Global___Entry] | None = ...,
+        fork: Global___Fork | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fork", b"fork"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "fork", b"fork"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___History: _TypeAlias = History  # noqa: Y015
+
+@_typing.final
+class Fork(_message.Message):
+    """A copy of another handle's settled tasks: to regenerate, to edit and branch,
+    to hand over to another agent, or to try a change on a real conversation. The
+    source is not changed, and the copy stays whole when the source is erased.
+    Calls of the tasks left out are not undone, and the model may make them again.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
+    BEFORE_TASK_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Empty: the new handle's session."""
+    handle_id: _builtins.str
+    before_task: _builtins.int
+    """Only the tasks before this one, so 1 copies none of them. Zero: all. The
+    entries that the source itself started with are always copied.
+    """
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        handle_id: _builtins.str = ...,
+        before_task: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before_task", b"before_task", "handle_id", b"handle_id", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Fork: _TypeAlias = Fork  # noqa: Y015
 
 @_typing.final
 class Input(_message.Message):
@@ -396,6 +639,7 @@ class Input(_message.Message):
     PROMPT_FIELD_NUMBER: _builtins.int
     INBOX_FIELD_NUMBER: _builtins.int
     COMPLETION_FEEDBACK_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     completion_feedback: _builtins.str
     """In place of the above: why the last answer failed its Completion, or why
@@ -403,16 +647,19 @@ class Input(_message.Message):
     """
     @_builtins.property
     def inbox(self) -> _containers.RepeatedCompositeFieldContainer[Global___InboxItem]: ...
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachment_pb2.Attachment]: ...
     def __init__(
         self,
         *,
         prompt: _builtins.str = ...,
         inbox: _abc.Iterable[Global___InboxItem] | None = ...,
         completion_feedback: _builtins.str = ...,
+        attachments: _abc.Iterable[_attachment_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["completion_feedback", b"completion_feedback", "inbox", b"inbox", "prompt", b"prompt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "completion_feedback", b"completion_feedback", "inbox", b"inbox", "prompt", b"prompt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from toolnexus_sidecar.v1 import agent_pb2 as _agent_pb2
+from toolnexus_sidecar.v1 import attachment_pb2 as _attachment_pb2
 from toolnexus_sidecar.v1 import failure_pb2 as _failure_pb2
 from toolnexus_sidecar.v1 import handle_pb2 as _handle_pb2
 from toolnexus_sidecar.v1 import runtime_pb2 as _runtime_pb2
@@ -74,6 +75,7 @@ class RunRequest(_message.Message):
     DEFINITION_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
+    RETRY_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
@@ -82,11 +84,16 @@ class RunRequest(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     NEW_HANDLE_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The name of a registered agent."""
     prompt: _builtins.str
+    retry: _builtins.bool
+    """As WakeRequest.retry."""
     session_id: _builtins.str
     """The conversation. The run continues the root's first open child of that
     agent name, or spawns one. A new or empty id creates the session.
@@ -100,7 +107,7 @@ class RunRequest(_message.Message):
     """
     if_busy: _runtime_pb2.IfBusy.ValueType
     """A prompt to a conversation that is suspended fails as BUSY rather than
-    queue unseen, unless this says QUEUE or INTERRUPT.
+    queue unseen, unless this says QUEUE, INTERRUPT or STEER.
     """
     idempotency_key: _builtins.str
     """A repeat attaches to the first run and reports how it stands now. Stop such
@@ -108,6 +115,8 @@ class RunRequest(_message.Message):
     """
     new_handle: _builtins.bool
     """Run on a new handle with an empty transcript: many jobs, one session budget."""
+    handle_id: _builtins.str
+    """Run on this handle, under its own agent unless `definition` is given."""
     model: _builtins.str
     """For this run alone, over the agent's: a name under `models`, and settings.
     Delegated work keeps its own. With an answer, one that is set and is not the
@@ -132,6 +141,12 @@ class RunRequest(_message.Message):
         """Passed to this run's tools, and stored. The model does not see it."""
 
     @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachment_pb2.Attachment]: ...
+    @_builtins.property
+    def history(self) -> _handle_pb2.History:
+        """Run on a new handle that starts with this."""
+
+    @_builtins.property
     def settings(self) -> _agent_pb2.ModelSettings: ...
     def __init__(
         self,
@@ -140,6 +155,7 @@ class RunRequest(_message.Message):
         definition: _agent_pb2.Agent | None = ...,
         prompt: _builtins.str = ...,
         answer: _suspension_pb2.Answer | None = ...,
+        retry: _builtins.bool = ...,
         session_id: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         timeout_ms: _builtins.int = ...,
@@ -148,14 +164,17 @@ class RunRequest(_message.Message):
         idempotency_key: _builtins.str = ...,
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         new_handle: _builtins.bool = ...,
+        attachments: _abc.Iterable[_attachment_pb2.Attachment] | None = ...,
+        history: _handle_pb2.History | None = ...,
+        handle_id: _builtins.str = ...,
         model: _builtins.str = ...,
         settings: _agent_pb2.ModelSettings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "definition", b"definition", "input", b"input", "prompt", b"prompt", "settings", b"settings", "who", b"who"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "definition", b"definition", "history", b"history", "input", b"input", "prompt", b"prompt", "retry", b"retry", "settings", b"settings", "who", b"who"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "context", b"context", "definition", b"definition", "detach", b"detach", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "input", b"input", "labels", b"labels", "model", b"model", "new_handle", b"new_handle", "prompt", b"prompt", "session_id", b"session_id", "settings", b"settings", "timeout_ms", b"timeout_ms", "who", b"who"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "attachments", b"attachments", "context", b"context", "definition", b"definition", "detach", b"detach", "handle_id", b"handle_id", "history", b"history", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "input", b"input", "labels", b"labels", "model", b"model", "new_handle", b"new_handle", "prompt", b"prompt", "retry", b"retry", "session_id", b"session_id", "settings", b"settings", "timeout_ms", b"timeout_ms", "who", b"who"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["prompt", "answer"]  # noqa: Y015
+    _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["prompt", "answer", "retry"]  # noqa: Y015
     _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
     _WhichOneofReturnType_who: _TypeAlias = _typing.Literal["agent", "definition"]  # noqa: Y015
     _WhichOneofArgType_who: _TypeAlias = _typing.Literal["who", b"who"]  # noqa: Y015
@@ -259,16 +278,20 @@ class StreamRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
+    INCLUDE_DRAFTS_FIELD_NUMBER: _builtins.int
+    include_drafts: _builtins.bool
+    """As in Watch."""
     @_builtins.property
     def run(self) -> Global___RunRequest: ...
     def __init__(
         self,
         *,
         run: Global___RunRequest | None = ...,
+        include_drafts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_drafts", b"include_drafts", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from toolnexus_sidecar.v1 import agent_pb2 as toolnexus__sidecar_dot_v1_dot_agent__pb2
+from toolnexus_sidecar.v1 import attachment_pb2 as toolnexus__sidecar_dot_v1_dot_attachment__pb2
 from toolnexus_sidecar.v1 import handle_pb2 as toolnexus__sidecar_dot_v1_dot_handle__pb2
 from toolnexus_sidecar.v1 import suspension_pb2 as toolnexus__sidecar_dot_v1_dot_suspension__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"toolnexus_sidecar/v1/runtime.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xe8\x01\n\x14\x43reateSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x46\n\x06labels\x18\x02 \x03(\x0b\x32\x36.toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntry\x12,\n\x06\x62udget\x18\x03 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"+\n\x15\x43reateSessionResponse\x12\x12\n\nsession_id\x18\x01 \x01(\t\"*\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteSessionResponse\"\xfa\x01\n\x0cSpawnRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12,\n\x06\x62udget\x18\x04 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12>\n\x06labels\x18\x05 \x03(\x0b\x32..toolnexus_sidecar.v1.SpawnRequest.LabelsEntry\x12\x17\n\x0fidempotency_key\x18\x06 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\rSpawnResponse\x12,\n\x06handle\x18\x01 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Handle\"|\n\x0bPostRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12-\n\x04item\x18\x03 \x01(\x0b\x32\x1f.toolnexus_sidecar.v1.InboxItem\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\"\x0e\n\x0cPostResponse\"\xfd\x01\n\x0bWakeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12-\n\x07if_busy\x18\x04 \x01(\x0e\x32\x1c.toolnexus_sidecar.v1.IfBusy\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\x12?\n\x07\x63ontext\x18\x06 \x03(\x0b\x32..toolnexus_sidecar.v1.WakeRequest.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\",\n\x0cWakeResponse\x12\x0c\n\x04task\x18\x01 \x01(\x05\x12\x0e\n\x06queued\x18\x02 \x01(\x08\"m\n\x0bWaitRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\x05\x12\x12\n\ntimeout_ms\x18\x04 \x01(\x03\x12\x15\n\runtil_settled\x18\x05 \x01(\x08\"@\n\x0cWaitResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.TaskResult\"m\n\x10InterruptRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\x05\x12\x0b\n\x03\x61ll\x18\x04 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\"\x13\n\x11InterruptResponse\"J\n\x12\x43loseHandleRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"\x15\n\x13\x43loseHandleResponse\"Q\n\rResumeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12,\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\"\x10\n\x0eResumeResponse*_\n\x06IfBusy\x12\x17\n\x13IF_BUSY_UNSPECIFIED\x10\x00\x12\x11\n\rIF_BUSY_QUEUE\x10\x01\x12\x12\n\x0eIF_BUSY_REJECT\x10\x02\x12\x15\n\x11IF_BUSY_INTERRUPT\x10\x03\x32\xba\x06\n\x0eRuntimeService\x12h\n\rCreateSession\x12*.toolnexus_sidecar.v1.CreateSessionRequest\x1a+.toolnexus_sidecar.v1.CreateSessionResponse\x12h\n\rDeleteSession\x12*.toolnexus_sidecar.v1.DeleteSessionRequest\x1a+.toolnexus_sidecar.v1.DeleteSessionResponse\x12P\n\x05Spawn\x12\".toolnexus_sidecar.v1.SpawnRequest\x1a#.toolnexus_sidecar.v1.SpawnResponse\x12M\n\x04Post\x12!.toolnexus_sidecar.v1.PostRequest\x1a\".toolnexus_sidecar.v1.PostResponse\x12M\n\x04Wake\x12!.toolnexus_sidecar.v1.WakeRequest\x1a\".toolnexus_sidecar.v1.WakeResponse\x12M\n\x04Wait\x12!.toolnexus_sidecar.v1.WaitRequest\x1a\".toolnexus_sidecar.v1.WaitResponse\x12\\\n\tInterrupt\x12&.toolnexus_sidecar.v1.InterruptRequest\x1a\'.toolnexus_sidecar.v1.InterruptResponse\x12\x62\n\x0b\x43loseHandle\x12(.toolnexus_sidecar.v1.CloseHandleRequest\x1a).toolnexus_sidecar.v1.CloseHandleResponse\x12S\n\x06Resume\x12#.toolnexus_sidecar.v1.ResumeRequest\x1a$.toolnexus_sidecar.v1.ResumeResponseBL\n\x14toolnexus.sidecar.v1B\x0cRuntimeProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"toolnexus_sidecar/v1/runtime.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xe8\x01\n\x14\x43reateSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x46\n\x06labels\x18\x02 \x03(\x0b\x32\x36.toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntry\x12,\n\x06\x62udget\x18\x03 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"+\n\x15\x43reateSessionResponse\x12\x12\n\nsession_id\x18\x01 \x01(\t\"*\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteSessionResponse\"\xf0\x01\n\x14UpdateSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12M\n\nset_labels\x18\x02 \x03(\x0b\x32\x39.toolnexus_sidecar.v1.UpdateSessionRequest.SetLabelsEntry\x12\x15\n\rremove_labels\x18\x03 \x03(\t\x12,\n\x06\x62udget\x18\x04 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x1a\x30\n\x0eSetLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"G\n\x15UpdateSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Session\"\xaa\x02\n\x0cSpawnRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12,\n\x06\x62udget\x18\x04 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12>\n\x06labels\x18\x05 \x03(\x0b\x32..toolnexus_sidecar.v1.SpawnRequest.LabelsEntry\x12\x17\n\x0fidempotency_key\x18\x06 \x01(\t\x12.\n\x07history\x18\x07 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.History\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\rSpawnResponse\x12,\n\x06handle\x18\x01 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Handle\"|\n\x0bPostRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12-\n\x04item\x18\x03 \x01(\x0b\x32\x1f.toolnexus_sidecar.v1.InboxItem\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\"\x0e\n\x0cPostResponse\"\xc3\x02\n\x0bWakeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12-\n\x07if_busy\x18\x04 \x01(\x0e\x32\x1c.toolnexus_sidecar.v1.IfBusy\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\x12?\n\x07\x63ontext\x18\x06 \x03(\x0b\x32..toolnexus_sidecar.v1.WakeRequest.ContextEntry\x12\x35\n\x0b\x61ttachments\x18\x07 \x03(\x0b\x32 .toolnexus_sidecar.v1.Attachment\x12\r\n\x05retry\x18\x08 \x01(\x08\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\",\n\x0cWakeResponse\x12\x0c\n\x04task\x18\x01 \x01(\x05\x12\x0e\n\x06queued\x18\x02 \x01(\x08\"m\n\x0bWaitRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\x05\x12\x12\n\ntimeout_ms\x18\x04 \x01(\x03\x12\x15\n\runtil_settled\x18\x05 \x01(\x08\"@\n\x0cWaitResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.TaskResult\"m\n\x10InterruptRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\x05\x12\x0b\n\x03\x61ll\x18\x04 \x01(\x08\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\"\x13\n\x11InterruptResponse\"J\n\x12\x43loseHandleRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"\x15\n\x13\x43loseHandleResponse\"Q\n\rResumeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12,\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\"\x10\n\x0eResumeResponse\"\x86\x01\n\x12PutScheduleRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x30\n\x08schedule\x18\x03 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.Schedule\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\"\x15\n\x13PutScheduleResponse\"L\n\x15\x44\x65leteScheduleRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\thandle_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x18\n\x16\x44\x65leteScheduleResponse*r\n\x06IfBusy\x12\x17\n\x13IF_BUSY_UNSPECIFIED\x10\x00\x12\x11\n\rIF_BUSY_QUEUE\x10\x01\x12\x12\n\x0eIF_BUSY_REJECT\x10\x02\x12\x15\n\x11IF_BUSY_INTERRUPT\x10\x03\x12\x11\n\rIF_BUSY_STEER\x10\x04\x32\xf5\x08\n\x0eRuntimeService\x12h\n\rCreateSession\x12*.toolnexus_sidecar.v1.CreateSessionRequest\x1a+.toolnexus_sidecar.v1.CreateSessionResponse\x12h\n\rDeleteSession\x12*.toolnexus_sidecar.v1.DeleteSessionRequest\x1a+.toolnexus_sidecar.v1.DeleteSessionResponse\x12h\n\rUpdateSession\x12*.toolnexus_sidecar.v1.UpdateSessionRequest\x1a+.toolnexus_sidecar.v1.UpdateSessionResponse\x12P\n\x05Spawn\x12\".toolnexus_sidecar.v1.SpawnRequest\x1a#.toolnexus_sidecar.v1.SpawnResponse\x12M\n\x04Post\x12!.toolnexus_sidecar.v1.PostRequest\x1a\".toolnexus_sidecar.v1.PostResponse\x12M\n\x04Wake\x12!.toolnexus_sidecar.v1.WakeRequest\x1a\".toolnexus_sidecar.v1.WakeResponse\x12M\n\x04Wait\x12!.toolnexus_sidecar.v1.WaitRequest\x1a\".toolnexus_sidecar.v1.WaitResponse\x12\\\n\tInterrupt\x12&.toolnexus_sidecar.v1.InterruptRequest\x1a\'.toolnexus_sidecar.v1.InterruptResponse\x12\x62\n\x0b\x43loseHandle\x12(.toolnexus_sidecar.v1.CloseHandleRequest\x1a).toolnexus_sidecar.v1.CloseHandleResponse\x12S\n\x06Resume\x12#.toolnexus_sidecar.v1.ResumeRequest\x1a$.toolnexus_sidecar.v1.ResumeResponse\x12\x62\n\x0bPutSchedule\x12(.toolnexus_sidecar.v1.PutScheduleRequest\x1a).toolnexus_sidecar.v1.PutScheduleResponse\x12k\n\x0e\x44\x65leteSchedule\x12+.toolnexus_sidecar.v1.DeleteScheduleRequest\x1a,.toolnexus_sidecar.v1.DeleteScheduleResponseBL\n\x14toolnexus.sidecar.v1B\x0cRuntimeProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,54 +38,70 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\024toolnexus.sidecar.v1B\014RuntimeProtoP\001Z$toolnexus-sidecar/hosts/go/sidecarv1'
   _globals['_CREATESESSIONREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_UPDATESESSIONREQUEST_SETLABELSENTRY']._loaded_options = None
+  _globals['_UPDATESESSIONREQUEST_SETLABELSENTRY']._serialized_options = b'8\001'
   _globals['_SPAWNREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_SPAWNREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_WAKEREQUEST_CONTEXTENTRY']._loaded_options = None
   _globals['_WAKEREQUEST_CONTEXTENTRY']._serialized_options = b'8\001'
-  _globals['_IFBUSY']._serialized_start=1786
-  _globals['_IFBUSY']._serialized_end=1881
-  _globals['_CREATESESSIONREQUEST']._serialized_start=169
-  _globals['_CREATESESSIONREQUEST']._serialized_end=401
-  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_start=356
-  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_end=401
-  _globals['_CREATESESSIONRESPONSE']._serialized_start=403
-  _globals['_CREATESESSIONRESPONSE']._serialized_end=446
-  _globals['_DELETESESSIONREQUEST']._serialized_start=448
-  _globals['_DELETESESSIONREQUEST']._serialized_end=490
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=492
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=515
-  _globals['_SPAWNREQUEST']._serialized_start=518
-  _globals['_SPAWNREQUEST']._serialized_end=768
-  _globals['_SPAWNREQUEST_LABELSENTRY']._serialized_start=356
-  _globals['_SPAWNREQUEST_LABELSENTRY']._serialized_end=401
-  _globals['_SPAWNRESPONSE']._serialized_start=770
-  _globals['_SPAWNRESPONSE']._serialized_end=831
-  _globals['_POSTREQUEST']._serialized_start=833
-  _globals['_POSTREQUEST']._serialized_end=957
-  _globals['_POSTRESPONSE']._serialized_start=959
-  _globals['_POSTRESPONSE']._serialized_end=973
-  _globals['_WAKEREQUEST']._serialized_start=976
-  _globals['_WAKEREQUEST']._serialized_end=1229
-  _globals['_WAKEREQUEST_CONTEXTENTRY']._serialized_start=1183
-  _globals['_WAKEREQUEST_CONTEXTENTRY']._serialized_end=1229
-  _globals['_WAKERESPONSE']._serialized_start=1231
-  _globals['_WAKERESPONSE']._serialized_end=1275
-  _globals['_WAITREQUEST']._serialized_start=1277
-  _globals['_WAITREQUEST']._serialized_end=1386
-  _globals['_WAITRESPONSE']._serialized_start=1388
-  _globals['_WAITRESPONSE']._serialized_end=1452
-  _globals['_INTERRUPTREQUEST']._serialized_start=1454
-  _globals['_INTERRUPTREQUEST']._serialized_end=1563
-  _globals['_INTERRUPTRESPONSE']._serialized_start=1565
-  _globals['_INTERRUPTRESPONSE']._serialized_end=1584
-  _globals['_CLOSEHANDLEREQUEST']._serialized_start=1586
-  _globals['_CLOSEHANDLEREQUEST']._serialized_end=1660
-  _globals['_CLOSEHANDLERESPONSE']._serialized_start=1662
-  _globals['_CLOSEHANDLERESPONSE']._serialized_end=1683
-  _globals['_RESUMEREQUEST']._serialized_start=1685
-  _globals['_RESUMEREQUEST']._serialized_end=1766
-  _globals['_RESUMERESPONSE']._serialized_start=1768
-  _globals['_RESUMERESPONSE']._serialized_end=1784
-  _globals['_RUNTIMESERVICE']._serialized_start=1884
-  _globals['_RUNTIMESERVICE']._serialized_end=2710
+  _globals['_IFBUSY']._serialized_start=2523
+  _globals['_IFBUSY']._serialized_end=2637
+  _globals['_CREATESESSIONREQUEST']._serialized_start=208
+  _globals['_CREATESESSIONREQUEST']._serialized_end=440
+  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_start=395
+  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_end=440
+  _globals['_CREATESESSIONRESPONSE']._serialized_start=442
+  _globals['_CREATESESSIONRESPONSE']._serialized_end=485
+  _globals['_DELETESESSIONREQUEST']._serialized_start=487
+  _globals['_DELETESESSIONREQUEST']._serialized_end=529
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=531
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=554
+  _globals['_UPDATESESSIONREQUEST']._serialized_start=557
+  _globals['_UPDATESESSIONREQUEST']._serialized_end=797
+  _globals['_UPDATESESSIONREQUEST_SETLABELSENTRY']._serialized_start=749
+  _globals['_UPDATESESSIONREQUEST_SETLABELSENTRY']._serialized_end=797
+  _globals['_UPDATESESSIONRESPONSE']._serialized_start=799
+  _globals['_UPDATESESSIONRESPONSE']._serialized_end=870
+  _globals['_SPAWNREQUEST']._serialized_start=873
+  _globals['_SPAWNREQUEST']._serialized_end=1171
+  _globals['_SPAWNREQUEST_LABELSENTRY']._serialized_start=395
+  _globals['_SPAWNREQUEST_LABELSENTRY']._serialized_end=440
+  _globals['_SPAWNRESPONSE']._serialized_start=1173
+  _globals['_SPAWNRESPONSE']._serialized_end=1234
+  _globals['_POSTREQUEST']._serialized_start=1236
+  _globals['_POSTREQUEST']._serialized_end=1360
+  _globals['_POSTRESPONSE']._serialized_start=1362
+  _globals['_POSTRESPONSE']._serialized_end=1376
+  _globals['_WAKEREQUEST']._serialized_start=1379
+  _globals['_WAKEREQUEST']._serialized_end=1702
+  _globals['_WAKEREQUEST_CONTEXTENTRY']._serialized_start=1656
+  _globals['_WAKEREQUEST_CONTEXTENTRY']._serialized_end=1702
+  _globals['_WAKERESPONSE']._serialized_start=1704
+  _globals['_WAKERESPONSE']._serialized_end=1748
+  _globals['_WAITREQUEST']._serialized_start=1750
+  _globals['_WAITREQUEST']._serialized_end=1859
+  _globals['_WAITRESPONSE']._serialized_start=1861
+  _globals['_WAITRESPONSE']._serialized_end=1925
+  _globals['_INTERRUPTREQUEST']._serialized_start=1927
+  _globals['_INTERRUPTREQUEST']._serialized_end=2036
+  _globals['_INTERRUPTRESPONSE']._serialized_start=2038
+  _globals['_INTERRUPTRESPONSE']._serialized_end=2057
+  _globals['_CLOSEHANDLEREQUEST']._serialized_start=2059
+  _globals['_CLOSEHANDLEREQUEST']._serialized_end=2133
+  _globals['_CLOSEHANDLERESPONSE']._serialized_start=2135
+  _globals['_CLOSEHANDLERESPONSE']._serialized_end=2156
+  _globals['_RESUMEREQUEST']._serialized_start=2158
+  _globals['_RESUMEREQUEST']._serialized_end=2239
+  _globals['_RESUMERESPONSE']._serialized_start=2241
+  _globals['_RESUMERESPONSE']._serialized_end=2257
+  _globals['_PUTSCHEDULEREQUEST']._serialized_start=2260
+  _globals['_PUTSCHEDULEREQUEST']._serialized_end=2394
+  _globals['_PUTSCHEDULERESPONSE']._serialized_start=2396
+  _globals['_PUTSCHEDULERESPONSE']._serialized_end=2417
+  _globals['_DELETESCHEDULEREQUEST']._serialized_start=2419
+  _globals['_DELETESCHEDULEREQUEST']._serialized_end=2495
+  _globals['_DELETESCHEDULERESPONSE']._serialized_start=2497
+  _globals['_DELETESCHEDULERESPONSE']._serialized_end=2521
+  _globals['_RUNTIMESERVICE']._serialized_start=2640
+  _globals['_RUNTIMESERVICE']._serialized_end=3781
 # @@protoc_insertion_point(module_scope)

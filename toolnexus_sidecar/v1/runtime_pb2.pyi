@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from toolnexus_sidecar.v1 import agent_pb2 as _agent_pb2
+from toolnexus_sidecar.v1 import attachment_pb2 as _attachment_pb2
 from toolnexus_sidecar.v1 import handle_pb2 as _handle_pb2
 from toolnexus_sidecar.v1 import suspension_pb2 as _suspension_pb2
 import builtins as _builtins
@@ -36,6 +37,14 @@ class _IfBusyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_IfBusy.ValueTy
     """Fail as BUSY, or as LIMIT_REACHED at the parent's maxConcurrent."""
     IF_BUSY_INTERRUPT: _IfBusy.ValueType  # 3
     """Interrupt the handle's current and queued tasks first."""
+    IF_BUSY_STEER: _IfBusy.ValueType  # 4
+    """Give the input to the current task, and answer with that task. Nothing is
+    aborted. The model sees it in its next request, and the task is not done
+    until it has; if the task stops before that, the next one shows it. It
+    answers no Request, and its cancellation or timeout ends only its own RPC. A
+    context, definition, model or settings that is set, and is not the task's,
+    is a CONFLICT. With no current task, as QUEUE.
+    """
 
 class IfBusy(_IfBusy, metaclass=_IfBusyEnumTypeWrapper):
     """What a wake does where its task cannot start now."""
@@ -48,6 +57,14 @@ IF_BUSY_REJECT: IfBusy.ValueType  # 2
 """Fail as BUSY, or as LIMIT_REACHED at the parent's maxConcurrent."""
 IF_BUSY_INTERRUPT: IfBusy.ValueType  # 3
 """Interrupt the handle's current and queued tasks first."""
+IF_BUSY_STEER: IfBusy.ValueType  # 4
+"""Give the input to the current task, and answer with that task. Nothing is
+aborted. The model sees it in its next request, and the task is not done
+until it has; if the task stops before that, the next one shows it. It
+answers no Request, and its cancellation or timeout ends only its own RPC. A
+context, definition, model or settings that is set, and is not the task's,
+is a CONFLICT. With no current task, as QUEUE.
+"""
 Global___IfBusy: _TypeAlias = IfBusy  # noqa: Y015
 
 @_typing.final
@@ -157,6 +174,79 @@ class DeleteSessionResponse(_message.Message):
 Global___DeleteSessionResponse: _TypeAlias = DeleteSessionResponse  # noqa: Y015
 
 @_typing.final
+class UpdateSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SetLabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    SET_LABELS_FIELD_NUMBER: _builtins.int
+    REMOVE_LABELS_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    @_builtins.property
+    def set_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def remove_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def budget(self) -> _agent_pb2.Budget:
+        """Overrides the session's, field by field."""
+
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        set_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        remove_labels: _abc.Iterable[_builtins.str] | None = ...,
+        budget: _agent_pb2.Budget | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "remove_labels", b"remove_labels", "session_id", b"session_id", "set_labels", b"set_labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateSessionRequest: _TypeAlias = UpdateSessionRequest  # noqa: Y015
+
+@_typing.final
+class UpdateSessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> _handle_pb2.Session: ...
+    def __init__(
+        self,
+        *,
+        session: _handle_pb2.Session | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateSessionResponse: _TypeAlias = UpdateSessionResponse  # noqa: Y015
+
+@_typing.final
 class SpawnRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -186,6 +276,7 @@ class SpawnRequest(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """A new or empty id creates the session."""
     parent_id: _builtins.str
@@ -200,6 +291,8 @@ class SpawnRequest(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Used where this call creates the session."""
 
+    @_builtins.property
+    def history(self) -> _handle_pb2.History: ...
     def __init__(
         self,
         *,
@@ -209,10 +302,11 @@ class SpawnRequest(_message.Message):
         budget: _agent_pb2.Budget | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         idempotency_key: _builtins.str = ...,
+        history: _handle_pb2.History | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "history", b"history"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "idempotency_key", b"idempotency_key", "labels", b"labels", "parent_id", b"parent_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "history", b"history", "idempotency_key", b"idempotency_key", "labels", b"labels", "parent_id", b"parent_id", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -312,16 +406,28 @@ class WakeRequest(_message.Message):
     IF_BUSY_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    RETRY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     handle_id: _builtins.str
     prompt: _builtins.str
     """May be empty where the inbox is not."""
     if_busy: Global___IfBusy.ValueType
     idempotency_key: _builtins.str
+    retry: _builtins.bool
+    """In place of a prompt: a new task that goes on from where the handle's newest
+    one stopped short. The model sees that task's input once, with the results
+    of its finished calls, and none of them runs again. Of a `task` call that
+    stopped short, it sees which calls that work had finished or started. It has
+    that task's context unless this call gives one. BUSY where the newest task
+    has not settled, and an INVALID_REQUEST where there is none or it is done.
+    """
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Passed to this task's tools, and stored. The model does not see it."""
 
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachment_pb2.Attachment]: ...
     def __init__(
         self,
         *,
@@ -331,10 +437,12 @@ class WakeRequest(_message.Message):
         if_busy: Global___IfBusy.ValueType = ...,
         idempotency_key: _builtins.str = ...,
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        attachments: _abc.Iterable[_attachment_pb2.Attachment] | None = ...,
+        retry: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "handle_id", b"handle_id", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "prompt", b"prompt", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "context", b"context", "handle_id", b"handle_id", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "prompt", b"prompt", "retry", b"retry", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -553,3 +661,87 @@ class ResumeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeResponse: _TypeAlias = ResumeResponse  # noqa: Y015
+
+@_typing.final
+class PutScheduleRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    handle_id: _builtins.str
+    idempotency_key: _builtins.str
+    @_builtins.property
+    def schedule(self) -> _handle_pb2.Schedule: ...
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        handle_id: _builtins.str = ...,
+        schedule: _handle_pb2.Schedule | None = ...,
+        idempotency_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handle_id", b"handle_id", "idempotency_key", b"idempotency_key", "schedule", b"schedule", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PutScheduleRequest: _TypeAlias = PutScheduleRequest  # noqa: Y015
+
+@_typing.final
+class PutScheduleResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PutScheduleResponse: _TypeAlias = PutScheduleResponse  # noqa: Y015
+
+@_typing.final
+class DeleteScheduleRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    handle_id: _builtins.str
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        handle_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handle_id", b"handle_id", "name", b"name", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteScheduleRequest: _TypeAlias = DeleteScheduleRequest  # noqa: Y015
+
+@_typing.final
+class DeleteScheduleResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteScheduleResponse: _TypeAlias = DeleteScheduleResponse  # noqa: Y015

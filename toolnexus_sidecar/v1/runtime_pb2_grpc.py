@@ -53,6 +53,11 @@ class RuntimeServiceStub:
                 request_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteSessionRequest.SerializeToString,
                 response_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteSessionResponse.FromString,
                 _registered_method=True)
+        self.UpdateSession = channel.unary_unary(
+                '/toolnexus_sidecar.v1.RuntimeService/UpdateSession',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.UpdateSessionRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.UpdateSessionResponse.FromString,
+                _registered_method=True)
         self.Spawn = channel.unary_unary(
                 '/toolnexus_sidecar.v1.RuntimeService/Spawn',
                 request_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.SpawnRequest.SerializeToString,
@@ -88,6 +93,16 @@ class RuntimeServiceStub:
                 request_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.ResumeRequest.SerializeToString,
                 response_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.ResumeResponse.FromString,
                 _registered_method=True)
+        self.PutSchedule = channel.unary_unary(
+                '/toolnexus_sidecar.v1.RuntimeService/PutSchedule',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.PutScheduleRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.PutScheduleResponse.FromString,
+                _registered_method=True)
+        self.DeleteSchedule = channel.unary_unary(
+                '/toolnexus_sidecar.v1.RuntimeService/DeleteSchedule',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteScheduleRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteScheduleResponse.FromString,
+                _registered_method=True)
 
 
 class RuntimeServiceServicer:
@@ -111,6 +126,13 @@ class RuntimeServiceServicer:
 
     def DeleteSession(self, request, context):
         """Closes the session by force and erases it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateSession(self, request, context):
+        """Changes labels or the budget. A lower budget binds running work at once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -173,6 +195,21 @@ class RuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PutSchedule(self, request, context):
+        """Adds a Schedule, or replaces the handle's one of that name. When it is due
+        it is a Wake that queues, and that waits where the queue is full.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSchedule(self, request, context):
+        """OK where there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -185,6 +222,11 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
                     servicer.DeleteSession,
                     request_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteSessionRequest.FromString,
                     response_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'UpdateSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSession,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.UpdateSessionRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.UpdateSessionResponse.SerializeToString,
             ),
             'Spawn': grpc.unary_unary_rpc_method_handler(
                     servicer.Spawn,
@@ -220,6 +262,16 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
                     servicer.Resume,
                     request_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.ResumeRequest.FromString,
                     response_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.ResumeResponse.SerializeToString,
+            ),
+            'PutSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutSchedule,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.PutScheduleRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.PutScheduleResponse.SerializeToString,
+            ),
+            'DeleteSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSchedule,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteScheduleRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteScheduleResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -285,6 +337,33 @@ class RuntimeService:
             '/toolnexus_sidecar.v1.RuntimeService/DeleteSession',
             toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteSessionRequest.SerializeToString,
             toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.RuntimeService/UpdateSession',
+            toolnexus__sidecar_dot_v1_dot_runtime__pb2.UpdateSessionRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_runtime__pb2.UpdateSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -474,6 +553,60 @@ class RuntimeService:
             '/toolnexus_sidecar.v1.RuntimeService/Resume',
             toolnexus__sidecar_dot_v1_dot_runtime__pb2.ResumeRequest.SerializeToString,
             toolnexus__sidecar_dot_v1_dot_runtime__pb2.ResumeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.RuntimeService/PutSchedule',
+            toolnexus__sidecar_dot_v1_dot_runtime__pb2.PutScheduleRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_runtime__pb2.PutScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.RuntimeService/DeleteSchedule',
+            toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteScheduleRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_runtime__pb2.DeleteScheduleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,8 @@ class RuntimeServiceStub:
     """Optional, for a session that needs a budget of its own."""
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.DeleteSessionRequest, _runtime_pb2.DeleteSessionResponse]
     """Closes the session by force and erases it."""
+    UpdateSession: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.UpdateSessionRequest, _runtime_pb2.UpdateSessionResponse]
+    """Changes labels or the budget. A lower budget binds running work at once."""
     Spawn: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.SpawnRequest, _runtime_pb2.SpawnResponse]
     """Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
     member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
@@ -73,6 +75,12 @@ class RuntimeServiceStub:
     same Answer again is OK, a different one a CONFLICT, and one to an expired
     or cancelled Request is CLOSED.
     """
+    PutSchedule: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.PutScheduleRequest, _runtime_pb2.PutScheduleResponse]
+    """Adds a Schedule, or replaces the handle's one of that name. When it is due
+    it is a Wake that queues, and that waits where the queue is full.
+    """
+    DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.DeleteScheduleRequest, _runtime_pb2.DeleteScheduleResponse]
+    """OK where there is none."""
 
 @_typing.type_check_only
 class RuntimeServiceAsyncStub(RuntimeServiceStub):
@@ -92,6 +100,8 @@ class RuntimeServiceAsyncStub(RuntimeServiceStub):
     """Optional, for a session that needs a budget of its own."""
     DeleteSession: _aio.UnaryUnaryMultiCallable[_runtime_pb2.DeleteSessionRequest, _runtime_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Closes the session by force and erases it."""
+    UpdateSession: _aio.UnaryUnaryMultiCallable[_runtime_pb2.UpdateSessionRequest, _runtime_pb2.UpdateSessionResponse]  # type: ignore[assignment]
+    """Changes labels or the budget. A lower budget binds running work at once."""
     Spawn: _aio.UnaryUnaryMultiCallable[_runtime_pb2.SpawnRequest, _runtime_pb2.SpawnResponse]  # type: ignore[assignment]
     """Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
     member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
@@ -119,6 +129,12 @@ class RuntimeServiceAsyncStub(RuntimeServiceStub):
     same Answer again is OK, a different one a CONFLICT, and one to an expired
     or cancelled Request is CLOSED.
     """
+    PutSchedule: _aio.UnaryUnaryMultiCallable[_runtime_pb2.PutScheduleRequest, _runtime_pb2.PutScheduleResponse]  # type: ignore[assignment]
+    """Adds a Schedule, or replaces the handle's one of that name. When it is due
+    it is a Wake that queues, and that waits where the queue is full.
+    """
+    DeleteSchedule: _aio.UnaryUnaryMultiCallable[_runtime_pb2.DeleteScheduleRequest, _runtime_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
+    """OK where there is none."""
 
 class RuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     """The agent runtime's host verbs.
@@ -147,6 +163,14 @@ class RuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runtime_pb2.DeleteSessionResponse, _abc.Awaitable[_runtime_pb2.DeleteSessionResponse]]:
         """Closes the session by force and erases it."""
+
+    @_abc_1.abstractmethod
+    def UpdateSession(
+        self,
+        request: _runtime_pb2.UpdateSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runtime_pb2.UpdateSessionResponse, _abc.Awaitable[_runtime_pb2.UpdateSessionResponse]]:
+        """Changes labels or the budget. A lower budget binds running work at once."""
 
     @_abc_1.abstractmethod
     def Spawn(
@@ -216,5 +240,23 @@ class RuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         same Answer again is OK, a different one a CONFLICT, and one to an expired
         or cancelled Request is CLOSED.
         """
+
+    @_abc_1.abstractmethod
+    def PutSchedule(
+        self,
+        request: _runtime_pb2.PutScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runtime_pb2.PutScheduleResponse, _abc.Awaitable[_runtime_pb2.PutScheduleResponse]]:
+        """Adds a Schedule, or replaces the handle's one of that name. When it is due
+        it is a Wake that queues, and that waits where the queue is full.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteSchedule(
+        self,
+        request: _runtime_pb2.DeleteScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runtime_pb2.DeleteScheduleResponse, _abc.Awaitable[_runtime_pb2.DeleteScheduleResponse]]:
+        """OK where there is none."""
 
 def add_RuntimeServiceServicer_to_server(servicer: RuntimeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from toolnexus_sidecar.v1 import attachment_pb2 as toolnexus__sidecar_dot_v1_dot_attachment__pb2
 from toolnexus_sidecar.v1 import failure_pb2 as toolnexus__sidecar_dot_v1_dot_failure__pb2
 from toolnexus_sidecar.v1 import suspension_pb2 as toolnexus__sidecar_dot_v1_dot_suspension__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xa9\x01\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12\x17\n\ntimeout_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x17\n\x0f\x63onnected_hosts\x18\x07 \x01(\x05\x42\r\n\x0b_timeout_ms\"<\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"\x97\x01\n\nToolResult\x12\x10\n\x06output\x18\x01 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x02 \x01(\tH\x00\x12\x30\n\x07pending\x18\x03 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.RequestH\x00\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12\x12\n\nerror_kind\x18\x05 \x01(\tB\t\n\x07outcome\"\xa1\x01\n\nToolRecord\x12,\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\x12\x33\n\nerror_code\x18\x03 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\"\xcc\x03\n\nInvocation\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x11\n\thandle_id\x18\x04 \x01(\t\x12<\n\x06labels\x18\x05 \x03(\x0b\x32,.toolnexus_sidecar.v1.Invocation.LabelsEntry\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\x05\x12,\n\x08\x64\x65\x61\x64line\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x06\x61nswer\x18\x08 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12>\n\x07\x63ontext\x18\n \x03(\x0b\x32-.toolnexus_sidecar.v1.Invocation.ContextEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x87\x01\n\x11ServeToolsRequest\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x16\n\x0emax_concurrent\x18\x02 \x01(\x05\x12\x1e\n\x16running_invocation_ids\x18\x03 \x03(\t\x12\x0f\n\x07\x62\x61tched\x18\x04 \x01(\x08\"\xf5\x01\n\x12ServeToolsResponse\x12\x31\n\x05ready\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolsReadyH\x00\x12\x32\n\x06invoke\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.InvocationH\x00\x12\x34\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\".toolnexus_sidecar.v1.CancellationH\x00\x12:\n\x10more_invocations\x18\x04 \x03(\x0b\x32 .toolnexus_sidecar.v1.InvocationB\x06\n\x04kind\"\x0c\n\nToolsReady\"V\n\x0c\x43\x61ncellation\x12\x15\n\rinvocation_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\"v\n\x17\x43ompleteToolCallRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rinvocation_id\x18\x02 \x01(\t\x12\x30\n\x06result\x18\x03 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\"\\\n\x18\x43ompleteToolCallResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12.\n\x07pending\x18\x02 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\"Z\n\x18\x43ompleteToolCallsRequest\x12>\n\x07results\x18\x01 \x03(\x0b\x32-.toolnexus_sidecar.v1.CompleteToolCallRequest\"]\n\x19\x43ompleteToolCallsResponse\x12@\n\x08receipts\x18\x01 \x03(\x0b\x32..toolnexus_sidecar.v1.CompleteToolCallResponse\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x8a\x01\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x31\n\x07sources\x18\x03 \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolSource\"G\n\nToolSource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t2\xb7\x03\n\x0bToolService\x12\x61\n\nServeTools\x12\'.toolnexus_sidecar.v1.ServeToolsRequest\x1a(.toolnexus_sidecar.v1.ServeToolsResponse0\x01\x12q\n\x10\x43ompleteToolCall\x12-.toolnexus_sidecar.v1.CompleteToolCallRequest\x1a..toolnexus_sidecar.v1.CompleteToolCallResponse\x12t\n\x11\x43ompleteToolCalls\x12..toolnexus_sidecar.v1.CompleteToolCallsRequest\x1a/.toolnexus_sidecar.v1.CompleteToolCallsResponse\x12\\\n\tListTools\x12&.toolnexus_sidecar.v1.ListToolsRequest\x1a\'.toolnexus_sidecar.v1.ListToolsResponseBI\n\x14toolnexus.sidecar.v1B\tToolProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xa9\x01\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12\x17\n\ntimeout_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x17\n\x0f\x63onnected_hosts\x18\x07 \x01(\x05\x42\r\n\x0b_timeout_ms\"<\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"\xce\x01\n\nToolResult\x12\x10\n\x06output\x18\x01 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x02 \x01(\tH\x00\x12\x30\n\x07pending\x18\x03 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.RequestH\x00\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12\x12\n\nerror_kind\x18\x05 \x01(\t\x12\x35\n\x0b\x61ttachments\x18\x06 \x03(\x0b\x32 .toolnexus_sidecar.v1.AttachmentB\t\n\x07outcome\"\xb6\x01\n\nToolRecord\x12,\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\x12\x33\n\nerror_code\x18\x03 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\x12\x13\n\x0b\x64uration_ms\x18\x05 \x01(\x03\"\xcc\x03\n\nInvocation\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x11\n\thandle_id\x18\x04 \x01(\t\x12<\n\x06labels\x18\x05 \x03(\x0b\x32,.toolnexus_sidecar.v1.Invocation.LabelsEntry\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\x05\x12,\n\x08\x64\x65\x61\x64line\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x06\x61nswer\x18\x08 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12>\n\x07\x63ontext\x18\n \x03(\x0b\x32-.toolnexus_sidecar.v1.Invocation.ContextEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x87\x01\n\x11ServeToolsRequest\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x16\n\x0emax_concurrent\x18\x02 \x01(\x05\x12\x1e\n\x16running_invocation_ids\x18\x03 \x03(\t\x12\x0f\n\x07\x62\x61tched\x18\x04 \x01(\x08\"\xf5\x01\n\x12ServeToolsResponse\x12\x31\n\x05ready\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolsReadyH\x00\x12\x32\n\x06invoke\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.InvocationH\x00\x12\x34\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\".toolnexus_sidecar.v1.CancellationH\x00\x12:\n\x10more_invocations\x18\x04 \x03(\x0b\x32 .toolnexus_sidecar.v1.InvocationB\x06\n\x04kind\"\x0c\n\nToolsReady\"V\n\x0c\x43\x61ncellation\x12\x15\n\rinvocation_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\"v\n\x17\x43ompleteToolCallRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rinvocation_id\x18\x02 \x01(\t\x12\x30\n\x06result\x18\x03 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\"\\\n\x18\x43ompleteToolCallResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12.\n\x07pending\x18\x02 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\"Z\n\x18\x43ompleteToolCallsRequest\x12>\n\x07results\x18\x01 \x03(\x0b\x32-.toolnexus_sidecar.v1.CompleteToolCallRequest\"]\n\x19\x43ompleteToolCallsResponse\x12@\n\x08receipts\x18\x01 \x03(\x0b\x32..toolnexus_sidecar.v1.CompleteToolCallResponse\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x8a\x01\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x31\n\x07sources\x18\x03 \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolSource\"G\n\nToolSource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t2\xb7\x03\n\x0bToolService\x12\x61\n\nServeTools\x12\'.toolnexus_sidecar.v1.ServeToolsRequest\x1a(.toolnexus_sidecar.v1.ServeToolsResponse0\x01\x12q\n\x10\x43ompleteToolCall\x12-.toolnexus_sidecar.v1.CompleteToolCallRequest\x1a..toolnexus_sidecar.v1.CompleteToolCallResponse\x12t\n\x11\x43ompleteToolCalls\x12..toolnexus_sidecar.v1.CompleteToolCallsRequest\x1a/.toolnexus_sidecar.v1.CompleteToolCallsResponse\x12\\\n\tListTools\x12&.toolnexus_sidecar.v1.ListToolsRequest\x1a\'.toolnexus_sidecar.v1.ListToolsResponseBI\n\x14toolnexus.sidecar.v1B\tToolProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,42 +40,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INVOCATION_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_INVOCATION_CONTEXTENTRY']._loaded_options = None
   _globals['_INVOCATION_CONTEXTENTRY']._serialized_options = b'8\001'
-  _globals['_TOOL']._serialized_start=166
-  _globals['_TOOL']._serialized_end=335
-  _globals['_TOOLCALL']._serialized_start=337
-  _globals['_TOOLCALL']._serialized_end=397
-  _globals['_TOOLRESULT']._serialized_start=400
-  _globals['_TOOLRESULT']._serialized_end=551
-  _globals['_TOOLRECORD']._serialized_start=554
-  _globals['_TOOLRECORD']._serialized_end=715
-  _globals['_INVOCATION']._serialized_start=718
-  _globals['_INVOCATION']._serialized_end=1178
-  _globals['_INVOCATION_LABELSENTRY']._serialized_start=1085
-  _globals['_INVOCATION_LABELSENTRY']._serialized_end=1130
-  _globals['_INVOCATION_CONTEXTENTRY']._serialized_start=1132
-  _globals['_INVOCATION_CONTEXTENTRY']._serialized_end=1178
-  _globals['_SERVETOOLSREQUEST']._serialized_start=1181
-  _globals['_SERVETOOLSREQUEST']._serialized_end=1316
-  _globals['_SERVETOOLSRESPONSE']._serialized_start=1319
-  _globals['_SERVETOOLSRESPONSE']._serialized_end=1564
-  _globals['_TOOLSREADY']._serialized_start=1566
-  _globals['_TOOLSREADY']._serialized_end=1578
-  _globals['_CANCELLATION']._serialized_start=1580
-  _globals['_CANCELLATION']._serialized_end=1666
-  _globals['_COMPLETETOOLCALLREQUEST']._serialized_start=1668
-  _globals['_COMPLETETOOLCALLREQUEST']._serialized_end=1786
-  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_start=1788
-  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_end=1880
-  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_start=1882
-  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_end=1972
-  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_start=1974
-  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_end=2067
-  _globals['_LISTTOOLSREQUEST']._serialized_start=2069
-  _globals['_LISTTOOLSREQUEST']._serialized_end=2126
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=2129
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=2267
-  _globals['_TOOLSOURCE']._serialized_start=2269
-  _globals['_TOOLSOURCE']._serialized_end=2340
-  _globals['_TOOLSERVICE']._serialized_start=2343
-  _globals['_TOOLSERVICE']._serialized_end=2782
+  _globals['_TOOL']._serialized_start=205
+  _globals['_TOOL']._serialized_end=374
+  _globals['_TOOLCALL']._serialized_start=376
+  _globals['_TOOLCALL']._serialized_end=436
+  _globals['_TOOLRESULT']._serialized_start=439
+  _globals['_TOOLRESULT']._serialized_end=645
+  _globals['_TOOLRECORD']._serialized_start=648
+  _globals['_TOOLRECORD']._serialized_end=830
+  _globals['_INVOCATION']._serialized_start=833
+  _globals['_INVOCATION']._serialized_end=1293
+  _globals['_INVOCATION_LABELSENTRY']._serialized_start=1200
+  _globals['_INVOCATION_LABELSENTRY']._serialized_end=1245
+  _globals['_INVOCATION_CONTEXTENTRY']._serialized_start=1247
+  _globals['_INVOCATION_CONTEXTENTRY']._serialized_end=1293
+  _globals['_SERVETOOLSREQUEST']._serialized_start=1296
+  _globals['_SERVETOOLSREQUEST']._serialized_end=1431
+  _globals['_SERVETOOLSRESPONSE']._serialized_start=1434
+  _globals['_SERVETOOLSRESPONSE']._serialized_end=1679
+  _globals['_TOOLSREADY']._serialized_start=1681
+  _globals['_TOOLSREADY']._serialized_end=1693
+  _globals['_CANCELLATION']._serialized_start=1695
+  _globals['_CANCELLATION']._serialized_end=1781
+  _globals['_COMPLETETOOLCALLREQUEST']._serialized_start=1783
+  _globals['_COMPLETETOOLCALLREQUEST']._serialized_end=1901
+  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_start=1903
+  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_end=1995
+  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_start=1997
+  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_end=2087
+  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_start=2089
+  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_end=2182
+  _globals['_LISTTOOLSREQUEST']._serialized_start=2184
+  _globals['_LISTTOOLSREQUEST']._serialized_end=2241
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=2244
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=2382
+  _globals['_TOOLSOURCE']._serialized_start=2384
+  _globals['_TOOLSOURCE']._serialized_end=2455
+  _globals['_TOOLSERVICE']._serialized_start=2458
+  _globals['_TOOLSERVICE']._serialized_end=2897
 # @@protoc_insertion_point(module_scope)

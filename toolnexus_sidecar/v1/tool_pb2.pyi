@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from toolnexus_sidecar.v1 import attachment_pb2 as _attachment_pb2
 from toolnexus_sidecar.v1 import failure_pb2 as _failure_pb2
 from toolnexus_sidecar.v1 import suspension_pb2 as _suspension_pb2
 import builtins as _builtins
@@ -112,6 +113,7 @@ class ToolResult(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     ERROR_KIND_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
     output: _builtins.str
     error: _builtins.str
     metadata_json: _builtins.str
@@ -122,6 +124,12 @@ class ToolResult(_message.Message):
     def pending(self) -> _suspension_pb2.Request:
         """After an ok Answer, the tool is invoked again with it."""
 
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachment_pb2.Attachment]:
+        """With an output. They do not count against Bounds. A model that refuses them
+        is sent placeholders from then on.
+        """
+
     def __init__(
         self,
         *,
@@ -130,10 +138,11 @@ class ToolResult(_message.Message):
         pending: _suspension_pb2.Request | None = ...,
         metadata_json: _builtins.str = ...,
         error_kind: _builtins.str = ...,
+        attachments: _abc.Iterable[_attachment_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "output", b"output", "pending", b"pending"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "error_kind", b"error_kind", "metadata_json", b"metadata_json", "outcome", b"outcome", "output", b"output", "pending", b"pending"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "error", b"error", "error_kind", b"error_kind", "metadata_json", b"metadata_json", "outcome", b"outcome", "output", b"output", "pending", b"pending"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["output", "error", "pending"]  # noqa: Y015
     _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
@@ -150,8 +159,11 @@ class ToolRecord(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     ERROR_CODE_FIELD_NUMBER: _builtins.int
+    DURATION_MS_FIELD_NUMBER: _builtins.int
     error_code: _failure_pb2.ErrorCode.ValueType
     """Set where the result is an error."""
+    duration_ms: _builtins.int
+    """From its dispatch to its result, without the time suspended."""
     @_builtins.property
     def call(self) -> Global___ToolCall: ...
     @_builtins.property
@@ -164,10 +176,11 @@ class ToolRecord(_message.Message):
         call: Global___ToolCall | None = ...,
         result: Global___ToolResult | None = ...,
         error_code: _failure_pb2.ErrorCode.ValueType = ...,
+        duration_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "error_code", b"error_code", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "duration_ms", b"duration_ms", "error_code", b"error_code", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -48,9 +48,13 @@ class Event(_message.Message):
     REQUEST_OPENED_FIELD_NUMBER: _builtins.int
     REQUEST_ANSWERED_FIELD_NUMBER: _builtins.int
     TASK_SETTLED_FIELD_NUMBER: _builtins.int
+    STEERED_FIELD_NUMBER: _builtins.int
+    COMPACTED_FIELD_NUMBER: _builtins.int
+    REASONING_DELTA_FIELD_NUMBER: _builtins.int
+    CALL_DELTA_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     sequence: _builtins.int
-    """1, 2, 3, ... within the session. Zero on a text delta, which is not stored."""
+    """1, 2, 3, ... within the session. Zero on a delta, which is not stored."""
     handle_id: _builtins.str
     task: _builtins.int
     """Zero where the event belongs to no task."""
@@ -88,6 +92,14 @@ class Event(_message.Message):
         since each was a tool_finished event.
         """
 
+    @_builtins.property
+    def steered(self) -> _handle_pb2.Input: ...
+    @_builtins.property
+    def compacted(self) -> _handle_pb2.Summary: ...
+    @_builtins.property
+    def reasoning_delta(self) -> Global___TextDelta: ...
+    @_builtins.property
+    def call_delta(self) -> Global___CallDelta: ...
     def __init__(
         self,
         *,
@@ -109,12 +121,16 @@ class Event(_message.Message):
         request_opened: _suspension_pb2.Request | None = ...,
         request_answered: _suspension_pb2.Answer | None = ...,
         task_settled: _handle_pb2.TaskResult | None = ...,
+        steered: _handle_pb2.Input | None = ...,
+        compacted: _handle_pb2.Summary | None = ...,
+        reasoning_delta: Global___TextDelta | None = ...,
+        call_delta: Global___CallDelta | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "model_replied", b"model_replied", "model_retried", b"model_retried", "posted", b"posted", "request_answered", b"request_answered", "request_opened", b"request_opened", "spawned", b"spawned", "state_changed", b"state_changed", "task_queued", b"task_queued", "task_settled", b"task_settled", "task_started", b"task_started", "text_delta", b"text_delta", "time", b"time", "tool_called", b"tool_called", "tool_finished", b"tool_finished"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call_delta", b"call_delta", "compacted", b"compacted", "kind", b"kind", "model_replied", b"model_replied", "model_retried", b"model_retried", "posted", b"posted", "reasoning_delta", b"reasoning_delta", "request_answered", b"request_answered", "request_opened", b"request_opened", "spawned", b"spawned", "state_changed", b"state_changed", "steered", b"steered", "task_queued", b"task_queued", "task_settled", b"task_settled", "task_started", b"task_started", "text_delta", b"text_delta", "time", b"time", "tool_called", b"tool_called", "tool_finished", b"tool_finished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["handle_id", b"handle_id", "kind", b"kind", "model_replied", b"model_replied", "model_retried", b"model_retried", "posted", b"posted", "request_answered", b"request_answered", "request_opened", b"request_opened", "sequence", b"sequence", "session_id", b"session_id", "spawned", b"spawned", "state_changed", b"state_changed", "task", b"task", "task_queued", b"task_queued", "task_settled", b"task_settled", "task_started", b"task_started", "text_delta", b"text_delta", "time", b"time", "tool_called", b"tool_called", "tool_finished", b"tool_finished"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_delta", b"call_delta", "compacted", b"compacted", "handle_id", b"handle_id", "kind", b"kind", "model_replied", b"model_replied", "model_retried", b"model_retried", "posted", b"posted", "reasoning_delta", b"reasoning_delta", "request_answered", b"request_answered", "request_opened", b"request_opened", "sequence", b"sequence", "session_id", b"session_id", "spawned", b"spawned", "state_changed", b"state_changed", "steered", b"steered", "task", b"task", "task_queued", b"task_queued", "task_settled", b"task_settled", "task_started", b"task_started", "text_delta", b"text_delta", "time", b"time", "tool_called", b"tool_called", "tool_finished", b"tool_finished"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawned", "state_changed", "posted", "task_queued", "task_started", "text_delta", "model_replied", "model_retried", "tool_called", "tool_finished", "request_opened", "request_answered", "task_settled"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawned", "state_changed", "posted", "task_queued", "task_started", "text_delta", "model_replied", "model_retried", "tool_called", "tool_finished", "request_opened", "request_answered", "task_settled", "steered", "compacted", "reasoning_delta", "call_delta"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -263,6 +279,35 @@ class TextDelta(_message.Message):
 Global___TextDelta: _TypeAlias = TextDelta  # noqa: Y015
 
 @_typing.final
+class CallDelta(_message.Message):
+    """A call as the model writes it, live like a TextDelta. It may never be made."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """Its place among the reply's calls, from 0."""
+    name: _builtins.str
+    @_builtins.property
+    def arguments(self) -> Global___TextDelta: ...
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        name: _builtins.str = ...,
+        arguments: Global___TextDelta | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "index", b"index", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallDelta: _TypeAlias = CallDelta  # noqa: Y015
+
+@_typing.final
 class WatchRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -271,6 +316,7 @@ class WatchRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     INCLUDE_DELTAS_FIELD_NUMBER: _builtins.int
     SESSION_UID_FIELD_NUMBER: _builtins.int
+    INCLUDE_DRAFTS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     handle_id: _builtins.str
     """Only this handle and its descendants, so sequences may skip. Empty: all."""
@@ -279,6 +325,8 @@ class WatchRequest(_message.Message):
     include_deltas: _builtins.bool
     session_uid: _builtins.str
     """On resuming: NOT_FOUND where the id now names a different session."""
+    include_drafts: _builtins.bool
+    """Deltas of reasoning and of calls too."""
     def __init__(
         self,
         *,
@@ -287,10 +335,11 @@ class WatchRequest(_message.Message):
         after_sequence: _builtins.int = ...,
         include_deltas: _builtins.bool = ...,
         session_uid: _builtins.str = ...,
+        include_drafts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "handle_id", b"handle_id", "include_deltas", b"include_deltas", "session_id", b"session_id", "session_uid", b"session_uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "handle_id", b"handle_id", "include_deltas", b"include_deltas", "include_drafts", b"include_drafts", "session_id", b"session_id", "session_uid", b"session_uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -572,3 +621,163 @@ class GetTranscriptResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetTranscriptResponse: _TypeAlias = GetTranscriptResponse  # noqa: Y015
+
+@_typing.final
+class ListSessionsRequest(_message.Message):
+    """Every field that is set must match."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSessionsRequest: _TypeAlias = ListSessionsRequest  # noqa: Y015
+
+@_typing.final
+class ListSessionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[_handle_pb2.Session]: ...
+    def __init__(
+        self,
+        *,
+        sessions: _abc.Iterable[_handle_pb2.Session] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSessionsResponse: _TypeAlias = ListSessionsResponse  # noqa: Y015
+
+@_typing.final
+class GetAttachmentRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    digest: _builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAttachmentRequest: _TypeAlias = GetAttachmentRequest  # noqa: Y015
+
+@_typing.final
+class GetAttachmentResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAttachmentResponse: _TypeAlias = GetAttachmentResponse  # noqa: Y015
+
+@_typing.final
+class GetModelRequestRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    handle_id: _builtins.str
+    task: _builtins.int
+    turn: _builtins.int
+    """From 1. Zero: the task's last request, even one that failed."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        handle_id: _builtins.str = ...,
+        task: _builtins.int = ...,
+        turn: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handle_id", b"handle_id", "session_id", b"session_id", "task", b"task", "turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetModelRequestRequest: _TypeAlias = GetModelRequestRequest  # noqa: Y015
+
+@_typing.final
+class GetModelRequestResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetModelRequestResponse: _TypeAlias = GetModelRequestResponse  # noqa: Y015

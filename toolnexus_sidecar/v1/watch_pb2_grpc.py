@@ -60,6 +60,21 @@ class WatchServiceStub:
                 request_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetTranscriptRequest.SerializeToString,
                 response_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetTranscriptResponse.FromString,
                 _registered_method=True)
+        self.ListSessions = channel.unary_unary(
+                '/toolnexus_sidecar.v1.WatchService/ListSessions',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.ListSessionsRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.ListSessionsResponse.FromString,
+                _registered_method=True)
+        self.GetAttachment = channel.unary_stream(
+                '/toolnexus_sidecar.v1.WatchService/GetAttachment',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetAttachmentRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetAttachmentResponse.FromString,
+                _registered_method=True)
+        self.GetModelRequest = channel.unary_stream(
+                '/toolnexus_sidecar.v1.WatchService/GetModelRequest',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetModelRequestRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetModelRequestResponse.FromString,
+                _registered_method=True)
 
 
 class WatchServiceServicer:
@@ -101,6 +116,30 @@ class WatchServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListSessions(self, request, context):
+        """Every session, closed and empty ones too, the newest update_time first. A
+        session that is updated during a listing may be missed by it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAttachment(self, request, context):
+        """An attachment's data, in pieces of at most 1 MiB.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetModelRequest(self, request, context):
+        """What the model was sent for one turn: the request's JSON body, made again
+        from what is stored, under the model's present config. In pieces, as above.
+        It has no key, and digests in place of attachments' data.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WatchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +167,21 @@ def add_WatchServiceServicer_to_server(servicer, server):
                     servicer.GetTranscript,
                     request_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetTranscriptRequest.FromString,
                     response_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetTranscriptResponse.SerializeToString,
+            ),
+            'ListSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSessions,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.ListSessionsRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.ListSessionsResponse.SerializeToString,
+            ),
+            'GetAttachment': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetAttachment,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetAttachmentRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetAttachmentResponse.SerializeToString,
+            ),
+            'GetModelRequest': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetModelRequest,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetModelRequestRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_watch__pb2.GetModelRequestResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -266,6 +320,87 @@ class WatchService:
             '/toolnexus_sidecar.v1.WatchService/GetTranscript',
             toolnexus__sidecar_dot_v1_dot_watch__pb2.GetTranscriptRequest.SerializeToString,
             toolnexus__sidecar_dot_v1_dot_watch__pb2.GetTranscriptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.WatchService/ListSessions',
+            toolnexus__sidecar_dot_v1_dot_watch__pb2.ListSessionsRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_watch__pb2.ListSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAttachment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.WatchService/GetAttachment',
+            toolnexus__sidecar_dot_v1_dot_watch__pb2.GetAttachmentRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_watch__pb2.GetAttachmentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetModelRequest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.WatchService/GetModelRequest',
+            toolnexus__sidecar_dot_v1_dot_watch__pb2.GetModelRequestRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_watch__pb2.GetModelRequestResponse.FromString,
             options,
             channel_credentials,
             insecure,

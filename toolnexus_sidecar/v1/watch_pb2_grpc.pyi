@@ -45,6 +45,17 @@ class WatchServiceStub:
     ListHandles: _grpc.UnaryUnaryMultiCallable[_watch_pb2.ListHandlesRequest, _watch_pb2.ListHandlesResponse]
     Inspect: _grpc.UnaryUnaryMultiCallable[_watch_pb2.InspectRequest, _watch_pb2.InspectResponse]
     GetTranscript: _grpc.UnaryUnaryMultiCallable[_watch_pb2.GetTranscriptRequest, _watch_pb2.GetTranscriptResponse]
+    ListSessions: _grpc.UnaryUnaryMultiCallable[_watch_pb2.ListSessionsRequest, _watch_pb2.ListSessionsResponse]
+    """Every session, closed and empty ones too, the newest update_time first. A
+    session that is updated during a listing may be missed by it.
+    """
+    GetAttachment: _grpc.UnaryStreamMultiCallable[_watch_pb2.GetAttachmentRequest, _watch_pb2.GetAttachmentResponse]
+    """An attachment's data, in pieces of at most 1 MiB."""
+    GetModelRequest: _grpc.UnaryStreamMultiCallable[_watch_pb2.GetModelRequestRequest, _watch_pb2.GetModelRequestResponse]
+    """What the model was sent for one turn: the request's JSON body, made again
+    from what is stored, under the model's present config. In pieces, as above.
+    It has no key, and digests in place of attachments' data.
+    """
 
 @_typing.type_check_only
 class WatchServiceAsyncStub(WatchServiceStub):
@@ -63,6 +74,17 @@ class WatchServiceAsyncStub(WatchServiceStub):
     ListHandles: _aio.UnaryUnaryMultiCallable[_watch_pb2.ListHandlesRequest, _watch_pb2.ListHandlesResponse]  # type: ignore[assignment]
     Inspect: _aio.UnaryUnaryMultiCallable[_watch_pb2.InspectRequest, _watch_pb2.InspectResponse]  # type: ignore[assignment]
     GetTranscript: _aio.UnaryUnaryMultiCallable[_watch_pb2.GetTranscriptRequest, _watch_pb2.GetTranscriptResponse]  # type: ignore[assignment]
+    ListSessions: _aio.UnaryUnaryMultiCallable[_watch_pb2.ListSessionsRequest, _watch_pb2.ListSessionsResponse]  # type: ignore[assignment]
+    """Every session, closed and empty ones too, the newest update_time first. A
+    session that is updated during a listing may be missed by it.
+    """
+    GetAttachment: _aio.UnaryStreamMultiCallable[_watch_pb2.GetAttachmentRequest, _watch_pb2.GetAttachmentResponse]  # type: ignore[assignment]
+    """An attachment's data, in pieces of at most 1 MiB."""
+    GetModelRequest: _aio.UnaryStreamMultiCallable[_watch_pb2.GetModelRequestRequest, _watch_pb2.GetModelRequestResponse]  # type: ignore[assignment]
+    """What the model was sent for one turn: the request's JSON body, made again
+    from what is stored, under the model's present config. In pieces, as above.
+    It has no key, and digests in place of attachments' data.
+    """
 
 class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
     """Read-only views. No reader, however slow, delays an agent."""
@@ -108,5 +130,34 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _watch_pb2.GetTranscriptRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_watch_pb2.GetTranscriptResponse, _abc.Awaitable[_watch_pb2.GetTranscriptResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListSessions(
+        self,
+        request: _watch_pb2.ListSessionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_watch_pb2.ListSessionsResponse, _abc.Awaitable[_watch_pb2.ListSessionsResponse]]:
+        """Every session, closed and empty ones too, the newest update_time first. A
+        session that is updated during a listing may be missed by it.
+        """
+
+    @_abc_1.abstractmethod
+    def GetAttachment(
+        self,
+        request: _watch_pb2.GetAttachmentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_watch_pb2.GetAttachmentResponse], _abc.AsyncIterator[_watch_pb2.GetAttachmentResponse]]:
+        """An attachment's data, in pieces of at most 1 MiB."""
+
+    @_abc_1.abstractmethod
+    def GetModelRequest(
+        self,
+        request: _watch_pb2.GetModelRequestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_watch_pb2.GetModelRequestResponse], _abc.AsyncIterator[_watch_pb2.GetModelRequestResponse]]:
+        """What the model was sent for one turn: the request's JSON body, made again
+        from what is stored, under the model's present config. In pieces, as above.
+        It has no key, and digests in place of attachments' data.
+        """
 
 def add_WatchServiceServicer_to_server(servicer: WatchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolnexus_sidecar.core import budgets, texts, views
-from toolnexus_sidecar.core.errors import Code, Refusal, quoted
+from toolnexus_sidecar.core import budgets, texts, validation, views
+from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.records import BudgetSet, CloseRequested, KeyUsed, Posted, SessionOpened
-from toolnexus_sidecar.core.rules import calls, handles, idempotency
+from toolnexus_sidecar.core.records import BudgetSet, CloseRequested, KeyUsed, Posted, SessionOpened, SessionUpdated
+from toolnexus_sidecar.core.rules import calls, handles, idempotency, pasts
 from toolnexus_sidecar.core.rules.endings import close_now, drop_queue, end_task
 from toolnexus_sidecar.core.rules.idempotency import Key
+from toolnexus_sidecar.core.rules.pasts import GivenHistory
 from toolnexus_sidecar.core.state import CallRequest, Session, no_task
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.values import (
@@ -24,6 +25,7 @@ from toolnexus_sidecar.core.values import (
     Budget,
     HandleView,
     InboxItem,
+    SessionView,
     State,
     after,
 )
@@ -62,15 +64,45 @@ class CreateSession(Input[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class UpdateSession(Input[SessionView]):
+    set_labels: dict[str, str]
+    remove_labels: frozenset[str] = frozenset()
+    budget: Budget = NO_BUDGET
+
+    def rule(self, step: Step) -> SessionView:
+        session = step.session
+        root = session.handle(ROOT)
+        labels = {name: value for name, value in session.labels.items() if name not in self.remove_labels}
+        labels |= self.set_labels
+        if (size := validation.pairs_size(labels)) > validation.SMALL:
+            raise invalid(
+                "set_labels", f"would give the session {size} bytes of labels, and the most is {validation.SMALL}"
+            )
+        step.emit(SessionUpdated(ROOT, 0, labels))
+        if (budget := budgets.overridden(root.budget, self.budget)) != root.budget:
+            step.emit(BudgetSet(ROOT, 0, budget, budgets.effective(budget, ())))
+            # It may have more slots now, and a task that waits for a model may have no tokens left.
+            for handle in session.open_subtree(root):
+                step.revisit(handle.id)
+        return views.session_view(session)
+
+
+@dataclass(frozen=True, slots=True)
 class Spawn(Input[HandleView]):
     new_session: NewSession
     parent_id: str
     agent: str
     budget: Budget = NO_BUDGET
     key: Key | None = None
+    history: GivenHistory | None = None
+
+    @property
+    def forks(self) -> bool:
+        return self.history is not None and self.history.is_fork
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield from idempotency.needs(self.key)
+        yield from pasts.needs(self.history)
         yield HistoryKey(Kind.HANDLE, self.parent_id or ROOT)
 
     def rule(self, step: Step) -> HandleView:
@@ -79,11 +111,14 @@ class Spawn(Input[HandleView]):
             return used.view
         agent = step.catalog.agent(self.agent)
         step.catalog.check(agent)
+        past = pasts.checked(step.session, self.history)
         if not step.session.uid and self.parent_id in ("", ROOT):
             open_session(step, self.new_session)
         parent = step.session.handle(self.parent_id)
         handles.check_spawn(step, parent)
-        view = views.handle_view(step.session, handles.spawn(step, parent, agent, self.budget))
+        handle = handles.spawn(step, parent, agent, self.budget)
+        pasts.add(step, handle, past)
+        view = views.handle_view(step.session, handle)
         if self.key:
             step.emit(KeyUsed(view.id, 0, *self.key, view=view))
         return view
@@ -163,7 +198,7 @@ class Interrupt(Input[None]):
 
 @dataclass(frozen=True, slots=True)
 class InterruptByKey(Input[None]):
-    """Interrupts the task of the Run or Wake that had this idempotency key."""
+    """Interrupts the task of the Run or Wake that had this idempotency key. One that only steered a task has none."""
 
     key: str
     everything: bool = False
@@ -176,7 +211,7 @@ class InterruptByKey(Input[None]):
         used = step.session.find_key(self.key)
         if used is None or not used.task:
             raise Refusal(Code.NOT_FOUND, f"no Run or Wake had the key {quoted(self.key)}", field="idempotency_key")
-        if used.handle in step.session.handles:
+        if used.handle in step.session.handles and not used.steered:
             Interrupt(used.handle, used.task, self.everything).rule(step)
 
 

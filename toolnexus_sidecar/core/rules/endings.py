@@ -7,6 +7,7 @@ from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import CallFinished, InvocationEnded, RequestAnswered, Spent, TaskSettled
+from toolnexus_sidecar.core.rules import attachments
 from toolnexus_sidecar.core.rules.handles import set_state
 from toolnexus_sidecar.core.state import Call, Handle, Task
 from toolnexus_sidecar.core.step import Progress, Step
@@ -40,7 +41,9 @@ def finish_call(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
         if outcome.code is not Code.TOOL_CANCELLED:
             outcome = evidence_too_large(call, bounds)
         record = ToolRecord(made.id, made.name, "", outcome)
-    step.emit(CallFinished(*task.id, record))
+    if outcome.attachments:
+        outcome = replace(outcome, attachments=attachments.keep(step, outcome.attachments))
+    step.emit(CallFinished(*task.id, replace(record, outcome=outcome, duration_ms=step.session.ran_ms(call))))
     code = outcome.code
     if code is Code.EVIDENCE_TOO_LARGE or (code and code is not Code.TOOL_CANCELLED and bounds.stop_on_tool_error):
         step.pending_failures.setdefault(task.id, Failure(code, f"{made.name}: {outcome.text[:_QUOTED_ERROR]}"))
@@ -59,7 +62,7 @@ def within_result_cap(step: Step, task: Task, outcome: Outcome) -> Outcome:
     if size <= cap:
         return outcome
     text = f"the tool ran, but its result of {size} bytes is over {cap} (max_tool_result_bytes) and was dropped"
-    return replace(outcome, text=text, code=Code.TOOL_RESULT_TOO_LARGE, error_kind="")
+    return replace(outcome, text=text, code=Code.TOOL_RESULT_TOO_LARGE, error_kind="", attachments=())
 
 
 def end_task(step: Step, task: Task, ending: Ending, progress: Progress | None = None) -> None:
@@ -88,6 +91,9 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None) -
         progress = step.progress(task.id)
     if progress and progress.usage != NO_USAGE and task.model_requests in task.uncounted_requests:
         step.emit(Spent(*task.id, progress.usage, task.model_requests))
+    if progress and task.compacting:
+        # A Summary is no reply to the task's input.
+        progress = progress._replace(text="")
     if task.verifier_id:
         step.emit(InvocationEnded(*task.id, task.verifier_id, Code.TOOL_CANCELLED))
     for call in list(task.open_calls.values()):
@@ -98,13 +104,28 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None) -
     tokens = handle.usage.total_tokens
     own_tokens = handle.own_usage.total_tokens
     result = TaskResult(ending, handle.turns, tokens, own_tokens, task.usage, partial_text)
-    inbox_was_used = task.model_requests > 0 and ending.status in (Status.DONE, Status.INCOMPLETE)
+    refused = progress is not None and progress.refused
+    inbox_restored = bool(task.drained) and _restores_inbox(task, ending, refused=refused)
     was_current = handle.current is task
-    step.emit(TaskSettled(*task.id, result, inbox_restored=bool(task.drained) and not inbox_was_used))
+    step.emit(TaskSettled(*task.id, result, inbox_restored, _stopped_mid_reply(ending, progress), refused))
     if was_current:
         set_state(step, handle, State.IDLE, task.id.number)
     step.revisit(handle.id)
     step.revisit(handle.parent_id)
+
+
+def _restores_inbox(task: Task, ending: Ending, *, refused: bool) -> bool:
+    if refused and not task.turns:
+        # An item may be what was refused, and would then fail every later task.
+        return False
+    return task.turn_request is None or ending.status not in (Status.DONE, Status.INCOMPLETE)
+
+
+def _stopped_mid_reply(ending: Ending, progress: Progress | None) -> bool:
+    """Whether there is an unfinished reply to show in later requests. One that was filtered or ran away is not."""
+    if progress is None or progress.refused or not progress.text.strip():
+        return False
+    return not (ending.failure and ending.failure.code is Code.RESPONSE_TOO_LARGE)
 
 
 def _partial_text(task: Task, progress: Progress | None) -> str:

@@ -9,7 +9,7 @@ from toolnexus_sidecar.core import budgets, texts
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import ClockWentBack
-from toolnexus_sidecar.core.rules import calls, handles, invocations, tasks, turns
+from toolnexus_sidecar.core.rules import calls, handles, invocations, schedules, tasks, turns
 from toolnexus_sidecar.core.rules.endings import close_now, end_task, fail_task
 from toolnexus_sidecar.core.state import Handle, Task
 from toolnexus_sidecar.core.step import Input, Step
@@ -77,6 +77,10 @@ def _fire(step: Step, timer: Timer) -> None:
             calls.answer(step, session.requests[name], Answer(name, ok=False, reason="expired"), lapsed=True)
         case TimerKind.RETRY:
             turns.end_backoff(step, session.task(name, number))
+        case TimerKind.SCHEDULE:
+            handle_id, _, schedule_name = name.partition(" ")
+            handle = session.handles[handle_id]
+            schedules.fire(step, handle, handle.schedules[schedule_name])
         case _:
             assert_never(alarm)
 
@@ -100,6 +104,8 @@ def _advance(step: Step, handle: Handle) -> None:
         _advance_task(step, handle, task)
     if handle.slot_queue:
         _advance_slot_queue(step, handle)
+    if handle.schedules:
+        schedules.release_held(step, handle)
     if handle.closing and not handle.current and not handle.open_children:
         handles.set_state(step, handle, State.CLOSED, 0)
 

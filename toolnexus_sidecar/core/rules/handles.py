@@ -1,16 +1,26 @@
 """The tree: adding a handle, and moving one between states."""
 
+from collections.abc import Iterator
+
 from toolnexus_sidecar.core import budgets, texts
 from toolnexus_sidecar.core.definitions import Agent
 from toolnexus_sidecar.core.errors import Code, Refusal
+from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.records import BudgetSet, Spawned, StateChanged
-from toolnexus_sidecar.core.state import Handle
+from toolnexus_sidecar.core.state import Handle, Session
 from toolnexus_sidecar.core.step import Step
 from toolnexus_sidecar.core.values import NO_BUDGET, Budget, Limit, State
 
 
 def _limit_reached(handle: Handle, limit: Limit, message: str) -> Refusal:
     return Refusal(Code.LIMIT_REACHED, message, limit=limit, handle_id=handle.id)
+
+
+def needs_to_wake(session: Session, handle_id: str) -> Iterator[HistoryKey]:
+    """The handle, and the inline definition that its next task would run under."""
+    yield HistoryKey(Kind.HANDLE, handle_id)
+    if (handle := session.handles.get(handle_id)) and handle.inline:
+        yield HistoryKey(Kind.DEFINITION, handle.inline)
 
 
 def check_open(handle: Handle) -> None:

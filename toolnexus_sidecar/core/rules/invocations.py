@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from toolnexus_sidecar.core.definitions import HOST_SOURCE
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.phases import InvocationPhase
 from toolnexus_sidecar.core.records import Dispatched, InvocationEnded, Requeued, Stage
-from toolnexus_sidecar.core.rules import calls, turns
+from toolnexus_sidecar.core.rules import attachments, calls, turns
 from toolnexus_sidecar.core.state import Invocation, Session
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.values import Outcome, Request, after
@@ -67,6 +69,8 @@ class Complete(Input[Receipt]):
         yield HistoryKey(Kind.INVOCATION, self.invocation_id)
         if isinstance(self.result, Request):
             yield HistoryKey(Kind.REQUEST, self.result.id)
+        else:
+            yield from attachments.needs(self.result.attachments)
 
     def rule(self, step: Step) -> Receipt:
         step.session.require()
@@ -75,7 +79,11 @@ class Complete(Input[Receipt]):
             message = f"no invocation {quoted(self.invocation_id)} in this session"
             raise Refusal(Code.NOT_FOUND, message, field="invocation_id")
         if invocation.phase is not InvocationPhase.ENDED:
-            _end(step, invocation, None, self.result)
+            result = self.result
+            if isinstance(result, Outcome) and result.attachments:
+                complete = attachments.checked(step.session, "result.attachments", result.attachments)
+                result = replace(result, attachments=complete)
+            _end(step, invocation, None, result)
         ended = step.session.find_invocation(self.invocation_id)
         assert ended is not None
         return Receipt(ended.code is None, ended.request)

@@ -6,12 +6,19 @@ from typing import NamedTuple
 from toolnexus_sidecar.core import budgets, texts
 from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.errors import Refusal
-from toolnexus_sidecar.core.records import SourceAwaited, SourceWaitEnded, TaskAccepted, TaskQueued, TaskStarted
-from toolnexus_sidecar.core.rules import handles
-from toolnexus_sidecar.core.rules.endings import end_task, fail_task
+from toolnexus_sidecar.core.records import (
+    InputKept,
+    SourceAwaited,
+    SourceWaitEnded,
+    TaskAccepted,
+    TaskQueued,
+    TaskStarted,
+)
+from toolnexus_sidecar.core.rules import attachments, handles
+from toolnexus_sidecar.core.rules.endings import end_task
 from toolnexus_sidecar.core.state import Handle, Task
 from toolnexus_sidecar.core.step import Input, Step
-from toolnexus_sidecar.core.values import NO_CHOICE, Failure, ModelChoice, State
+from toolnexus_sidecar.core.values import NO_CHOICE, Attachment, Ending, Failure, ModelChoice, State, Status
 
 
 class TaskInput(NamedTuple):
@@ -23,6 +30,9 @@ class TaskInput(NamedTuple):
     client_run: bool = False
     inline: Agent | None = None
     choice: ModelChoice = NO_CHOICE
+    attachments: tuple[Attachment, ...] = ()
+    # In place of a prompt: it goes on from where the handle's newest task stopped short.
+    retry: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,24 +53,30 @@ def must_wait(step: Step, handle: Handle) -> bool:
     return bool(handle.current or handle.queue or parent.slot_queue) or not handles.has_free_slot(parent)
 
 
+def has_room_in_queue(step: Step, handle: Handle) -> bool:
+    return len(handle.queue) < step.caps.queued_tasks or not must_wait(step, handle)
+
+
 def accept(step: Step, handle: Handle, given: TaskInput) -> Task:
     number = handle.last_accepted + 1
     inline = step.keep(given.inline) if given.inline else ""
-    step.emit(TaskAccepted(handle.id, number, given.context, given.traceparent, given.client_run, inline, given.choice))
+    kept = attachments.keep(step, given.attachments) if given.attachments else ()
+    origin = (given.context, given.traceparent, given.client_run)
+    step.emit(TaskAccepted(handle.id, number, *origin, inline, given.choice, given.retry))
     task = handle.tasks[number]
     if handle.current or handle.queue or _awaits_source(step, task):
-        _queue(step, handle, task, given.prompt)
+        _queue(step, task, given.prompt, kept)
     elif not must_wait(step, handle):
-        _start(step, task, given.prompt)
+        _start(step, task, given.prompt, kept)
     # A task that could never run has no use for a slot, and `_prepare` settles it now.
-    elif _prepare(step, task):
-        _queue(step, handle, task, given.prompt)
+    elif _prepare(step, task, given.prompt, kept):
+        _queue(step, task, given.prompt, kept)
     return task
 
 
-def _queue(step: Step, handle: Handle, task: Task, prompt: str) -> None:
-    step.emit(TaskQueued(*task.id, prompt))
-    step.revisit(handle.parent_id)
+def _queue(step: Step, task: Task, prompt: str, attached: tuple[Attachment, ...]) -> None:
+    step.emit(TaskQueued(*task.id, prompt, attached))
+    step.revisit(step.session.handle_of(task).parent_id)
 
 
 def give_slot(step: Step, task: Task) -> None:
@@ -68,7 +84,7 @@ def give_slot(step: Step, task: Task) -> None:
     if _awaits_source(step, task):
         step.emit(SourceAwaited(*task.id))
     else:
-        _start(step, task, task.queued_prompt_utf8.decode())
+        _start(step, task, task.queued_prompt_utf8.decode(), task.queued_attachments)
 
 
 def _awaits_source(step: Step, task: Task) -> bool:
@@ -78,27 +94,30 @@ def _awaits_source(step: Step, task: Task) -> bool:
     return agent is not None and step.catalog.awaits_source(agent)
 
 
-def _start(step: Step, task: Task, prompt: str) -> None:
+def _start(step: Step, task: Task, prompt: str, attached: tuple[Attachment, ...]) -> None:
     """Starts the task under the definitions of this moment, or settles it where it cannot run."""
-    if prepared := _prepare(step, task):
+    if prepared := _prepare(step, task, prompt, attached):
         agent, toolset = prepared
         handle = step.session.handle_of(task)
         handles.set_state(step, handle, State.RUNNING, task.id.number)
-        step.emit(TaskStarted(*task.id, prompt, handle.inbox.lines(), step.keep(agent), step.keep(toolset)))
+        step.emit(TaskStarted(*task.id, prompt, handle.inbox.lines(), step.keep(agent), step.keep(toolset), attached))
         step.revisit(handle.id)
 
 
-def _prepare(step: Step, task: Task) -> tuple[Agent, Toolset] | None:
+def _prepare(step: Step, task: Task, prompt: str, attached: tuple[Attachment, ...]) -> tuple[Agent, Toolset] | None:
     """The task's definitions. Where they do not resolve or its budget is spent, it is settled, and there are none."""
     handle = step.session.handle_of(task)
     try:
         agent = step.session.inline_agent(task.inline) or step.catalog.agent(handle.agent, or_plain=True)
         toolset = step.catalog.toolset(agent.on_model(task.choice.model))
     except Refusal as refusal:
-        fail_task(step, task, Failure(refusal.code, refusal.message))
-        return None
-    handles.take_budget(step, handle, agent, client_run=task.client_run)
-    if limit := budgets.spent(step.session, handle, step.now):
-        end_task(step, task, texts.exhausted(limit))
-        return None
-    return agent, toolset
+        ending = Ending(Status.ERROR, refusal.message, failure=Failure(refusal.code, refusal.message))
+    else:
+        handles.take_budget(step, handle, agent, client_run=task.client_run)
+        if not (limit := budgets.spent(step.session, handle, step.now)):
+            return agent, toolset
+        ending = texts.exhausted(limit)
+    if task.id.number not in handle.queue:
+        step.emit(InputKept(*task.id, prompt, attached))
+    end_task(step, task, ending)
+    return None

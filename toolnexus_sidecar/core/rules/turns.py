@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import budgets, texts, views
 from toolnexus_sidecar.core.definitions import TASK_TOOL, Bounds
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.framing import Omission
 from toolnexus_sidecar.core.history import HistoryKey, task_keys
+from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import (
     AnswerRejected,
@@ -21,7 +23,7 @@ from toolnexus_sidecar.core.records import (
     Spent,
     Stage,
 )
-from toolnexus_sidecar.core.rules import calls
+from toolnexus_sidecar.core.rules import calls, compaction
 from toolnexus_sidecar.core.rules.endings import end_task, fail_task, within_result_cap
 from toolnexus_sidecar.core.state import Session, Task, TaskId
 from toolnexus_sidecar.core.step import Input, Progress, Step
@@ -51,13 +53,6 @@ _NO_ANSWER = replace(
     texts.no_answer(Limit.COMPLETION),
     failure=Failure(Code.NO_ANSWER, "three replies in a row had neither an answer nor a call that could be read"),
 )
-
-
-class ModelRequestId(NamedTuple):
-    """Names one model request, so that a late reply cannot be taken for that of a later one."""
-
-    task: TaskId
-    number: int
 
 
 class Review(NamedTuple):
@@ -92,13 +87,15 @@ class BeginModelRequest(Input[None]):
     failure: Failure | None = None
 
     def rule(self, step: Step) -> None:
-        task = _unsettled(step.session, self.task)
+        task = step.session.unsettled_task(self.task)
         if task is None or not task.needs_reply:
             return
         if self.failure:
-            fail_task(step, task, self.failure)
+            _fail_request(step, task, self.failure)
         elif ending := stop_reason(step, task):
             end_task(step, task, ending)
+        elif compaction.is_due(step, task, self.model):
+            compaction.begin(step, task, self.model)
         else:
             if task.phase is Phase.AWAITING_MODEL:
                 step.emit(ModelRetried(*task.id, _LOST, task.attempts, 0, lost=True))
@@ -116,7 +113,7 @@ class ModelRequestEnded(Input[None]):
         return task_keys(*self.request.task)
 
     def rule(self, step: Step) -> None:
-        task = _unsettled(step.session, self.request.task)
+        task = step.session.unsettled_task(self.request.task)
         if task and task.phase is Phase.AWAITING_MODEL and task.model_requests == self.request.number:
             self.go_on(step, task)
         else:
@@ -139,6 +136,15 @@ class ReplyArrived(ModelRequestEnded):
     review: Review
 
     def go_on(self, step: Step, task: Task) -> None:
+        if task.compacting is None:
+            self._take_turn(step, task)
+        elif compaction.is_usable(task, self.reply):
+            compaction.take_summary(step, task, self.reply)
+        else:
+            self.count_usage(step)
+            compaction.discard_summary(step, task)
+
+    def _take_turn(self, step: Step, task: Task) -> None:
         reply = self.reply
         if reply.finish is Finish.TRUNCATED:
             # Its calls may be cut anywhere, so none of them runs or is replayed.
@@ -152,7 +158,7 @@ class ReplyArrived(ModelRequestEnded):
         step.revisit(task.id.handle)
         if reply.calls:
             calls.admit(step, task, self.review.argument_problems)
-        elif reply.finish is not Finish.PAUSED:
+        elif reply.finish is not Finish.PAUSED and not task.steering:
             _judge_answer(step, task, reply, self.review)
 
 
@@ -165,10 +171,10 @@ class ModelRequestFailed(ModelRequestEnded):
 
     def go_on(self, step: Step, task: Task) -> None:
         retry = self.retry
-        if retry is None or step.now + retry.delay_ms >= budgets.task_deadline(step.session, task, step.now):
-            fail_task(step, task, self.failure, Progress(self.partial_text, self.usage))
-            return
         self.count_usage(step)
+        if retry is None or step.now + retry.delay_ms >= budgets.task_deadline(step.session, task, step.now):
+            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage))
+            return
         retried = ModelRetried(*task.id, self.failure, task.attempts, retry.delay_ms, next_models=retry.models)
         step.emit(replace(retried, held_since=retry.held_since, rules_out=retry.rules_out))
 
@@ -182,16 +188,41 @@ class SealsRefused(ModelRequestEnded):
     models: tuple[str, ...]
 
     def go_on(self, step: Step, task: Task) -> None:
-        if not step.session.handle_of(task).has_seals:
-            fail_task(step, task, self.failure, Progress(self.partial_text, self.usage))
-            return
         self.count_usage(step)
+        if task.compacting or not step.session.handle_of(task).has_seals:
+            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage, refused=True))
+            return
         step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=self.models, drops_seals=True))
 
 
-def _unsettled(session: Session, task_id: TaskId) -> Task | None:
-    handle = session.handles.get(task_id.handle)
-    return handle.tasks.get(task_id.number) if handle else None
+@dataclass(frozen=True, slots=True)
+class RequestRefused(ModelRequestEnded):
+    """The provider will not take the request for what is in it, and no other model is left to try."""
+
+    failure: Failure
+    partial_text: str = ""
+    too_long: bool = False
+    # What the next request could leave out, from `core/refusals.py`.
+    omission: Omission | None = None
+
+    def go_on(self, step: Step, task: Task) -> None:
+        self.count_usage(step)
+        model = task.last_request.model
+        if task.compacting and self.too_long:
+            compaction.ask_for_less(step, task, self.failure)
+        elif self.too_long and compaction.may_begin(step, task):
+            compaction.begin(step, task, model, self.failure)
+        elif self.omission and not task.compacting:
+            step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=(model,), omits=self.omission))
+        else:
+            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage, refused=True))
+
+
+def _fail_request(step: Step, task: Task, failure: Failure, progress: Progress | None = None) -> None:
+    if task.compacting:
+        compaction.give_up(step, task, failure)
+    else:
+        fail_task(step, task, failure, progress)
 
 
 def stop_reason(step: Step, task: Task) -> Ending | None:
@@ -253,7 +284,10 @@ def _fits_a_message(step: Step, task: Task, answer: str) -> bool:
 
 def verified(step: Step, task: Task, answer: str, result: Outcome | Request) -> None:
     """Goes on from the end of the verifier's invocation."""
-    if isinstance(result, Request):
+    if task.steering:
+        # The answer was given before the model had seen all of its input, so the verdict no longer matters.
+        step.revisit(task.id.handle)
+    elif isinstance(result, Request):
         _reject(step, task, f"the verifier suspended instead of deciding: {result.prompt}")
     elif (outcome := within_result_cap(step, task, result)).code:
         _reject(step, task, outcome.text or "the verifier gave no reason")

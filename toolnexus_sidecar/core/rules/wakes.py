@@ -9,16 +9,18 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from toolnexus_sidecar.core.definitions import DEFAULT_AGENT, PLAIN_ASSISTANT, Agent
+from toolnexus_sidecar.core.entries import Past
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind, task_keys
 from toolnexus_sidecar.core.phases import Phase
-from toolnexus_sidecar.core.records import DeadlineSet, KeyUsed
-from toolnexus_sidecar.core.rules import handles, idempotency, tasks
+from toolnexus_sidecar.core.records import DeadlineSet, KeyUsed, Steered
+from toolnexus_sidecar.core.rules import attachments, handles, idempotency, pasts, retries, tasks
 from toolnexus_sidecar.core.rules.commands import Interrupt, NewSession, Resume, open_session
 from toolnexus_sidecar.core.rules.flow import decide
 from toolnexus_sidecar.core.rules.idempotency import Key
+from toolnexus_sidecar.core.rules.pasts import GivenHistory
 from toolnexus_sidecar.core.rules.tasks import TaskInput
-from toolnexus_sidecar.core.state import Handle, Session, TaskId
+from toolnexus_sidecar.core.state import Handle, Session, Task, TaskId
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.values import NO_CHOICE, ROOT, Answer, ModelChoice, State, after
 
@@ -28,6 +30,7 @@ class IfBusy(Enum):
     QUEUE = auto()
     REJECT = auto()
     INTERRUPT = auto()
+    STEER = auto()
 
 
 class WakeResult(NamedTuple):
@@ -38,6 +41,8 @@ class WakeResult(NamedTuple):
     after_sequence: int
     # Its idempotency key was used before.
     repeat: bool = False
+    # Its input went to a task that was running already.
+    steered: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,22 +54,26 @@ class Wake(Input[WakeResult]):
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield from idempotency.needs(self.key)
-        yield HistoryKey(Kind.HANDLE, self.handle_id)
-        if (handle := session.handles.get(self.handle_id)) and handle.inline:
-            yield HistoryKey(Kind.DEFINITION, handle.inline)
+        yield from attachments.needs(self.task.attachments)
+        yield from handles.needs_to_wake(session, self.handle_id)
+        if self.task.retry:
+            yield from retries.needs(session.handles.get(self.handle_id))
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
             return _as_first_answered(step, used)
         handle = step.session.handle(self.handle_id)
         handles.check_open(handle)
-        step.catalog.check(step.session.inline_agent(handle.inline) or step.catalog.agent(handle.agent, or_plain=True))
-        return _wake(step, handle, self.task, self.if_busy, self.key, step.session.sequence)
+        given = _checked(step, handle, self.task)
+        if self.if_busy is IfBusy.STEER and handle.current and not self.task.retry:
+            return _steer(step, handle, handle.current, given, self.key)
+        step.catalog.check(_own_agent(step, handle))
+        return _wake(step, handle, given, self.if_busy, self.key, step.session.sequence)
 
 
 @dataclass(frozen=True, slots=True)
 class StartRun(Input[WakeResult]):
-    """A client run with a prompt. With no agent's name and no inline definition, it runs the default agent."""
+    """A client run with a prompt, or a retry. With no handle, agent's name or definition, it runs the default agent."""
 
     new_session: NewSession
     agent: str
@@ -73,27 +82,62 @@ class StartRun(Input[WakeResult]):
     new_handle: bool = False
     timeout_ms: int = 0
     key: Key | None = None
+    handle_id: str = ""
+    history: GivenHistory | None = None
+
+    @property
+    def forks(self) -> bool:
+        return self.history is not None and self.history.is_fork
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
-        return idempotency.needs(self.key)
+        yield from idempotency.needs(self.key)
+        yield from attachments.needs(self.task.attachments)
+        yield from pasts.needs(self.history)
+        if self.handle_id:
+            yield from handles.needs_to_wake(session, self.handle_id)
+        if self.task.retry:
+            yield from retries.needs(session.handles.get(self.handle_id) or self._conversation(session))
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
             return _as_first_answered(step, used)
-        agent = self.task.inline or step.catalog.agent(self.agent or DEFAULT_AGENT, or_plain=not self.agent)
-        step.catalog.check(agent.on_model(self.task.choice.model))
+        handle = self._named_handle(step) if self.handle_id else self._conversation(step.session)
+        given = _checked(step, handle, self.task)
+        if self.if_busy is IfBusy.STEER and handle and handle.current and not self.task.retry:
+            return _steer(step, handle, handle.current, given, self.key)
+        if handle and self.handle_id and not given.inline:
+            given = given._replace(inline=step.session.inline_agent(handle.inline))
+            agent = _own_agent(step, handle)
+        else:
+            agent = given.inline or step.catalog.agent(self.agent or DEFAULT_AGENT, or_plain=not self.agent)
+        step.catalog.check(agent.on_model(given.choice.model))
         sequence = step.session.sequence
-        handle = None if self.new_handle else _conversation(step.session, agent)
         if handle is None:
-            handle = self._spawn_conversation(step, agent)
+            handle = self._spawn_conversation(step, agent, pasts.checked(step.session, self.history))
         elif handle.state is State.SUSPENDED and self.if_busy is IfBusy.UNSPECIFIED:
-            message = f"{handle.id} is suspended: answer its Request, or set if_busy to QUEUE or INTERRUPT"
+            message = f"{handle.id} is suspended: answer its Request, or set if_busy to QUEUE, INTERRUPT or STEER"
             raise Refusal(Code.BUSY, message, handle_id=handle.id)
-        result = _wake(step, handle, self.task, self.if_busy, self.key, sequence)
+        result = _wake(step, handle, given, self.if_busy, self.key, sequence)
         _set_timeout(step, result.task, self.timeout_ms)
         return result
 
-    def _spawn_conversation(self, step: Step, agent: Agent) -> Handle:
+    def _named_handle(self, step: Step) -> Handle:
+        handle = step.session.handle(self.handle_id)
+        handles.check_open(handle)
+        if self.agent not in ("", handle.agent):
+            message = f"agent is {quoted(self.agent)}, and {handle.id} is a handle of {quoted(handle.agent)}"
+            raise Refusal(Code.CONFLICT, f"{message}; fork it to hand it over", field="agent")
+        return handle
+
+    def _conversation(self, session: Session) -> Handle | None:
+        """The root's oldest open child of the run's agent, unless the run is to have a new handle."""
+        if self.new_handle or self.history or not session.uid:
+            return None
+        name = self.task.inline.name if self.task.inline else self.agent or DEFAULT_AGENT
+        children = (session.handles[child_id] for child_id in session.handles[ROOT].open_children)
+        return next((child for child in children if child.agent == name and child.accepts_work), None)
+
+    def _spawn_conversation(self, step: Step, agent: Agent, past: Past | None) -> Handle:
         """Makes the checks of the wake that follows too, since that may no longer refuse."""
         _check_wake(step, self.task, has_inbox=False)
         if not step.session.uid:
@@ -103,7 +147,9 @@ class StartRun(Input[WakeResult]):
         handles.check_slot(root, may_wait=self.if_busy is not IfBusy.REJECT)
         if not handles.has_free_slot(root):
             _check_queue(step, ROOT, 0)
-        return handles.spawn(step, root, agent, client_run=True)
+        handle = handles.spawn(step, root, agent, client_run=True)
+        pasts.add(step, handle, past)
+        return handle
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +160,7 @@ class ContinueRun(Input[WakeResult]):
     timeout_ms: int = 0
     key: Key | None = None
     choice: ModelChoice = NO_CHOICE
+    handle_id: str = ""
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield from idempotency.needs(self.key)
@@ -126,40 +173,75 @@ class ContinueRun(Input[WakeResult]):
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
             return _as_first_answered(step, used)
-        self._check_choice_is_kept(step.session)
+        self._check_run_is_kept(step.session)
         asked = decide(step, Resume(self.answer))
         if self.key:
             step.emit(KeyUsed(*asked.run, *self.key, asked.answered_after))
         _set_timeout(step, asked.run, self.timeout_ms)
         return WakeResult(step.session.uid, asked.run, False, asked.answered_after)
 
-    def _check_choice_is_kept(self, session: Session) -> None:
-        """A run keeps the model and settings that it began with, so an Answer may only repeat them."""
+    def _check_run_is_kept(self, session: Session) -> None:
+        """A run keeps the handle, model and settings that it began with, so an Answer may only repeat them."""
         if (asked := session.find_request(self.answer.id)) is None:
             return
-        task = session.task(*asked.run)
-        choice = self.choice
-        if choice.model and PLAIN_ASSISTANT.on_model(choice.model).model_name != task.model_name:
-            raise Refusal(Code.CONFLICT, f"model is not the pending run's, {quoted(task.model_name)}", field="model")
-        if choice.settings.over(task.settings) != task.settings:
-            raise Refusal(Code.CONFLICT, "settings are not those of the pending run", field="settings")
+        if self.handle_id not in ("", asked.run.handle):
+            raise Refusal(Code.CONFLICT, f"handle_id is not the pending run's, {asked.run.handle}", field="handle_id")
+        _check_same_choice(session.task(*asked.run), self.choice, "the pending run's")
+
+
+def _check_same_choice(task: Task, choice: ModelChoice, whose: str) -> None:
+    if choice.model and PLAIN_ASSISTANT.on_model(choice.model).model_name != task.model_name:
+        raise Refusal(Code.CONFLICT, f"model is not {whose}, {quoted(task.model_name)}", field="model")
+    if choice.settings.over(task.settings) != task.settings:
+        raise Refusal(Code.CONFLICT, f"settings are not {whose}", field="settings")
 
 
 def _as_first_answered(step: Step, used: KeyUsed) -> WakeResult:
-    return WakeResult(step.session.uid, TaskId(used.handle, used.task), used.queued, used.after_sequence, repeat=True)
+    task = TaskId(used.handle, used.task)
+    return WakeResult(step.session.uid, task, used.queued, used.after_sequence, repeat=True, steered=used.steered)
 
 
-def _conversation(session: Session, agent: Agent) -> Handle | None:
-    """The root's oldest open child of this agent."""
-    children = (session.handles[child_id] for child_id in (session.handles[ROOT].open_children if session.uid else ()))
-    return next((child for child in children if child.agent == agent.name and child.accepts_work), None)
+def _own_agent(step: Step, handle: Handle) -> Agent:
+    return step.session.inline_agent(handle.inline) or step.catalog.agent(handle.agent, or_plain=True)
+
+
+def _checked(step: Step, handle: Handle | None, given: TaskInput) -> TaskInput:
+    """The input with what it only refers to: the task that it retries, and attachments by their digests."""
+    if given.retry:
+        return retries.checked(step.session, handle, given)
+    if given.attachments:
+        return given._replace(attachments=attachments.checked(step.session, "attachments", given.attachments))
+    return given
+
+
+def _check_has_input(given: TaskInput, *, has_inbox: bool) -> None:
+    if not (given.prompt or given.attachments or given.retry or has_inbox):
+        raise invalid("prompt", "is empty, and so is the inbox")
 
 
 def _check_wake(step: Step, given: TaskInput, *, has_inbox: bool) -> None:
-    if not given.prompt and not has_inbox:
-        raise invalid("prompt", "is empty, and so is the inbox")
+    _check_has_input(given, has_inbox=has_inbox)
     if step.overload:
         raise Refusal(Code.OVERLOADED, step.overload)
+
+
+def _steer(step: Step, handle: Handle, task: Task, given: TaskInput, key: Key | None) -> WakeResult:
+    _check_has_input(given, has_inbox=bool(handle.inbox))
+    if given.context and given.context != task.context:
+        raise Refusal(Code.CONFLICT, "context is not the current task's", field="context")
+    if given.inline and given.inline != step.session.agent_of(task):
+        raise Refusal(Code.CONFLICT, "definition is not the current task's", field="definition")
+    _check_same_choice(task, given.choice, "the current task's")
+    if len(task.steering) >= step.caps.inbox_cap:
+        message = (
+            f"{handle.id} has {len(task.steering)} inputs that its model has yet to see, which is limits.inbox_cap"
+        )
+        raise Refusal(Code.INBOX_FULL, message, handle_id=handle.id)
+    sequence = step.session.sequence
+    step.emit(Steered(*task.id, given.prompt, handle.inbox.lines(), attachments.keep(step, given.attachments)))
+    if key:
+        step.emit(KeyUsed(*task.id, *key, sequence, steered=True))
+    return WakeResult(step.session.uid, task.id, False, sequence, steered=True)
 
 
 def _check_queue(step: Step, handle_id: str, queued: int) -> None:

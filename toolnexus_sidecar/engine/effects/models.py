@@ -10,15 +10,17 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core import prompts
+from toolnexus_sidecar.core import refusals
+from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.ready import ModelRequest
+from toolnexus_sidecar.core.model_requests import ModelRequest, ModelRequestId
 from toolnexus_sidecar.core.rules.turns import (
     BeginModelRequest,
     ModelRequestEnded,
     ModelRequestFailed,
-    ModelRequestId,
     ReplyArrived,
+    RequestRefused,
+    Review,
     SealsRefused,
 )
 from toolnexus_sidecar.core.state import Task, TaskId
@@ -27,17 +29,18 @@ from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply
 from toolnexus_sidecar.core.work import TurnStatus, WantedReply
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.model_gates import ModelTicket
+from toolnexus_sidecar.engine.effects.reading import read_attachments, read_tasks
 from toolnexus_sidecar.engine.effects.review import review
 from toolnexus_sidecar.engine.mailbox import Envelope, Mailbox
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.engine.watch.events import Delta
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError, Remedy
-from toolnexus_sidecar.store.errors import BadSnapshot, Raced, StoreFailed
+from toolnexus_sidecar.models.live_drafts import Part
+from toolnexus_sidecar.store.errors import AttachmentGone, BadSnapshot, Raced
 
 _log = structlog.get_logger()
 _FAULT = Failure(Code.INTERNAL, "the sidecar failed to handle the model request")
-_READ_AGAIN_SECONDS = 0.2
 
 
 @dataclass(eq=False, slots=True)
@@ -48,6 +51,7 @@ class _Attempt:
     model_name: str
     # None where the config no longer has that model.
     ticket: ModelTicket | None
+    is_summary: bool
     # These are set once the request is recorded and stored.
     request_number: int = 0
     session_uid: str = ""
@@ -70,11 +74,15 @@ class ModelEffects:
     def task_ids(self) -> Iterable[TaskId]:
         return self._attempts
 
-    def drafts(self) -> Iterator[Delta]:
-        """The text so far of the replies in flight."""
+    def so_far(self) -> Iterator[Delta]:
+        """What has arrived of the replies in flight."""
+        now = self._context.clock.now()
         for attempt in self._attempts.values():
-            if attempt.draft and (text := attempt.draft.live.so_far):
-                yield Delta(*attempt.task, self._context.clock.now(), text, 0)
+            if attempt.draft and not attempt.is_summary:
+                for part, text in attempt.draft.live_drafts.so_far():
+                    yield Delta(*attempt.task, now, text, 0, part)
+                if text := attempt.draft.live.so_far:
+                    yield Delta(*attempt.task, now, text, 0)
 
     def progress(self, task: TaskId) -> Progress | None:
         attempt = self._attempts.get(task)
@@ -92,7 +100,7 @@ class ModelEffects:
                 self._drop(attempt, status)
             if task not in self._attempts:
                 self._attempts[task] = attempt = _Attempt(
-                    task, status.wanted.model_name, self._ticket(task, status.wanted)
+                    task, status.wanted.model_name, self._ticket(task, status.wanted), status.wanted.is_summary
                 )
                 if attempt.ticket is None or self._context.gates.enter(attempt.ticket):
                     self._admitted[attempt] = None
@@ -134,7 +142,7 @@ class ModelEffects:
         # There is no attempt where the lease was given up during the commit.
         if attempt := self._attempts.get(request.id.task):
             attempt.request_number = request.id.number
-            attempt.session_uid = request.transcript.session_uid
+            attempt.session_uid = request.source.transcript.session_uid
             attempt.runner = asyncio.create_task(self._run(attempt, request))
 
     def forget_step(self) -> None:
@@ -164,15 +172,9 @@ class ModelEffects:
     # The request itself
 
     async def _run(self, attempt: _Attempt, request: ModelRequest) -> None:
-        context = self._context
-        ticket = attempt.ticket
-        assert ticket is not None
         result: ModelRequestEnded
         try:
-            reply = await self._await_reply(ticket, self._begin(attempt, request, await self._read_tasks(request)))
-            dialect = context.models[request.model].profile.dialect
-            reply, reviewed = await review(context.checker, request.agent, request.toolset, dialect, reply)
-            result = ReplyArrived(request.id, reply.usage, reply, reviewed)
+            result = await self._exchange(attempt, request)
         except asyncio.CancelledError:
             # The attempt was dropped, and what it cost was delivered then.
             return
@@ -181,49 +183,60 @@ class ModelEffects:
             attempt.runner = None
             self._mailbox.note_history_error(error)
             return
-        except ModelError as error:
-            result = self._failure(attempt, ticket, request, error)
+        except AttachmentGone as error:
+            # The session has just been erased, or its store is damaged.
+            result = ModelRequestFailed(request.id, NO_USAGE, Failure(Code.INTERNAL, str(error)))
         except Exception:
             _log.exception(
                 "a model request failed unexpectedly",
                 session_id=self._mailbox.session_id,
                 handle_id=attempt.task.handle,
             )
-            text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
+            text, usage, _ = self.progress(attempt.task) or Progress("", NO_USAGE)
             result = ModelRequestFailed(request.id, usage, _FAULT, text)
         if self._attempts.get(attempt.task) is attempt:
             attempt.result = self._mailbox.deliver(result, attempt.session_uid)
 
-    async def _read_tasks(self, request: ModelRequest) -> list[Task]:
-        """Those of the request's transcript. It waits out a store that fails."""
-        transcript = request.transcript
-        at_hand = [task for task in self._context.transcripts.at_hand(transcript) if task]
-        if len(at_hand) == len(transcript.numbers):
-            return at_hand
-        while True:
-            try:
-                return [task async for task in self._context.transcripts.tasks(transcript)]
-            except StoreFailed as error:
-                self._context.health.failed(error)
-            await asyncio.sleep(_READ_AGAIN_SECONDS)
+    async def _exchange(self, attempt: _Attempt, request: ModelRequest) -> ModelRequestEnded:
+        context = self._context
+        source = request.source
+        assert attempt.ticket is not None
+        tasks = await read_tasks(context, source.transcript)
+        try:
+            reply = await self._await_reply(attempt.ticket, await self._begin(attempt, request, tasks))
+        except ModelError as error:
+            return self._failure(attempt, attempt.ticket, request, tasks, error)
+        if request.compacting:
+            return ReplyArrived(request.id, reply.usage, reply, Review({}, reply.text))
+        dialect = context.models[request.model].profile.dialect
+        reply, reviewed = await review(context.checker, source.agent, source.toolset, dialect, reply)
+        return ReplyArrived(request.id, reply.usage, reply, reviewed)
 
-    def _begin(self, attempt: _Attempt, request: ModelRequest, tasks: list[Task]) -> Awaitable[Reply]:
+    async def _begin(self, attempt: _Attempt, request: ModelRequest, tasks: list[Task]) -> Awaitable[Reply]:
         """Hands the prompt to the model, which lets go of it once it is encoded."""
         model = self._context.models[request.model]
+        agent = request.source.agent
         feed = self._audience.feed
         clock = self._context.clock
         handle_id, number = attempt.task
+        is_watched = not attempt.is_summary
 
         def on_text(text: str, offset: int) -> None:
-            if feed.readers:
+            if feed.readers and is_watched:
                 feed.delta(handle_id, number, clock.now(), text, offset)
 
-        make_prompt = partial(
-            prompts.prompt, tasks, request.transcript.seals_valid_from, request.agent, request.toolset
-        )
+        def on_draft(part: Part, text: str, offset: int) -> None:
+            if feed.readers and is_watched:
+                feed.delta(handle_id, number, clock.now(), text, offset, part)
+
+        make_prompt = partial(request.prompt, tasks)
         prompt = make_prompt()
-        attempt.draft = model.draft(prompt, make_prompt, request.agent.bounds.response_cap, on_text)
-        return model.complete(request.agent.name, prompt, attempt.draft)
+        if prompt.attachments:
+            prompt = prompt._replace(data=await read_attachments(self._context, prompt.attachments))
+        # An agent's bound on its own replies may be far less than a Summary needs.
+        cap = max(agent.bounds.response_cap, Bounds().response_cap) if attempt.is_summary else agent.bounds.response_cap
+        attempt.draft = model.draft(prompt, make_prompt, cap, on_text, on_draft)
+        return model.complete(agent.name, prompt, attempt.draft)
 
     async def _await_reply(self, ticket: ModelTicket, completion: Awaitable[Reply]) -> Reply:
         """Afterwards the gates learn how it went, and get their room back."""
@@ -241,15 +254,20 @@ class ModelEffects:
             gates.leave(ticket)
 
     def _failure(
-        self, attempt: _Attempt, ticket: ModelTicket, request: ModelRequest, error: ModelError
+        self, attempt: _Attempt, ticket: ModelTicket, request: ModelRequest, tasks: list[Task], error: ModelError
     ) -> ModelRequestEnded:
         context = self._context
         failure = context.models[ticket.model].failure(error)
-        text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
+        text, usage, _ = self.progress(attempt.task) or Progress("", NO_USAGE)
         if error.remedy is Remedy.DROP_SEALS:
             return SealsRefused(request.id, usage, failure, text, ticket.models)
         if retry := context.gates.retry_after(ticket, error):
             retry = retry._replace(held_since=retry.held_since + context.clock.lead_ms())
+        elif error.blames_content:
+            omission = (
+                None if request.compacting else refusals.next_omission(request.source, tasks, too_long=error.too_long)
+            )
+            return RequestRefused(request.id, usage, failure, text, error.too_long, omission)
         return ModelRequestFailed(request.id, usage, failure, text, retry)
 
 
@@ -261,4 +279,6 @@ def _grant(attempt: _Attempt) -> BeginModelRequest:
 
 
 def _is_over(attempt: _Attempt, status: TurnStatus) -> bool:
-    return status.wanted is None or attempt.request_number not in (0, status.awaited_request)
+    if status.wanted is None or status.wanted.is_summary != attempt.is_summary:
+        return True
+    return attempt.request_number not in (0, status.awaited_request)

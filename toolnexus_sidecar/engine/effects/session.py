@@ -10,6 +10,7 @@ from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.core.work import Work, open_work, work_of
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.models import ModelEffects
+from toolnexus_sidecar.engine.effects.plans import PlanEffects
 from toolnexus_sidecar.engine.effects.tools import ToolEffects
 from toolnexus_sidecar.engine.mailbox import Mailbox
 from toolnexus_sidecar.engine.watch.audience import Audience
@@ -23,6 +24,7 @@ class Effects:
         self._mailbox = mailbox
         self.models = ModelEffects(context, mailbox, audience)
         self.tools = ToolEffects(context, mailbox)
+        self._plans = PlanEffects(context, mailbox)
 
     def needs(self) -> Iterator[HistoryKey]:
         """The history that `all_work` looks at."""
@@ -39,6 +41,8 @@ class Effects:
         """Brings the effects into line with stored work: ends what has finished, and seeks room for the rest."""
         self._end_finished(work)
         self._seek_room(work, driving=driving)
+        if driving:
+            self._plans.follow(work.turns)
 
     def _seek_room(self, work: Work, *, driving: bool) -> None:
         """Gets a ticket for whatever has none. Nothing leaves the process, so the work need not be stored yet."""
@@ -63,16 +67,23 @@ class Effects:
         if driving:
             for request in ready.model_requests:
                 self.models.send(request)
+            self._plans.follow(ready.work.turns)
         else:
-            self.models.stop()
+            self.stop_driving()
         for job in ready.jobs:
             self.tools.start(self._traced(session, job))
         if (self.models.has_grants or self.tools.has_grants) and not self._context.stopped:
             self._mailbox.request_write_step()
 
+    def stop_driving(self) -> None:
+        self.models.stop()
+        self._plans.stop()
+
     def forget_step(self) -> None:
         """The step was not stored, so what it recorded must not be sent."""
         self.models.forget_step()
+        # The session is loaded again, and then asks anew for the plans that it lacks.
+        self._plans.stop()
         self.tools.forget_step()
 
     def _end_finished(self, work: Work) -> None:

@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.records import Page, Record
 from toolnexus_sidecar.core.state import Session, no_session
+from toolnexus_sidecar.models.live_drafts import Part
 from toolnexus_sidecar.store.queries import Queries
 
 # What one reader may have waiting, in bytes, where each item also counts for its object.
@@ -38,7 +40,23 @@ class Delta:
     time: int
     text: str
     offset: int
+    # None for the reply's text.
+    part: Part | None = None
     encoded: bytes = b""
+
+    def is_continued_by(self, handle: str, part: Part | None, offset: int) -> bool:
+        return self.handle == handle and self.part == part and offset > 0 and len(self.text) < _MERGED
+
+
+class Deltas(NamedTuple):
+    """Which deltas a reader wants."""
+
+    text: bool = False
+    # Those of reasoning and of calls.
+    drafts: bool = False
+
+    def includes(self, delta: Delta) -> bool:
+        return self.text if delta.part is None else self.drafts
 
 
 def pause_between_writes(readers: int) -> float:
@@ -89,13 +107,13 @@ class EventFeed:
         self.sequence = session.sequence
         self.root_closed = session.closed
 
-    def delta(self, handle: str, task: int, now: int, text: str, offset: int) -> None:
+    def delta(self, handle: str, task: int, now: int, text: str, offset: int, part: Part | None = None) -> None:
         held = self._held
-        if held and held.handle == handle and offset and len(held.text) < _MERGED:
+        if held and held.is_continued_by(handle, part, offset):
             held.text += text
             return
         self.flush()
-        self._held = Delta(handle, task, now, text, offset)
+        self._held = Delta(handle, task, now, text, offset, part)
         if len(self.readers) > _FEW:
             # Deltas that arrive together are handed to the many readers once.
             asyncio.get_running_loop().call_soon(self.flush)
@@ -107,7 +125,7 @@ class EventFeed:
         self._held = None
         if delta:
             for reader in self.readers:
-                if reader.with_deltas:
+                if reader.wants.includes(delta):
                     reader.add_delta(delta)
 
     def end(self, refusal: Refusal) -> None:
@@ -118,21 +136,21 @@ class EventFeed:
 
 
 class Reader:
-    def __init__(self, feed: EventFeed, queries: Queries, after: int, drafts: Iterable[Delta] | None) -> None:
-        """With `drafts`, the text so far of the replies in flight, it gets deltas too."""
+    def __init__(self, feed: EventFeed, queries: Queries, after: int, wants: Deltas, so_far: Iterable[Delta]) -> None:
+        """`so_far` has what has arrived of the replies in flight."""
         self.feed = feed
         self._queries = queries
         self.sequence = after
-        self.with_deltas = drafts is not None
+        self.wants = wants
         self.refusal: Refusal | None = None
         # Events up to `_stored_until` are read from storage; later ones gather in `_waiting`.
         self._stored_until = feed.sequence
-        self._waiting: list[Event | Delta] = list(drafts or ())
+        self._waiting: list[Event | Delta] = [delta for delta in so_far if wants.includes(delta)]
         self._size = 0
         self._fell_behind = self._woken = False
         self._sleeper: asyncio.Future[None] | None = None
         self._last_read = 0.0
-        # The drafts already include the held delta, so it goes out before this reader joins.
+        # What has arrived includes the held delta, so it goes out before this reader joins.
         feed.flush()
         feed.readers.add(self)
 
@@ -157,8 +175,8 @@ class Reader:
     def add_delta(self, delta: Delta) -> None:
         """Readers share the delta, so merging makes a new one."""
         last = self._waiting[-1] if self._waiting else None
-        if isinstance(last, Delta) and last.handle == delta.handle and delta.offset and len(last.text) < _MERGED:
-            self._waiting[-1] = Delta(last.handle, last.task, last.time, last.text + delta.text, last.offset)
+        if isinstance(last, Delta) and last.is_continued_by(delta.handle, delta.part, delta.offset):
+            self._waiting[-1] = Delta(last.handle, last.task, last.time, last.text + delta.text, last.offset, last.part)
             self.add((), len(delta.text))
         else:
             self.add((delta,), len(delta.text) + _ITEM)

@@ -55,7 +55,7 @@ class Follower:
         if self.refusal or not self._wanted.could_match(view):
             return
         key = _key(view)
-        matches = not erased and self._wanted.matches_state(view)
+        matches = not erased and self._wanted.matches_now(view)
         earlier = self._waiting.get(key)
         if not (matches or earlier or self.listing or key in self._shown):
             return

@@ -13,7 +13,8 @@ from toolnexus_sidecar.core.values import Answer, Outcome, Request
 from toolnexus_sidecar.schemas.json_text import BadJson, parse, valid_unicode_json
 from toolnexus_sidecar.tools.mcp.connection import Connection
 from toolnexus_sidecar.tools.mcp.link import Lost, Rejected, Undelivered
-from toolnexus_sidecar.tools.outcomes import TOO_LARGE, Oversized, placeholder
+from toolnexus_sidecar.tools.mcp.results import outcome_of
+from toolnexus_sidecar.tools.outcomes import TOO_LARGE, Oversized
 from toolnexus_sidecar.tools.redaction import Redactor
 from toolnexus_sidecar.tools.source import NotSent, OutcomeUnknown
 
@@ -134,27 +135,4 @@ class Calls:
                 call.connection.needs_attention.set()
                 raise OutcomeUnknown from None
             return self._redactor.outcome(f"MCP error {error.error.code}: {error}", failed=True)
-        failed = bool(result.get("isError"))
-        return self._redactor.outcome(_result_text(result) or ("the tool failed" if failed else ""), failed=failed)
-
-
-def _result_text(result: dict[str, Any]) -> str:
-    """A tool's result as the model sees it, with a placeholder for each block that is not text."""
-    content = result.get("content") or []
-    blocks = [block for block in (content if isinstance(content, list) else [content]) if block is not None]
-    lines = [_block_text(block) for block in blocks]
-    # A server should repeat its structured result as text, so that result is added only where there is no text.
-    has_text = any(isinstance(block, dict) and block.get("type") == "text" and block.get("text") for block in blocks)
-    if not has_text and result.get("structuredContent") is not None:
-        lines.insert(0, json.dumps(result["structuredContent"], ensure_ascii=False))
-    return "\n".join(lines)
-
-
-def _block_text(block: object) -> str:
-    if not isinstance(block, dict):
-        return block if isinstance(block, str) else placeholder("unknown")
-    kind, resource = block.get("type", "unknown"), block.get("resource")
-    body = resource if isinstance(resource, dict) else block
-    if kind in ("text", "resource") and isinstance(text := body.get("text"), str):
-        return text
-    return placeholder(kind, body.get("mimeType"), body.get("uri"))
+        return outcome_of(result, self._redactor)

@@ -1,0 +1,179 @@
+"""The folds of the records about a task's start and end."""
+
+import bisect
+
+from toolnexus_sidecar.core import records as r
+from toolnexus_sidecar.core.definitions import PLAIN_ASSISTANT
+from toolnexus_sidecar.core.entries import (
+    InputEntry,
+    StopEntry,
+)
+from toolnexus_sidecar.core.folds.common import (
+    add_entry,
+    folds,
+    hold_bytes,
+    set_deadline,
+    set_phase,
+    show_steering,
+    task_of,
+)
+from toolnexus_sidecar.core.history import HistoryKey, Kind
+from toolnexus_sidecar.core.phases import (
+    Phase,
+)
+from toolnexus_sidecar.core.state import (
+    EMPTY_INBOX,
+    Handle,
+    Session,
+    Task,
+    TaskId,
+)
+
+
+def _update_slot_queue(session: Session, handle: Handle) -> None:
+    """A handle stands in its parent's slot queue while it is idle and has a task that could start."""
+    task = None if handle.current else handle.first_queued
+    serial = task.serial if task and task.phase is Phase.QUEUED else 0
+    if serial == handle.slot_serial:
+        return
+    slot_queue = session.handles[handle.parent_id].slot_queue
+    if handle.slot_serial:
+        slot_queue.remove((handle.slot_serial, handle.id))
+    if serial:
+        bisect.insort(slot_queue, (serial, handle.id))
+    handle.slot_serial = serial
+
+
+@folds(r.TaskAccepted)
+def _task_accepted(session: Session, record: r.TaskAccepted) -> None:
+    handle = session.handles[record.handle]
+    session.serial += 1
+    session.unsettled_tasks += 1
+    handle.last_accepted = record.task
+    handle.inline = record.inline or handle.inline
+    # A client run says what it runs. A wake takes the last inline definition that the handle was given.
+    inline = record.inline if record.client_run else handle.inline
+    delegation = handle.delegation if record.task == 1 else None
+    origin = session.task(*delegation.caller) if delegation else record
+    handle.tasks[record.task] = Task(
+        TaskId(handle.id, record.task),
+        session.serial,
+        origin.context,
+        origin.traceparent,
+        record.client_run,
+        inline,
+        delegation,
+        record.choice,
+        PLAIN_ASSISTANT.on_model(record.choice.model).model_name,
+        is_retry=record.retry,
+    )
+
+
+@folds(r.TaskQueued)
+def _task_queued(session: Session, record: r.TaskQueued) -> None:
+    handle = session.handles[record.handle]
+    task = task_of(session, record)
+    task.queued_prompt_utf8 = record.prompt.encode()
+    task.queued_attachments = record.attachments
+    hold_bytes(session, task, len(task.queued_prompt_utf8))
+    handle.queue.append(record.task)
+    _update_slot_queue(session, handle)
+
+
+@folds(r.InputKept)
+def _input_kept(session: Session, record: r.InputKept) -> None:
+    task = task_of(session, record)
+    task.queued_prompt_utf8 = record.prompt.encode()
+    task.queued_attachments = record.attachments
+
+
+@folds(r.SourceAwaited)
+def _source_awaited(session: Session, record: r.SourceAwaited) -> None:
+    set_phase(session, task_of(session, record), Phase.AWAITING_SOURCE)
+    session.awaiting_source[record.handle] = None
+    _update_slot_queue(session, session.handles[record.handle])
+
+
+@folds(r.SourceWaitEnded)
+def _source_wait_ended(session: Session, record: r.SourceWaitEnded) -> None:
+    set_phase(session, task_of(session, record), Phase.QUEUED)
+    _update_slot_queue(session, session.handles[record.handle])
+
+
+@folds(r.TaskStarted)
+def _task_started(session: Session, record: r.TaskStarted) -> None:
+    handle = session.handles[record.handle]
+    task = task_of(session, record)
+    if record.task in handle.queue:
+        handle.queue.remove(record.task)
+        hold_bytes(session, task, -len(task.queued_prompt_utf8))
+        task.queued_prompt_utf8 = b""
+        task.queued_attachments = ()
+    _take_definitions(session, handle, task, record)
+    handle.last_started = record.task
+    task.start_time = session.update_time = session.time
+    task.drained = handle.inbox
+    handle.inbox = EMPTY_INBOX
+    entry = InputEntry(session.time, record.prompt.encode(), record.inbox, record.attachments, retry=task.is_retry)
+    add_entry(session, task, entry)
+    set_phase(session, task, Phase.READY)
+    _update_slot_queue(session, handle)
+
+
+def _take_definitions(session: Session, handle: Handle, task: Task, record: r.TaskStarted) -> None:
+    task.agent = record.agent
+    task.toolset = record.toolset
+    agent = session.agent_of(task)
+    task.model_name = agent.on_model(task.choice.model).model_name
+    task.settings = task.choice.settings.over(agent.settings)
+    # The digests are taken anew from the values, since those in the record depend on the format that stored them.
+    digest = agent.digest_without_settings + session.toolset_of(task).digest
+    if digest != handle.prompt_digest:
+        handle.prompt_version += 1
+        handle.prompt_digest = digest
+    task.prompt_version = handle.prompt_version
+
+
+@folds(r.Steered)
+def _steered(session: Session, record: r.Steered) -> None:
+    task = task_of(session, record)
+    entry = InputEntry(session.time, record.prompt.encode(), record.inbox, record.attachments)
+    task.steering += (entry,)
+    session.handles[record.handle].inbox = EMPTY_INBOX
+    hold_bytes(session, task, entry.size.text_bytes)
+
+
+@folds(r.DeadlineSet)
+def _deadline_set(session: Session, record: r.DeadlineSet) -> None:
+    set_deadline(session, task_of(session, record), record.deadline)
+
+
+@folds(r.TaskSettled)
+def _task_settled(session: Session, record: r.TaskSettled) -> None:
+    handle = session.handles[record.handle]
+    task = handle.tasks.pop(record.task)
+    session.history.unsaved[HistoryKey(Kind.TASK, *task.id)] = task
+    if record.stopped_mid_reply or record.refused:
+        text = record.result.partial_text if record.stopped_mid_reply else ""
+        add_entry(session, task, StopEntry(text, record.refused))
+    if task.steering:
+        show_steering(session, task)
+    task.framing = handle.framing if task.entries else None
+    task.compacting = None
+    session.update_time = session.time
+    session.unsettled_tasks -= 1
+    session.open_bytes -= task.content_bytes
+    ending = record.result.ending
+    handle.last_status = ending.status
+    handle.last_limit = ending.limit
+    handle.last_error_code = ending.failure.code if ending.failure else None
+    if record.task in handle.queue:
+        handle.queue.remove(record.task)
+    if record.inbox_restored:
+        handle.inbox = task.drained + handle.inbox
+        task.inbox_restored = True
+    task.result = record.result
+    task.cut_short = task.phase is Phase.AWAITING_MODEL
+    set_deadline(session, task, None)
+    set_phase(session, task, Phase.SETTLED)
+    _update_slot_queue(session, handle)
