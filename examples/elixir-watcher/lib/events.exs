@@ -22,7 +22,7 @@ defmodule Watcher.Events do
   defp line(event) do
     kind =
       Enum.find_value(event, "other", fn {number, body} ->
-        number in 10..22 && kind(number, decode(body))
+        number in 10..24 && kind(number, decode(body))
       end)
 
     "#{integer(event, 2)} #{text(event, 4)} #{kind}"
@@ -45,6 +45,8 @@ defmodule Watcher.Events do
     "task_settled #{status |> Enum.reject(&is_nil/1) |> Enum.join(" at ")} #{quoted(result, 3)}"
   end
 
+  defp kind(23, input), do: "steered #{quoted(input, 1)}"
+  defp kind(24, summary), do: "compacted #{quoted(summary, 1)}"
   defp kind(_, _), do: nil
 
   defp outcome(result),

@@ -36,6 +36,32 @@ defmodule WatcherTest do
     assert sequences == Enum.to_list(1..length(sequences))
   end
 
+  test "prints steering and compaction" do
+    config = """
+    listen: ${TOOLNEXUS_ADDRESS}
+    store: sqlite:///sidecar.db
+    models:
+      default:
+        style: scripted
+        rules: [{when: {prompt: stall}, say: late, delay_ms: 600000}, {say: gist}]
+    agents:
+      assistant: {compaction: {at_tokens: 2000, keep_tokens: 100}}
+    """
+
+    daemon = Daemon.start(Daemon.new(config))
+    long = String.duplicate("word ", 1200)
+    for _ <- 1..2, do: call(daemon, "RunService/Run", [{3, long}, {5, "s"}])
+
+    steer = 4
+    wake = [{1, "s"}, {2, "root/assistant.1"}, {4, steer}]
+
+    for prompt <- ["stall", "hurry"],
+        do: call(daemon, "RuntimeService/Wake", [{3, prompt} | wake])
+
+    lines = lines_until(watcher(daemon, ["s"]), ~s(steered "hurry"))
+    assert Enum.any?(lines, &(&1 =~ ~s(compacted "gist")))
+  end
+
   test "sends the token, and fails with the cause where it is refused" do
     auth = "auth: {tokens: [{token: a-long-test-token, scopes: [control]}]}\n"
     daemon = Daemon.start(Daemon.new(@config <> auth))
