@@ -22,4 +22,11 @@ defmodule ExamplesTest do
     assert output =~ "the customer is angry\n0 tokens of reasoning\nDone:"
     assert output =~ "root/clerk.2: done"
   end
+
+  test "conversation.exs branches, imports, schedules and lists" do
+    output = output("conversation.exs", config(), "")
+    assert output =~ "root/assistant.2 is a branch of root/assistant.1"
+    assert output =~ ~r/the model was sent .*It is in Leeds/s
+    assert output =~ ~r/^Paper jam: [1-9]\d* tokens$/m
+  end
 end

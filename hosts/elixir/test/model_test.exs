@@ -1,28 +1,7 @@
 defmodule ModelTest do
   use SidecarCase, async: true
 
-  setup do
-    remote = """
-      remote:
-        style: openai
-        base_url: #{Provider.start()}
-        model: house-model
-        stream: false
-        retries: 1
-        retry_base_ms: 600000
-    """
-
-    daemon = Daemon.start(Daemon.new(config() <> remote))
-    %{client: client(daemon, tools: [instant_pay()]), session: unique()}
-  end
-
-  # Returns what the provider was sent during `call`, and what `call` returned.
-  defp exchange(reply \\ Provider.reply(%{content: "hello"}), call) do
-    task = Task.async(call)
-    assert_receive {:asked, provider, body}
-    send(provider, reply)
-    {body, Task.await(task, :infinity)}
-  end
+  setup do: %{client: client(remote_daemon(), tools: [instant_pay()]), session: unique()}
 
   test "a run's model and settings hold for that run alone", %{client: client, session: session} do
     settings = [temperature: 0, max_output_tokens: 77, reasoning_effort: :high]
@@ -63,8 +42,7 @@ defmodule ModelTest do
   test "a run keeps its model and settings across an Answer", %{client: client} do
     choice = [model: "remote", settings: [temperature: 0.5]]
     options = [agent: payer(require_approval: ["pay"])] ++ choice
-    call = %{id: "c1", type: "function", function: %{name: "pay", arguments: ~s({"cents": 5})}}
-    pay = Provider.reply(%{tool_calls: [call]})
+    pay = Provider.pay()
 
     for repeated <- [[], choice] do
       {_, {:ok, pending}} = exchange(pay, fn -> run(client, "pay", options) end)
@@ -122,6 +100,30 @@ defmodule ModelTest do
                {:handle, handle} -> :WAITING_ON_RETRY in handle.waiting_on
                _other -> false
              end)
+  end
+
+  test "a past request is as the provider got it", %{client: client, session: session} do
+    # The request is larger than one of the pieces that it comes in.
+    entries = for _ <- 1..3, do: {:input, [prompt: String.duplicate("é", 300_000)]}
+    options = [agent: payer(model: "remote"), session_id: session, history: [entries: entries]]
+    task = Task.async(fn -> run(client, "pay", options) end)
+
+    [first, last] =
+      for reply <- [Provider.pay(), Provider.reply(%{content: "paid"})] do
+        assert_receive {:asked, provider, body}
+        send(provider, reply)
+        body
+      end
+
+    {:ok, result} = Task.await(task, :infinity)
+    request = &Runtime.get_model_request(client, {session, result.handle_id}, result.task, &1)
+
+    for {options, sent} <- [{[turn: 1], first}, {[], last}] do
+      assert {:ok, json} = request.(options)
+      assert Jason.decode!(json) == sent
+    end
+
+    assert {:error, %Error{code: :not_found}} = request.(turn: 3)
   end
 
   test "a model that stays silent ends the run with NO_ANSWER", %{client: client} do

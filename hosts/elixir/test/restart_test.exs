@@ -15,14 +15,6 @@ defmodule RestartTest do
     server
   end
 
-  defp forward(stream) do
-    test = self()
-
-    Task.async(fn ->
-      Enum.map(stream, &tap(&1, fn item -> send(test, {:item, item}) end))
-    end)
-  end
-
   test "a result from while the sidecar was dead is delivered, and the tool ran once", %{
     daemon: daemon
   } do

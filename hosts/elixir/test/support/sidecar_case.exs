@@ -20,6 +20,29 @@ defmodule SidecarCase do
   def unique, do: "n#{System.unique_integer([:positive])}"
   def payer(fields \\ []), do: [tools: ["pay"]] ++ fields
 
+  @doc "A daemon that also has the model `remote`, whose `Provider` this test plays."
+  def remote_daemon(options \\ []) do
+    remote = """
+      remote:
+        style: openai
+        base_url: #{Provider.start()}
+        model: house-model
+        stream: #{options[:stream] || false}
+        retries: 1
+        retry_base_ms: #{options[:retry_base_ms] || 600_000}
+    """
+
+    Daemon.start(Daemon.new(config() <> remote))
+  end
+
+  @doc "Returns what the provider was sent during `call`, and what `call` returned."
+  def exchange(reply \\ Provider.reply(%{content: "hello"}), call) do
+    task = Task.async(call)
+    assert_receive {:asked, provider, body}
+    send(provider, reply)
+    {body, Task.await(task, :infinity)}
+  end
+
   def client(daemon, options \\ []) do
     name = String.to_atom(unique())
     defaults = [name: name, address: daemon.address, token: nil, retry_ms: 60_000, drain_ms: 0]
@@ -59,6 +82,25 @@ defmodule SidecarCase do
       found == kind && body
     end)
   end
+
+  @doc "Reads a stream in a task, which tells the test each `{:item, item}` and returns them all."
+  def forward(stream) do
+    test = self()
+
+    Task.async(fn ->
+      Enum.map(stream, &tap(&1, fn item -> send(test, {:item, item}) end))
+    end)
+  end
+
+  @doc "A handle's entries, as a keyword list by their kind."
+  def transcript(client, {session, handle_id}) do
+    request = %V1.GetTranscriptRequest{session_id: session, handle_id: handle_id}
+    {:ok, %{entries: entries, next_page_token: ""}} = ToolnexusSidecar.call(client, request)
+    Enum.map(entries, & &1.kind)
+  end
+
+  def prompts(client, handle),
+    do: for({:input, input} <- transcript(client, handle), do: input.prompt)
 
   def kill(pid) do
     Process.unlink(pid)

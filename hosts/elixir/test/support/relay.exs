@@ -1,0 +1,83 @@
+defmodule Relay do
+  @moduledoc "Stands between a client and a daemon, and cuts their connection while both live on."
+
+  use GenServer
+
+  @doc "Returns what `SidecarCase.client/2` takes in place of the daemon."
+  def start(%{address: "unix:" <> target}) do
+    path = Path.join(Daemon.folder(), "relay.sock")
+    pid = ExUnit.Callbacks.start_supervised!({__MODULE__, {path, target}})
+    %{address: "unix:#{path}", pid: pid}
+  end
+
+  @doc "Cuts the connection now. The client is free to make another."
+  def cut(relay), do: GenServer.call(relay.pid, :cut)
+
+  @doc "Cuts it once the daemon has sent this many more bytes, and then tells the test `:cut`."
+  def cut_after(relay, bytes), do: GenServer.call(relay.pid, {:cut_after, bytes})
+
+  def start_link(paths), do: GenServer.start_link(__MODULE__, paths)
+
+  @impl true
+  def init({path, target}) do
+    {:ok, listener} = :gen_tcp.listen(0, [:binary, active: false, ifaddr: {:local, path}])
+    relay = self()
+    spawn_link(fn -> accept(listener, relay) end)
+    {:ok, %{target: target, client: nil, daemon: nil, allowance: nil}}
+  end
+
+  @impl true
+  def handle_call(:cut, _from, state), do: {:reply, :ok, close(state)}
+
+  def handle_call({:cut_after, bytes}, {test, _}, state),
+    do: {:reply, :ok, %{state | allowance: {bytes, test}}}
+
+  @impl true
+  def handle_info({:accepted, client}, state) do
+    state = %{close(state) | client: client}
+    :ok = :inet.setopts(client, active: true)
+
+    case :gen_tcp.connect({:local, state.target}, 0, [:binary]) do
+      {:ok, daemon} -> {:noreply, %{state | daemon: daemon}}
+      {:error, _not_listening_yet} -> {:noreply, close(state)}
+    end
+  end
+
+  def handle_info({:tcp, client, data}, %{client: client} = state) do
+    :gen_tcp.send(state.daemon, data)
+    {:noreply, state}
+  end
+
+  def handle_info({:tcp, daemon, data}, %{daemon: daemon} = state) do
+    :gen_tcp.send(state.client, data)
+    {:noreply, count(state, byte_size(data))}
+  end
+
+  def handle_info({:tcp_closed, socket}, state) when socket in [state.client, state.daemon],
+    do: {:noreply, close(state)}
+
+  def handle_info(_of_an_earlier_connection, state), do: {:noreply, state}
+
+  defp count(%{allowance: nil} = state, _bytes), do: state
+
+  defp count(%{allowance: {left, test}} = state, bytes) when bytes < left,
+    do: %{state | allowance: {left - bytes, test}}
+
+  defp count(%{allowance: {_, test}} = state, _bytes) do
+    send(test, :cut)
+    close(%{state | allowance: nil})
+  end
+
+  defp close(state) do
+    for socket <- [state.client, state.daemon], socket != nil, do: :gen_tcp.close(socket)
+    %{state | client: nil, daemon: nil}
+  end
+
+  defp accept(listener, relay) do
+    with {:ok, socket} <- :gen_tcp.accept(listener) do
+      :ok = :gen_tcp.controlling_process(socket, relay)
+      send(relay, {:accepted, socket})
+      accept(listener, relay)
+    end
+  end
+end
