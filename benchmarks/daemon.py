@@ -36,7 +36,9 @@ class Profilers:
 
 
 class Daemon:
-    def __init__(self, folder: Path, model_url: str, store: str | None, profilers: Profilers, checkout: Path) -> None:
+    def __init__(
+        self, folder: Path, model: dict[str, object], store: str | None, profilers: Profilers, checkout: Path
+    ) -> None:
         """Runs the daemon of `checkout`, in that checkout's environment where it has one."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
@@ -45,8 +47,7 @@ class Daemon:
         self._attached: subprocess.Popen[bytes] | None = None
         self._ending = signal.SIGTERM
         config = folder / "sidecar.json"
-        models = {"default": {"style": "openai", "base_url": model_url, "model": "mock"}}
-        settings = {"listen": self.address, "models": models, "agents": _AGENTS}
+        settings = {"listen": self.address, "models": {"default": model}, "agents": _AGENTS}
         config.write_text(json.dumps(settings | ({"store": store} if store else {})))
         module = ["benchmarks.profiled", str(profilers.cprofile)] if profilers.cprofile else ["toolnexus_sidecar"]
         python, variables = sys.executable, environment()

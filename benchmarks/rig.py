@@ -60,12 +60,15 @@ class Rig:
     checkout: Path = ROOT
     # The rig of another checkout. In `compared`, its daemons take turns with the subjects.
     against: "Rig | None" = None
+    # The model's window, which the mock enforces and the daemon is told of. Zero where it has none.
+    context_tokens: int = 0
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def model_url(self, delay_ms: int = 0) -> str:
-        return f"http://{self.mock_address}/delay/{delay_ms}/v1"
+        window = f"/window/{self.context_tokens}" if self.context_tokens else ""
+        return f"http://{self.mock_address}/delay/{delay_ms}{window}/v1"
 
     def peak_requests(self) -> int:
         """The most that the mock has had in flight since the last call."""
@@ -81,7 +84,10 @@ class Rig:
         return stored_bytes(folder)
 
     def daemon(self, folder: Path, delay_ms: int = 0) -> closing[Daemon]:
-        return closing(Daemon(folder, self.model_url(delay_ms), self.postgres, self.profilers, self.checkout))
+        model: dict[str, object] = {"style": "openai", "base_url": self.model_url(delay_ms), "model": "mock"}
+        if self.context_tokens:
+            model["context_tokens"] = self.context_tokens
+        return closing(Daemon(folder, model, self.postgres, self.profilers, self.checkout))
 
     @contextmanager
     def sidecar(self, delay_ms: int = 0, folder: Path | None = None, *, name: str = "sidecar") -> Iterator[Subject]:
@@ -90,6 +96,14 @@ class Rig:
             daemon.await_health()
             with closing(Worker("the host", [PROGRAMS / "host", *flags, daemon.address])) as host:
                 yield Subject(host, daemon.pid, daemon, name == "sidecar-stream")
+
+    @contextmanager
+    def killed_sidecar(self, folder: Path) -> Iterator[Subject]:
+        """One that ends by `kill -9`."""
+        with self.sidecar(folder=folder) as sidecar:
+            assert sidecar.daemon
+            sidecar.daemon.kill_at_close()
+            yield sidecar
 
     @contextmanager
     def compared(self, delay_ms: int = 0) -> Iterator[dict[str, Subject]]:

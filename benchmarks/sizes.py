@@ -29,6 +29,12 @@ class Sizes:
     # In one session. It is also measured at a tenth, and at ten tasks.
     settled_tasks: int = 50_000
     restarts: int = 9
+    # In one conversation, on a model with a window of `context_tokens`.
+    messages: int = 5000
+    context_tokens: int = 32_000
+    conversation_restarts: int = 21
+    # Of 1 MB each.
+    attachments: int = 1000
 
 
 FULL = Sizes()
@@ -42,6 +48,9 @@ QUICK = Sizes(
     sessions=2000,
     settled_tasks=2000,
     restarts=3,
+    messages=1000,
+    conversation_restarts=5,
+    attachments=200,
 )
 SMOKE = Sizes(
     repeats=1,
@@ -63,4 +72,8 @@ SMOKE = Sizes(
     sessions=50,
     settled_tasks=200,
     restarts=1,
+    messages=10,
+    context_tokens=8000,
+    conversation_restarts=1,
+    attachments=10,
 )

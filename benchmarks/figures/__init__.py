@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.figures import compared, growth, history, live, sessions
+from benchmarks.figures import attachments, compared, conversation, growth, history, live, sessions
 from benchmarks.rig import Rig, Samples
 
 FIGURES: dict[str, Callable[[Rig], Samples]] = {
@@ -15,4 +15,6 @@ FIGURES: dict[str, Callable[[Rig], Samples]] = {
     "children": growth.children,
     "sessions": sessions.sessions,
     "history": history.history,
+    "conversation": conversation.conversation,
+    "attachments": attachments.attachments,
 }

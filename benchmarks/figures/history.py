@@ -2,13 +2,11 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from benchmarks.processes import resident_mb
-from benchmarks.rig import Rig, Samples, Subject
+from benchmarks.rig import Rig, Samples
 from benchmarks.sizes import Sizes
 
 STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
@@ -43,7 +41,7 @@ def _on_store(rig: Rig, store: str) -> Samples:
     samples: Samples = defaultdict(list)
     folder = rig.folder()
     sessions = []
-    with _killed_afterwards(rig, folder) as sidecar:
+    with rig.killed_sidecar(folder) as sidecar:
         for shape in SHAPES:
             for size, tasks in task_counts(rig.sizes).items():
                 session = f"{store}.{shape}.{size}"
@@ -53,16 +51,8 @@ def _on_store(rig: Rig, store: str) -> Samples:
                     sidecar.driver.do(shape, session=session, count=count, concurrency=_WAKES_AT_ONCE)
     for _ in range(rig.sizes.restarts):
         for session in sessions:
-            with _killed_afterwards(rig, folder) as sidecar:
+            with rig.killed_sidecar(folder) as sidecar:
                 sidecar.warm_up(_WARM_UP_RUNS)
                 samples[f"{session}.cpu_ms"].append(sidecar.runs(count=1, session=session, new_handle=True)["cpu_ms"])
                 samples[f"{session}.peak_mb"].append(resident_mb(sidecar.pid, peak=True))
     return samples
-
-
-@contextmanager
-def _killed_afterwards(rig: Rig, folder: Path) -> Iterator[Subject]:
-    with rig.sidecar(folder=folder) as sidecar:
-        assert sidecar.daemon
-        sidecar.daemon.kill_at_close()
-        yield sidecar

@@ -23,6 +23,8 @@ def write(figures: dict[str, Figure], docs: Path) -> None:
         "load": tables.load(figures),
         "growth": tables.growth(figures),
         "history": tables.history(figures),
+        "conversation": tables.conversation(figures),
+        "attachments": tables.attachments(figures),
         "setting": tables.setting(figures),
     }
     text = page.read_text()

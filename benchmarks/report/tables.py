@@ -42,6 +42,12 @@ _GROWTH = {
         "label_ms": "Finding one handle by label, ms",
     },
 }
+# What each series of the long conversation measures, and what its baseline does.
+_CONVERSATION = {
+    "late": ("A message after {messages:,} others", "One in a new conversation"),
+    "warmed": ("The first after a restart, in a warmed process", "The next few"),
+    "cold": ("The first after a restart, as the process's first run", "The next few"),
+}
 # A step whose cost followed the size of the job would come out at 10.
 _GROWTH_BOUND = 2
 
@@ -111,6 +117,37 @@ def history(figures: Figures) -> str:
                 if series[0] in figure.samples:
                     rows.append([store_title, f"{tasks:,} {shape_title}", *map(figure.spread, series)])
     return table(["Store", "Settled tasks", "CPU of the first run, ms", "Peak memory, MB"], rows)
+
+
+def conversation(figures: Figures) -> str:
+    if not (figure := figures.get("conversation")):
+        return ""
+    rows = []
+    for name, (title, baseline_title) in _CONVERSATION.items():
+        measured = [figure.spread(f"{name}.{series}") for series in ("tokens", "cpu_ms", "ratio")]
+        baseline = [figure.spread(f"{name}.baseline_{series}") for series in ("tokens", "cpu_ms")]
+        rows += [[title.format(**vars(figure.sizes)), *measured], [baseline_title, *baseline, ""]]
+    return table(["Message", "Prompt tokens", "CPU, ms", "Against the next row"], rows)
+
+
+def attachments(figures: Figures) -> str:
+    if not (figure := figures.get("attachments")):
+        return ""
+    total = figure.sizes.attachments
+    storing = figure.samples["storing_mb"]
+    reading = figure.samples["reading_mb"]
+    megabytes = {
+        "Memory of an empty daemon": figure.median("empty_mb"),
+        f"After storing {total // 10:,} MB": storing[0],
+        f"After storing {total // 2:,} MB": storing[4],
+        f"After storing {total:,} MB": storing[-1],
+        "The peak until then": figure.median("peak_mb"),
+        "After a restart on that store": figure.median("restarted_mb"),
+        f"After reading back {total // 10:,} MB": reading[0],
+        f"After reading back {total:,} MB": reading[-1],
+        "The store on disk": figure.median("store_mb"),
+    }
+    return table(["Figure", "MB"], [[title, number(value)] for title, value in megabytes.items()])
 
 
 def setting(figures: Figures) -> str:

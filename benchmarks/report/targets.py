@@ -31,6 +31,11 @@ def _median(series: str, less: str = "") -> Callable[[Figure], float]:
     return lambda figure: figure.median(series) - (figure.median(less) if less else 0)
 
 
+def _rise(series: str) -> Callable[[Figure], float]:
+    """From the first reading to the highest of the later ones."""
+    return lambda figure: max(figure.samples[series][1:]) - figure.samples[series][0]
+
+
 def _against_stateless(figure: Figure) -> float:
     return min(_ratio(f"{peer}.cpu_ms", "sidecar.cpu_ms")(figure) for peer in ("agents-sdk", "pydantic-ai"))
 
@@ -78,6 +83,16 @@ _TARGETS = (
            _median("instant.ratio"), "times", "at most", 1.5),
     *_history_targets("sqlite"),
     *_history_targets("postgres"),
+    Target("conversation", "CPU of a message after {messages:,} others, against an early one of its request size",
+           _median("late.ratio"), "times", "at most", 1.2),
+    Target("conversation", "CPU of that conversation's first message after a restart, against the next few",
+           _median("warmed.ratio"), "times", "at most", 2),
+    Target("attachments", "Memory while storing {attachments:,} MB of attachments, over that after a tenth of them",
+           _rise("storing_mb"), "MB", "at most", 15),
+    Target("attachments", "Memory after a restart on that store, over an empty daemon",
+           _median("restarted_mb", less="empty_mb"), "MB", "at most", 15),
+    Target("attachments", "Memory while reading them all back, over that after a tenth of them",
+           _rise("reading_mb"), "MB", "at most", 15),
 )
 # fmt: on
 

@@ -57,6 +57,9 @@ var jobs = map[string]func(driver, context.Context, job) figures{
 	"list":    driver.list,
 	"jobs":    driver.delegatedJobs,
 	"wakes":   driver.wakes,
+	"chat":    driver.chat,
+	"attach":  driver.attach,
+	"read":    driver.readBack,
 }
 
 func must[T any](value T, err error) T {

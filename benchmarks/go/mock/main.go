@@ -1,6 +1,7 @@
 // Mock is an OpenAI-style chat endpoint whose reply depends on the request alone.
 //
 // It prints its address and serves until its input closes. A base URL of /delay/200/v1 waits 200 ms before each reply.
+// One of /delay/0/window/32000/v1 also counts tokens, and refuses a request of more than 32,000.
 package main
 
 import (
@@ -54,6 +55,10 @@ func complete(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		answer, err = replyTo(request.Messages)
 	}
+	answer.usage = nominalUsage
+	if window, _ := strconv.Atoi(r.PathValue("tokens")); err == nil && window > 0 {
+		answer.usage, err = countedUsage(request.Messages, answer, window)
+	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
@@ -72,6 +77,7 @@ func main() {
 		log.Fatal(err)
 	}
 	http.HandleFunc("POST /delay/{ms}/v1/chat/completions", complete)
+	http.HandleFunc("POST /delay/{ms}/window/{tokens}/v1/chat/completions", complete)
 	http.HandleFunc("GET /peak", inFlight.report)
 	go func() { log.Fatal(http.Serve(listener, nil)) }()
 	fmt.Printf("{\"address\":%q}\n", listener.Addr())

@@ -14,20 +14,29 @@ const closing = "and that is all there is to say about this order today, so than
 
 type message struct {
 	Role    string
-	Content text
+	Content content
 }
 
-// text is a message's content: a string, null or a list of parts.
-type text string
+// A message's content is sent as a string, null or a list of parts.
+type content struct {
+	text      string
+	imageURLs []string
+}
 
-func (t *text) UnmarshalJSON(data []byte) error {
+func (c *content) UnmarshalJSON(data []byte) error {
 	if data[0] != '[' {
-		return json.Unmarshal(data, (*string)(t))
+		return json.Unmarshal(data, &c.text)
 	}
-	var parts []struct{ Text text }
+	var parts []struct {
+		Text  string
+		Image *struct{ URL string } `json:"image_url"`
+	}
 	err := json.Unmarshal(data, &parts)
 	for _, part := range parts {
-		*t += part.Text
+		c.text += part.Text
+		if part.Image != nil {
+			c.imageURLs = append(c.imageURLs, part.Image.URL)
+		}
 	}
 	return err
 }
@@ -40,6 +49,7 @@ type reply struct {
 	text     string
 	stamps   int
 	interval time.Duration
+	usage    usage
 }
 
 // brief is 2 KB of text that differs each time, so that no store can compress or share it.
@@ -58,9 +68,9 @@ func replyTo(messages []message) (reply, error) {
 	for _, m := range messages {
 		switch m.Role {
 		case "user":
-			prompt, results = string(m.Content), nil
+			prompt, results = m.Content.text, nil
 		case "tool":
-			results = append(results, string(m.Content))
+			results = append(results, m.Content.text)
 		}
 	}
 	verb, rest, _ := strings.Cut(prompt, " ")
@@ -93,6 +103,12 @@ func replyTo(messages []message) (reply, error) {
 		return reply{calls: calls}, err
 	case verb == "job":
 		return reply{text: "done"}, nil
+	case verb == "chat":
+		return chatAnswer(messages)
+	case strings.HasPrefix(prompt, "<conversation>"):
+		return summary(messages[0].Content.text, prompt)
+	case verb == "look":
+		return describeImages(messages)
 	case verb == "pace":
 		var stamps, ms int
 		_, err := fmt.Sscan(rest, &stamps, &ms)

@@ -9,7 +9,10 @@ import (
 	"time"
 )
 
-const usage = `"usage":{"prompt_tokens":100,"completion_tokens":20,"total_tokens":120}`
+func (u usage) member() string {
+	return fmt.Sprintf(`"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}`,
+		u.prompt, u.completion, u.prompt+u.completion)
+}
 
 func quoted(s string) []byte {
 	data, _ := json.Marshal(s)
@@ -43,7 +46,7 @@ func writeWhole(w http.ResponseWriter, r reply) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	fmt.Fprintf(w, `{%s,"choices":[{"index":0,"message":{"role":"assistant",%s},"finish_reason":%q}],%s}`,
-		head("chat.completion"), content, r.finishReason(), usage)
+		head("chat.completion"), content, r.finishReason(), r.usage.member())
 }
 
 // writeStream flushes each chunk, as a provider does.
@@ -71,5 +74,5 @@ func writeStream(w http.ResponseWriter, r reply) {
 		delta(`"content":"%d "`, time.Now().UnixNano())
 	}
 	fmt.Fprintf(w, `data: {%s,"choices":[{"index":0,"delta":{},"finish_reason":%q}]}`+"\n\n", start, r.finishReason())
-	fmt.Fprintf(w, "data: {%s,\"choices\":[],%s}\n\ndata: [DONE]\n\n", start, usage)
+	fmt.Fprintf(w, "data: {%s,\"choices\":[],%s}\n\ndata: [DONE]\n\n", start, r.usage.member())
 }
