@@ -3,6 +3,7 @@ package sidecar_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -141,6 +142,24 @@ func settled(t *testing.T, client *sidecar.Client, request sidecar.RunRequest) *
 	})
 	ok(t, err)
 	return result
+}
+
+// transcript gives the entries of a run's handle.
+func transcript(t *testing.T, client *sidecar.Client, result *sidecar.RunResult) []*sidecar.Entry {
+	t.Helper()
+	page, err := sidecarv1.NewWatchServiceClient(client.Conn()).GetTranscript(patient(t), &sidecarv1.GetTranscriptRequest{
+		SessionId: result.SessionId, HandleId: result.HandleId,
+	})
+	ok(t, err)
+	return page.Entries
+}
+
+// isInvalid wants a refusal that names the field, or a part of it.
+func isInvalid(t *testing.T, err error, field string) {
+	t.Helper()
+	is(t, err, sidecar.ErrInvalidRequest)
+	refusal, _ := errors.AsType[*sidecar.Error](err)
+	mentions(t, refusal.Field, field)
 }
 
 // intercept wraps the unary calls of one method, to delay them or to lose their answers.

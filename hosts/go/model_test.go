@@ -1,6 +1,7 @@
 package sidecar_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -107,6 +109,36 @@ func TestResultsEventsAndHandlesSayWhatTheModelDid(t *testing.T) {
 		waitingOn := must(client.Inspect(ctx, handle.SessionId, handle.Id)).WaitingOn
 		return slices.Contains(waitingOn, sidecarv1.WaitingOn_WAITING_ON_RETRY)
 	})
+}
+
+func TestALongConversationIsCompactedAndItsRequestsCanBeRead(t *testing.T) {
+	ctx, client, _ := withEndpoint(t)
+	compaction := &sidecar.Compaction{AtTokens: new(int32(2000)), Model: "strong"}
+	request := ask(&sidecar.Agent{Name: "long", Model: "fast", Compaction: compaction}, "")
+	var summary *sidecarv1.Summary
+	var result *sidecar.RunResult
+
+	for message := 1; summary == nil; message++ {
+		equal(t, message < 20, true)
+		request.Prompt = fmt.Sprintf("message %d: %s", message, strings.Repeat("word ", 2000))
+		for update, err := range client.Stream(ctx, request) {
+			ok(t, err)
+			summary, result = cmp.Or(summary, update.Event.GetCompacted()), update.Result
+		}
+	}
+
+	equal(t, summary.Text, "42")
+	turn := &sidecarv1.GetModelRequestRequest{SessionId: result.SessionId, HandleId: result.HandleId, Task: 1}
+	first := must(client.GetModelRequest(ctx, turn))
+	var asked modelRequest
+	ok(t, json.Unmarshal(first, &asked))
+	equal(t, asked.Model, "fast-model")
+	mentions(t, string(first), "message 1:")
+	turn.Task = result.Task
+	equal(t, strings.Contains(string(must(client.GetModelRequest(ctx, turn))), "message 1:"), false)
+	turn.Task++
+	_, err := client.GetModelRequest(ctx, turn)
+	is(t, err, sidecar.ErrNotFound)
 }
 
 func TestAnAnswerCarriesAModelOnlyWhereTheCallerGivesOne(t *testing.T) {

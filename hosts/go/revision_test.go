@@ -3,6 +3,7 @@ package sidecar_test
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -74,6 +75,66 @@ func TestAnOldSidecarIsSentNoFieldThatItWouldIgnore(t *testing.T) {
 	refused(err, "model")
 }
 
+func TestAnOldSidecarIsSentNothingOfConversations(t *testing.T) {
+	old := &relay{old: true}
+	ctx, client := through(t, old)
+	files, steer := []*sidecar.Attachment{pdf(100)}, sidecarv1.IfBusy_IF_BUSY_STEER
+
+	for field, request := range map[string]sidecar.RunRequest{
+		"attachments":           {Attachments: files},
+		"history":               {History: &sidecar.History{}},
+		"handle_id":             {HandleID: "root/echo.1"},
+		"retry":                 {Retry: true},
+		"if_busy":               {IfBusy: steer},
+		"definition.compaction": {Definition: &sidecar.Agent{Compaction: &sidecar.Compaction{Disabled: true}}},
+	} {
+		for _, send := range runOrStream {
+			isTooNew(t, send(t, client, request).err, field)
+		}
+	}
+	for field, wake := range map[string]*sidecarv1.WakeRequest{
+		"attachments": {Attachments: files}, "retry": {Retry: true}, "if_busy": {IfBusy: steer},
+	} {
+		isTooNew(t, errorOf(client.Wake(ctx, wake)), field)
+	}
+	isTooNew(t, errorOf(client.Spawn(ctx, &sidecarv1.SpawnRequest{History: &sidecar.History{}})), "history")
+	isTooNew(t, stream(t, client, sidecar.RunRequest{IncludeDrafts: true}).err, "include_drafts")
+	isTooNew(t, firstError(client.Watch(ctx, &sidecarv1.WatchRequest{IncludeDrafts: true})), "include_drafts")
+	for _, err := range []error{
+		firstError(client.ListSessions(ctx, nil)),
+		errorOf(client.UpdateSession(ctx, nil)),
+		errorOf(client.GetAttachment(ctx, "", "")),
+		errorOf(client.GetModelRequest(ctx, nil)),
+		client.PutSchedule(ctx, nil),
+		client.DeleteSchedule(ctx, "", "", ""),
+	} {
+		is(t, err, sidecar.ErrInvalidRequest)
+		mentions(t, err, "this call needs contract revision 1, and the sidecar has revision 0")
+	}
+
+	same(t, slices.Compact(old.takeCalls()), "GetVocabulary")
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func firstError[T any](sequence iter.Seq2[T, error]) error {
+	for _, err := range sequence {
+		return err
+	}
+	return nil
+}
+
+func TestAResultWithAttachmentsIsAToolErrorOnAnOldSidecar(t *testing.T) {
+	_, client := through(t, &relay{old: true})
+	serve(t, client, sidecar.Func("refund", "", func(context.Context, Refund) (*sidecar.ToolResult, error) {
+		return sidecar.Output("receipt", pdf(100)), nil
+	}))
+
+	result := must(client.Run(patient(t), ask(support, "refund")))
+
+	mentions(t, result.ToolCalls[0].Result.GetError(), "result.attachments needs contract revision 1")
+}
+
 func TestARequestWithNoNewFieldCostsNoOtherCall(t *testing.T) {
 	old := &relay{old: true}
 	ctx, client := through(t, old)
@@ -82,7 +143,7 @@ func TestARequestWithNoNewFieldCostsNoOtherCall(t *testing.T) {
 
 	run(t, client, request).isDone(t, "hi")
 	stream(t, client, request).isDone(t, "hi")
-	ok(t, client.PutAgent(ctx, &sidecar.Agent{Name: "untuned", Settings: &sidecar.ModelSettings{}}))
+	ok(t, client.PutAgent(ctx, &sidecar.Agent{Name: "untuned", Settings: &sidecar.ModelSettings{}, Compaction: &sidecar.Compaction{}}))
 
 	same(t, old.takeCalls(), "Run", "StreamRun", "PutAgent")
 }

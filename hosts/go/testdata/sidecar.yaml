@@ -3,6 +3,8 @@ models:
   default:
     style: scripted
     rules:
+      - when: {agent: support, prompt: instead}
+        say: Steered
       - when: {agent: support, turn: 1, prompt: twice}
         calls:
           - {name: refund, args: {order: A-1, cents: 500}}
