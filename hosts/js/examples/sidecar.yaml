@@ -11,6 +11,10 @@ models:
         say: Your refund is on its way.
       - when: { agent: mailer, turn: 1 }
         calls: [{ name: send_mail, args: { to: ada@example.com } }]
+      - when: { agent: clerk }
+        say: "You asked: {prompt}"
+      - when: { agent: exporter, turn: 1 }
+        calls: [{ name: export_orders, args: {} }]
       - say: "Done: {results}"
   strong:
     style: scripted

@@ -35,8 +35,18 @@ test("the tour runs", async () => {
   ]);
 });
 
+test("the examples of conversations run", async () => {
+  assert.deepEqual((await outputOf("conversations")).trim().split("\n"), [
+    "receipt.txt 2 mugs, 12.50",
+    "You asked: Can I return them?",
+    "export_orders {}",
+    "Mugs",
+    "true",
+  ]);
+});
+
 test("every snippet in the docs comes from an example", () => {
-  const sources = read("examples/refund.ts") + read("examples/tour.ts");
+  const sources = ["refund", "tour", "conversations"].map((name) => read(`examples/${name}.ts`)).join("");
   const snippets = [...read("../../docs/js.md").matchAll(/```ts\n(.*?)```/gs)].map((match) => match[1] ?? "");
   assert(snippets.length > 0);
   assert.deepEqual(

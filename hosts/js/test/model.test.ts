@@ -22,9 +22,11 @@ const REPLY = {
   },
 };
 
+let lastBody: unknown;
 let lastAsked: unknown[] = [];
 const endpoint = createServer(async (request, response) => {
   const body = (await json(request)) as Record<string, unknown>;
+  lastBody = body;
   lastAsked = [body.model, body.temperature, body.max_tokens, body.reasoning_effort];
   await setTimeout(LATENCY_MS);
   const status = body.model === "down-model" ? 503 : 200;
@@ -75,6 +77,29 @@ test("results, events and handles say what the model did", async () => {
   assert.deepEqual([reply?.reasoning, reply?.providerRequestId], ["six sevens", "req-7"]);
   assert(reply && reply.durationMs >= LATENCY_MS / 2);
   assert.equal((await sidecar.inspect({ sessionId, handleId })).model, "strong");
+});
+
+test("getModelRequest gives what the endpoint was sent, over several pieces", async () => {
+  const long = "世界".repeat(150_000);
+  const { sessionId, handleId } = await sidecar.run({ prompt: long, model: "fast" });
+  const { task } = await sidecar.run({ prompt: long, model: "fast", sessionId });
+  assert.deepEqual(JSON.parse(await sidecar.getModelRequest({ sessionId, handleId, task })), lastBody);
+  await assert.rejects(sidecar.getModelRequest({ sessionId, handleId, task: 9 }), { code: ErrorCode.NOT_FOUND });
+});
+
+test("compaction shows as an event and as a summary in the transcript", async () => {
+  const agent = { name: "brief", compaction: { atTokens: 2000, keepTokens: 100, model: "fast" } };
+  const at = { sessionId: "compacted", handleId: "root/brief.1" };
+  const summaries: string[] = [];
+  for (let message = 0; message < 4; message++) {
+    const events = await collect(sidecar.stream({ agent, sessionId: at.sessionId, prompt: "word ".repeat(800) }));
+    summaries.push(...events.flatMap((event) => event.compacted?.text ?? []));
+  }
+  assert.equal(summaries[0], "42");
+  assert.deepEqual(
+    (await collect(sidecar.transcript(at))).flatMap((entry) => entry.summary?.text ?? []),
+    summaries,
+  );
 });
 
 test("a handle says that it waits to retry", async () => {
