@@ -12,6 +12,13 @@ models:
         word_ms: 30
       - when: { prompt: refund }
         say: No money has moved.
+      - when: { prompt: parcel, turn: 1 }
+        say: I will ask the carrier, which takes a moment. You can add something meanwhile.
+        word_ms: 30
+        calls: [{ name: track_parcel, args: { order: A-1 } }]
+      - when: { prompt: parcel }
+        say: "The carrier says: {results}."
+        word_ms: 30
       - when: { prompt: policy }
         say: >-
           Our policy is long, so press Stop whenever you have heard enough. Orders can be returned within thirty days of
@@ -25,6 +32,6 @@ models:
 agents:
   support:
     soul: You are the support desk of a small shop. Use the refund tool to refund an order.
-    tools: [refund]
+    tools: [refund, track_parcel]
     require_approval: [refund]
     budget: { maxTokens: 200000 }

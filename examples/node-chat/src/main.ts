@@ -1,4 +1,5 @@
 import type { AddressInfo } from "node:net";
+import { setTimeout } from "node:timers/promises";
 import { connect, tool } from "toolnexus-sidecar";
 import { z } from "zod";
 import { chatApp } from "./app.js";
@@ -14,8 +15,16 @@ const refund = tool({
   },
 });
 
+const trackParcel = tool({
+  name: "track_parcel",
+  description: "Asks the carrier where an order is",
+  input: z.object({ order: z.string() }),
+  // This carrier is slow, which leaves time to steer.
+  run: ({ order }, { signal }) => setTimeout(5000, `order ${order} arrives tomorrow`, { signal }),
+});
+
 const sidecar = await connect();
-await sidecar.serveTools([refund]);
+await sidecar.serveTools([refund, trackParcel]);
 
 const server = chatApp(sidecar).listen(Number(process.env.PORT ?? 3000), "127.0.0.1", (error) => {
   if (error) throw error;
