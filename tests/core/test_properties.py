@@ -11,13 +11,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from tests.core.world import World
 from tests.support.invariants import all_handles, check_snapshots, history_of, timeless
-from toolnexus_sidecar.core.definitions import Agent, Bounds, Completion, ToolSpec
+from tests.support.shown import whole_prompt
+from toolnexus_sidecar.core import content
+from toolnexus_sidecar.core.definitions import Agent, Bounds, Compaction, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.history import Kind
 from toolnexus_sidecar.core.model_requests import ModelRequestId
-from toolnexus_sidecar.core.prompts import Said
+from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.reads import ReportTask
-from toolnexus_sidecar.core.rules import commands, invocations, turns, wakes
+from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
 from toolnexus_sidecar.core.rules.idempotency import Key
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.rules.wakes import IfBusy
@@ -31,12 +33,14 @@ from toolnexus_sidecar.core.values import (
     ModelChoice,
     Outcome,
     Request,
+    Schedule,
     State,
     Usage,
 )
 from toolnexus_sidecar.core.views import handle_view
 
 NAMES = ("a", "b")
+IMAGE = content.upload("image/png", "shot", b"pixels")
 PICK = st.integers(0, 1000)
 
 
@@ -62,6 +66,7 @@ AGENT_FIELDS = st.fixed_dictionaries(
         "guard": seldom("guard", otherwise=""),
         "completion": seldom(Completion("verifier", max_attempts=2), otherwise=Completion()),
         "approval_timeout_ms": seldom(300),
+        "compaction": seldom(Compaction(at_tokens=300, model="other"), Compaction(True), otherwise=Compaction()),
     }
 )
 KEYS = seldom(Key("one", b"run"), Key("two", b"run"))
@@ -73,6 +78,8 @@ RESULTS = st.sampled_from(
     [
         *[Outcome("fine")] * 4,
         Outcome("x" * 60),
+        Outcome("x" * 3000),
+        Outcome("shot", attachments=(IMAGE,)),
         Outcome("no", Code.TOOL_FAILED),
         Request("same", "input", "which?"),
         Request("", "approval", "sure?", expires_at=(1001, 0)),
@@ -83,6 +90,10 @@ RESULTS = st.sampled_from(
 def one_of(options, pick):
     options = list(options)
     return options[pick % len(options)]
+
+
+def is_thinking(task):
+    return task.needs_reply or task.needs_plan
 
 
 def assert_no_cycles(session):
@@ -105,6 +116,7 @@ class SessionHistory(RuleBasedStateMachine):
             world.tools[name] = ToolSpec(name, idempotent=name == "read", timeout_ms=500)
         self.define("a", first)
         self.define("b", second)
+        world.windows["default"] = 900
         world.do(commands.CreateSession(world.new_session(budget)))
 
     def handle(self, pick):
@@ -112,7 +124,7 @@ class SessionHistory(RuleBasedStateMachine):
         return one_of([each for each in handles if each.accepts_work] * 4 + handles, pick)
 
     def thinking(self):
-        return [each.current for each in self.session.handles.values() if each.current and each.current.needs_reply]
+        return [each.current for each in self.session.handles.values() if each.current and is_thinking(each.current)]
 
     def settled_after_a_request(self):
         return [task for task in history_of(self.session, Kind.TASK) if task.model_requests]
@@ -132,11 +144,11 @@ class SessionHistory(RuleBasedStateMachine):
     )
     def run(self, name, if_busy, new, timeout, key):
         inline = self.world.agents[name] if timeout else None
-        task = TaskInput("go", {}, client_run=True, inline=inline, choice=ModelChoice("other" if new else ""))
+        task = TaskInput("go " * 200, {}, client_run=True, inline=inline, choice=ModelChoice("other" if new else ""))
         self.world.do(wakes.StartRun(self.world.new_session(), name, task, if_busy, new, timeout, key))
 
     @precondition(has_handles)
-    @rule(pick=PICK, name=st.sampled_from(NAMES), verb=st.integers(0, 11), fields=AGENT_FIELDS)
+    @rule(pick=PICK, name=st.sampled_from(NAMES), verb=st.integers(0, 17), fields=AGENT_FIELDS)
     def command(self, pick, name, verb, fields):
         world, handle = self.world, self.handle(pick)
         if verb < 2:
@@ -144,14 +156,24 @@ class SessionHistory(RuleBasedStateMachine):
         elif verb < 4:
             world.do(commands.Post(handle.id, InboxItem("x", "timer" if verb == 2 else "mail", "hello")))
         elif verb < 8:
-            world.do(wakes.Wake(handle.id, TaskInput("go" if pick % 4 else "", {}), one_of(IfBusy, verb)))
+            world.do(wakes.Wake(handle.id, TaskInput("go" if pick % 4 else "", {}), one_of(IfBusy, pick)))
         elif verb < 10:
             by_handle = commands.Interrupt(handle.id, pick % 3, verb == 9)
             world.do(by_handle if pick % 5 else commands.InterruptByKey("one", verb == 9))
         elif verb < 11:
             world.do(commands.Close(handle.id, name == "a"))
-        else:
+        elif verb < 12:
             self.define(name, fields)
+        elif verb < 14:
+            world.do(wakes.Wake(handle.id, TaskInput("", {}, retry=True), one_of(IfBusy, pick)))
+        elif verb < 15:
+            world.do(commands.Spawn(world.new_session(), "", name, history=world.fork(handle.id, pick % 3)))
+        elif verb < 16:
+            world.do(schedules.PutSchedule(handle.id, Schedule(name, "tick", world.now + pick, 1000 * (pick % 2), {})))
+        elif verb < 17:
+            world.do(schedules.DeleteSchedule(handle.id, name))
+        else:
+            world.do(commands.UpdateSession({name: str(pick)}, budget=fields["budget"]))
 
     @precondition(thinking)
     @rule(
@@ -166,10 +188,13 @@ class SessionHistory(RuleBasedStateMachine):
                 self.world.reply(one_of(self.thinking(), pick), text, made, finish)
 
     @precondition(thinking)
-    @rule(pick=PICK, delay=st.sampled_from([None, 0, 100, "lost", "pending", "seals"]))
+    @rule(pick=PICK, delay=st.sampled_from([None, 0, 100, "lost", "pending", "seals", "refused", "long", "long"]))
     def fail_request(self, pick, delay):
         task = one_of(self.thinking(), pick)
         if not (request := self.world.request(task)) or delay == "pending":
+            return
+        if delay in ("refused", "long"):
+            self.world.refuse(task, too_long=delay == "long")
             return
         if delay == "lost":
             self.world.do(turns.BeginModelRequest(task.id, "other"))
@@ -234,15 +259,14 @@ class SessionHistory(RuleBasedStateMachine):
             self.world.wait(milliseconds)
 
     @invariant()
-    def views_are_indexed_and_prompts_are_whole(self):
+    def views_are_indexed(self):
         for handle in all_handles(self.session):
             assert self.world.index[handle.id] == timeless(handle_view(self.session, handle))
             if handle.state is State.SUSPENDED:
                 assert ReportTask(*handle.current.id).answer(self.session).pending
         for task in self.thinking():
-            messages = self.world.prompt(task).messages
-            assert isinstance(messages[0], Said)
-            assert all(len(each.results) == len(each.reply.calls) for each in messages if not isinstance(each, Said))
+            if task.phase is Phase.AWAITING_MODEL:
+                assert self.world.prompt(task) == whole_prompt(self.session, task)
 
     def teardown(self):
         if not hasattr(self, "world"):

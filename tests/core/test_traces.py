@@ -4,18 +4,38 @@ REWRITE_TRACES=1 writes what happens now into the files, for review in the diff.
 """
 
 import os
+import re
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from tests.core.world import World
+from toolnexus_sidecar.core import content
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
+from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, SummaryEntry
 from toolnexus_sidecar.core.errors import Code, Refusal
-from toolnexus_sidecar.core.rules import commands, invocations, turns, wakes
+from toolnexus_sidecar.core.pasts import imported
+from toolnexus_sidecar.core.prompts import Said
+from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
+from toolnexus_sidecar.core.rules.pasts import GivenHistory
 from toolnexus_sidecar.core.rules.tasks import TaskInput
-from toolnexus_sidecar.core.values import Answer, Budget, Failure, Finish, InboxItem, Outcome, Request, Usage
+from toolnexus_sidecar.core.step import Caps, Progress
+from toolnexus_sidecar.core.values import (
+    NO_USAGE,
+    Answer,
+    Attachment,
+    Budget,
+    Failure,
+    Finish,
+    InboxItem,
+    Outcome,
+    Reply,
+    Request,
+    Schedule,
+    Usage,
+)
 from toolnexus_sidecar.core.views import handle_view, job
 
 
@@ -23,6 +43,22 @@ def build(kind, fields):
     """A struct from its fields, with a dict for each struct within."""
     types = {field.name: field.type for field in msgspec.structs.fields(kind)}
     return kind(**{name: build(types[name], each) if isinstance(each, dict) else each for name, each in fields.items()})
+
+
+def attachment(name):
+    """An image whose data is its name. With a "#" in front, it is named by its digest alone."""
+    upload = content.upload("image/png", name.lstrip("#"), name.lstrip("#").encode())
+    return Attachment("", "", upload.digest, 0) if name.startswith("#") else upload
+
+
+def brief(said):
+    """A message or a result, with each long run of one character counted, and the names of its attachments."""
+    text = re.sub(r"(.)\1{19,}", lambda run: f"{run[1]}*{len(run[0])}", said.text)
+    return "".join([text, *(f" +{each.name}" for each in said.attachments)])
+
+
+def results(exchange):
+    return list(map(brief, exchange.results))
 
 
 class Verbs:
@@ -53,8 +89,73 @@ class Verbs:
     def post(self, handle, text, channel="mail"):
         return self.do(commands.Post(f"root/{handle}", InboxItem("ops", channel, text)))
 
-    def wake(self, handle, prompt="go", if_busy="UNSPECIFIED"):
-        return self.do(wakes.Wake(f"root/{handle}", TaskInput(prompt, {}), wakes.IfBusy[if_busy]))
+    def wake(self, handle, prompt="go", if_busy="UNSPECIFIED", context=None, files=()):
+        given = TaskInput(prompt, context or {}, attachments=tuple(map(attachment, files)))
+        return self.do(wakes.Wake(f"root/{handle}", given, wakes.IfBusy[if_busy]))
+
+    def steer(self, handle, prompt, **fields):
+        return self.wake(handle, prompt, "STEER", **fields)
+
+    def retry(self, handle):
+        return self.do(wakes.Wake(f"root/{handle}", TaskInput("", {}, retry=True)))
+
+    def chat(self, handle, *prompts):
+        """A task for each prompt, which the model answers at once."""
+        for prompt in prompts:
+            self.wake(handle, prompt)
+            self.says(handle, "ok")
+
+    def fork(self, agent, source, before_task=0):
+        history = self.world.fork(f"root/{source}", before_task)
+        return self.do(commands.Spawn(self.world.new_session(), "", agent, history=history))
+
+    def imports(self, agent, *texts):
+        """A text that starts with "<" is a reply, and one that starts with "=" a Summary."""
+        kinds = {"<": lambda text: ReplyEntry(Reply(text), 0, {}), "=": lambda text: SummaryEntry(text, None, 0)}
+        entries = [kinds[text[0]](text[1:]) if text[0] in kinds else InputEntry(0, text.encode()) for text in texts]
+        return self.do(commands.Spawn(self.world.new_session(), "", agent, history=GivenHistory(imported(entries))))
+
+    def update(self, **budget):
+        return self.do(commands.UpdateSession({}, budget=Budget(**budget)))
+
+    def schedule(self, handle, name, in_ms, every_ms=0):
+        due = self.world.now + in_ms
+        return self.do(schedules.PutSchedule(f"root/{handle}", Schedule(name, name, due, every_ms, {})))
+
+    def unschedule(self, handle, name):
+        return self.do(schedules.DeleteSchedule(f"root/{handle}", name))
+
+    def due(self, handle):
+        """In how many milliseconds each of its schedules is."""
+        view = handle_view(self.session, self._handle(handle))
+        return repr({each.name: each.time - self.world.now for each in view.schedules})
+
+    def window(self, tokens):
+        self.world.windows["default"] = tokens
+
+    def limits(self, overload="", **caps):
+        self.world.caps, self.world.overload = Caps(**caps), overload
+
+    def refuses(self, handle):
+        self.world.refuse(self._handle(handle).current, too_long=False)
+
+    def overflows(self, handle):
+        """The provider says that the request is too long, and a compaction is planned where one begins."""
+        task = self._handle(handle).current
+        self.world.refuse(task, too_long=True)
+        if task.needs_plan:
+            self.world.plan(task)
+
+    def writes(self, handle, text):
+        """This much of a reply has arrived."""
+        task = self._handle(handle).current
+        self.world.request(task)
+        self.world.in_flight[task.id] = Progress(text, NO_USAGE)
+
+    def down(self, milliseconds):
+        """No process takes the session's steps for this long."""
+        self.world.now += milliseconds
+        self.do()
 
     def run(self, agent, if_busy="UNSPECIFIED", **fields):
         task = TaskInput("go", {}, client_run=True)
@@ -88,9 +189,9 @@ class Verbs:
         given = job(self.session, invocation)
         return f"{given.id} attempt {given.attempt}, {given.deadline - self.world.now} ms left: {given.arguments_json}"
 
-    def gives(self, tool, output="ok", error=None, asks=None):
-        result = Request(kind=asks, prompt=f"{asks}?") if asks else Outcome(error or output, error and Code.TOOL_FAILED)
-        self.world.complete(self._invocation(tool), result)
+    def gives(self, tool, output="ok", error=None, asks=None, files=()):
+        outcome = Outcome(error or output, error and Code.TOOL_FAILED, attachments=tuple(map(attachment, files)))
+        self.world.complete(self._invocation(tool), Request(kind=asks, prompt=f"{asks}?") if asks else outcome)
 
     def loses(self, tool):
         invocation = self._invocation(tool)
@@ -120,7 +221,12 @@ class Verbs:
 
     def prompt(self, handle):
         messages = self.world.prompt(self._handle(handle).current).messages
-        return repr([each if isinstance(each, str) else [one.text for one in each.results] for each in messages])
+        return repr([brief(each) if isinstance(each, Said) else results(each) for each in messages])
+
+    def replies(self, handle):
+        """The texts of the replies in its request."""
+        messages = self.world.prompt(self._handle(handle).current).messages
+        return repr([each.reply.text for each in messages if not isinstance(each, Said)])
 
     def view(self, handle, *names):
         view = handle_view(self.session, self._handle(handle))
@@ -143,12 +249,34 @@ def describe(record):
             ending = result.ending
             tags = " ".join(filter(None, (ending.status, ending.limit, ending.failure and ending.failure.code)))
             return f"task {record.task} {tags}, {result.usage.total_tokens} tokens: {ending.text}"
+        case r.ModelRetried(omits=omits) if omits:
+            return f"tries without {omits.what}"
         case r.ModelRetried():
             return f"retries in {record.delay_ms} ms"
         case r.AskedAgain():
             return "is asked again"
         case r.CallFinished(record=call):
-            return f"{call.name} -> {call.outcome.code or 'output'}: {call.outcome.text}"
+            return f"{call.name} -> {call.outcome.code or 'output'}: {brief(call.outcome)}"
+        case r.Steered():
+            return f"task {record.task} is steered"
+        case r.AttachmentAdded():
+            return f"has {record.attachment.name}"
+        case r.CompactionMoved(begins=True):
+            return "begins a compaction"
+        case r.CompactionMoved(compacting=compacting, omits=omits):
+            shortens = f"shortens results to {omits.most_bytes} bytes, and " if omits else ""
+            if compacting is None:
+                return f"{shortens}ends the compaction"
+            if compacting.cut is None:
+                return f"asks for no more than {compacting.batch_tokens} tokens at once"
+            task, entry = compacting.cut.kept_from
+            return f"{shortens}will summarize all before task {task}, entry {entry}"
+        case r.Compacted():
+            return f"has the summary {record.text}"
+        case r.ScheduleHeld():
+            return f"holds {record.name}"
+        case r.ScheduleMoved(task=0):
+            return f"leaves a time of {record.name} out"
         case r.RequestOpened(request=request):
             return f"asks {request.id} ({request.kind}) {request.data_json}".strip()
         case r.RequestAnswered(answer=answer):

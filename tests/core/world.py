@@ -4,16 +4,20 @@ import json
 
 from tests.support.invariants import Checker, timeless
 from tests.support.snapshots import SnapshotStore
-from toolnexus_sidecar.core import model_requests, prompts, ready
+from toolnexus_sidecar.core import compaction, model_requests, pasts, ready, refusals
 from toolnexus_sidecar.core.catalog import Catalog
-from toolnexus_sidecar.core.errors import Refusal
+from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.phases import Phase
+from toolnexus_sidecar.core.reads import FindForkSource, ReadTranscript
 from toolnexus_sidecar.core.rules import commands, invocations, turns
+from toolnexus_sidecar.core.rules.compaction import CompactionPlanned
 from toolnexus_sidecar.core.rules.flow import ClockSetBack, decide, pass_time
+from toolnexus_sidecar.core.rules.pasts import GivenHistory
 from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, Step
-from toolnexus_sidecar.core.values import NO_BUDGET, Finish, ModelCall, Reply, Usage
+from toolnexus_sidecar.core.transcripts import EARLIEST_TASK
+from toolnexus_sidecar.core.values import NO_BUDGET, NO_USAGE, Failure, Finish, ModelCall, Reply, Usage
 from toolnexus_sidecar.core.views import handle_view
 from toolnexus_sidecar.core.work import work_after
 from toolnexus_sidecar.store import codec
@@ -35,6 +39,8 @@ class World:
         self.agents, self.tools, self.pages = {}, {}, []
         # The prefixes of the sources that have not listed their tools.
         self.awaited = set()
+        # The models' context_tokens, what has arrived of each task's reply, and why there is no room for a task.
+        self.windows, self.in_flight, self.overload = {}, {}, ""
         self.checker = Checker("s", {})
         self.whole = self.checker.session
         self.snapshots = SnapshotStore(self.checker.definitions)
@@ -47,8 +53,10 @@ class World:
     def do(self, given=None, *, arrived=None):
         """Takes a step as the engine does. Gives the input's answer, or its Refusal."""
         session = self.session
-        catalog = Catalog(self.agents, self.tools, frozenset(["default", "other"]), frozenset(self.awaited))
-        step = Step(session, self.now, catalog, self.caps)
+        catalog = Catalog(
+            self.agents, self.tools, frozenset(["default", "other"]), frozenset(self.awaited), {}, self.windows
+        )
+        step = Step(session, self.now, catalog, self.caps, self.in_flight.get, self.overload)
         answer = None
         if given:
             self.snapshots.recall(session, lambda: given.needs(session))
@@ -89,30 +97,56 @@ class World:
         self.do(ClockSetBack(self.now, milliseconds))
 
     def request(self, task):
-        """The id of the task's request in flight, which is sent now if need be. None where a budget forbids it."""
-        if task.phase is not Phase.AWAITING_MODEL:
-            self.do(turns.BeginModelRequest(task.id, task.model_name))
+        """The id of the task's request in flight, which is sent now if need be. None where the task ends first."""
+        while task.phase is not Phase.AWAITING_MODEL and (task.needs_reply or task.needs_plan):
+            if task.needs_plan:
+                self.plan(task)
+            else:
+                self.do(turns.BeginModelRequest(task.id, self.model_for(task)))
         return (
             model_requests.ModelRequestId(task.id, task.model_requests) if task.phase is Phase.AWAITING_MODEL else None
         )
+
+    def model_for(self, task):
+        return model_requests.writer_model(self.whole, task) if task.compacting else task.model_name
+
+    def plan(self, task):
+        wanted = model_requests.wanted_plan(self.session, self.session.task(*task.id))
+        self.do(CompactionPlanned(wanted.id, compaction.plan(wanted, self.snapshots.tasks(wanted.source.transcript))))
+
+    def refuse(self, task, *, too_long):
+        """The provider refuses the task's request for what is in it."""
+        if not (request_id := self.request(task)):
+            return
+        request = model_requests.latest_request(self.session, self.session.task(*task.id))
+        omission = refusals.next_omission(request, self.snapshots.tasks(request.source.transcript), too_long=too_long)
+        failure = Failure(Code.CONTEXT_OVERFLOW, "too long") if too_long else Failure(Code.MODEL_REJECTED, "400")
+        self.do(turns.RequestRefused(request_id, NO_USAGE, failure, "", too_long, omission))
+
+    def fork(self, handle_id, before_task=0):
+        """The history for a copy of the handle, read as the server reads it."""
+        question = FindForkSource(handle_id, before_task)
+        try:
+            last_task = question.answer(self.whole).last_task
+        except Refusal as refusal:
+            return GivenHistory(refusal)
+        part = ReadTranscript(handle_id, EARLIEST_TASK, last_task, 1 << 40).answer(self.whole)
+        tasks = [self.whole.task(handle_id, number) for number in part.transcript.numbers]
+        return GivenHistory(pasts.copied(tasks), is_fork=True)
 
     def reply(self, task, text="", calls=(), finish=Finish.COMPLETE, problem=""):
         """`calls` are names with their arguments. Arguments that are not a dict stand for invalid ones."""
         made = tuple(ModelCall(name, json.dumps(given), isinstance(given, dict)) for name, given in calls)
         problems = {index: "not an object" for index, call in enumerate(made) if not call.well_formed}
         if request := self.request(task):
-            reply = Reply(text, made, REPLY_USAGE, finish=finish, replay=b"[]")
+            reply = Reply(text, made, REPLY_USAGE, finish=finish, replay=b"[]", origin="world")
             self.do(turns.ReplyArrived(request, REPLY_USAGE, reply, turns.Review(problems, text, problem)))
 
     def prompt(self, task):
-        """That of the request which the task awaits or, where it awaits none, of its next turn."""
-        task = self.session.task(*task.id)
-        if task.phase is Phase.AWAITING_MODEL:
-            request = model_requests.latest_request(self.session, task)
-            return request.prompt(self.snapshots.tasks(request.source.transcript))
-        framing = self.session.handle_of(task).framing.omitting(task.omissions, task.end)
-        source = model_requests.prompt_source(self.session, task, task.model_name, framing)
-        return prompts.prompt(source, self.snapshots.tasks(source.transcript))
+        """That of the task's request in flight, which is sent now if need be. It is made as the engine makes it."""
+        assert self.request(task)
+        request = model_requests.latest_request(self.session, self.session.task(*task.id))
+        return request.prompt(self.snapshots.tasks(request.source.transcript))
 
     def dispatch(self, invocation):
         self.do(invocations.Dispatch(invocation.id))

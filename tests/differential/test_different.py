@@ -75,7 +75,7 @@ def test_failed_work_is_counted(both):
 
 def test_a_failed_task_restores_the_inbox(both):
     def scenario(runtime, model):
-        model.plays(Bytes([b"{}"], 400))
+        model.plays(Bytes([b"{}"], 401))
         runtime.define("reader")
         runtime.post(handle := runtime.spawn("reader"), "keep me")
         ask(runtime, handle)

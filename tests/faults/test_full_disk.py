@@ -19,6 +19,7 @@ from toolnexus_sidecar.core.rules.commands import CreateSession, NewSession
 from toolnexus_sidecar.core.step import Input
 from toolnexus_sidecar.core.values import ROOT
 from toolnexus_sidecar.engine.engine import Engine
+from toolnexus_sidecar.engine.watch.events import Deltas
 from toolnexus_sidecar.store.errors import StoreFailed
 from toolnexus_sidecar.store.sqlite import SqliteStore
 
@@ -165,7 +166,7 @@ def test_a_wait_that_begins_behind_another_input_is_answered_during_an_outage(tm
 
 LISTENERS = {
     "wait": lambda visit: visit.until(UID, ROOT, NotYet()),
-    "watch": lambda visit: visit.follow(0, with_deltas=False).read(),
+    "watch": lambda visit: visit.follow(0, Deltas()).read(),
 }
 
 

@@ -18,10 +18,10 @@ from tests.support.model import KEY, calls
 
 pytestmark = pytest.mark.sqlite
 
-WATCH = {"GetVocabulary", "WatchHandles", "ListHandles", "Inspect", "ListTools"}
+WATCH = {"GetVocabulary", "WatchHandles", "ListHandles", "Inspect", "ListTools", "ListSessions"}
 ALLOWED = {
     "watch": WATCH,
-    "read": WATCH | {"Watch", "GetTranscript", "Wait", "ListAgents"},
+    "read": WATCH | {"Watch", "GetTranscript", "Wait", "ListAgents", "GetAttachment", "GetModelRequest"},
     "operate": {"GetVocabulary", "Interrupt", "CloseHandle"},
     "control": set(METHODS),
 }

@@ -6,7 +6,13 @@ approved   A call that needs a guard or an approval runs only after it, and with
 once       No tool that is not idempotent is dispatched twice, and none after its call has ended.
 budgeted   Nothing starts past a ceiling of its handle or an ancestor.
 counted    A handle's usage is the sum of what it and its descendants spent, with each model request once.
-honest     A task is done only after a whole reply that has text and no calls. It is asked again twice at most.
+honest     A task is done only after a whole reply that has text and no calls, and that came after all its inputs.
+           It is asked again twice at most.
+shown      Every model request is valid in every style, and has its task's own inputs word for word.
+compacted  A turn begins three compactions at most. A Summary is smaller than what it stands for, and is no turn.
+retried    A retry follows a task that stopped short.
+scheduled  A schedule fires no earlier than its time, once for each time, and not while its last task is unsettled.
+attached   A record names only attachments that its session has, and holds no data. Stored data has a session.
 delivered  Every inbox item is waiting, or is with exactly one task.
 live       After every step, whatever is not finished waits for something that can come.
 restorable A snapshot, its history and the pages after it are the same as the fold of all pages.
@@ -18,7 +24,9 @@ import sqlite3
 from collections import Counter, defaultdict
 
 import psycopg
+from msgspec.structs import replace
 
+from tests.support.shown import check_shown
 from tests.support.snapshots import SnapshotStore
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.definitions import matches_any
@@ -27,9 +35,9 @@ from toolnexus_sidecar.core.history import Kind
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.ready import changed_handles
 from toolnexus_sidecar.core.state import Session
-from toolnexus_sidecar.core.timers import TimerKind
+from toolnexus_sidecar.core.timers import TimerKind, schedule_timer
 from toolnexus_sidecar.core.values import Finish, State, Status
-from toolnexus_sidecar.core.views import handle_view
+from toolnexus_sidecar.core.views import handle_view, session_view
 from toolnexus_sidecar.store import codec
 
 
@@ -57,6 +65,15 @@ class Checker:
         self.asked_again = Counter()
         # The inbox items that settled tasks have kept.
         self.consumed = Counter()
+        # How many items each handle's inbox has, and how many each task took at its start.
+        self.inbox, self.drained = Counter(), Counter()
+        # The tasks that were steered since their last request for a turn.
+        self.unseen = set()
+        self.compacting, self.compactions = {}, Counter()
+        self.endings, self.attachments = {}, set()
+        # By handle and name: each schedule, and the last task that it started.
+        self.schedules, self.scheduled_tasks = {}, {}
+        self.held = set()
         self.time = 0
 
     def add(self, page):
@@ -70,8 +87,10 @@ class Checker:
             getattr(self, f"on_{type(record).__name__}", lambda *_: None)(record, (record.handle, record.task))
         fold(self.session, page)
         for record in page.records:
-            if isinstance(record, r.TaskSettled) and not record.inbox_restored:
-                self.consumed[record.handle] += size(self.session.task(record.handle, record.task).drained)
+            if isinstance(record, r.ModelRequested):
+                task = self.session.task(record.handle, record.task)
+                if task.phase is Phase.AWAITING_MODEL:
+                    check_shown(self.session, task)
         self.check_state(changed_handles(self.session, page.records))
 
     def ceilings(self, handle_id, name):
@@ -132,9 +151,64 @@ class Checker:
 
     def on_Posted(self, record, task):
         self.posted[record.handle] += 1
+        self.inbox[record.handle] += 1
+
+    def on_AttachmentAdded(self, record, task):
+        assert record.attachment.digest not in self.attachments, "attached: added twice"
+        self.attachments.add(record.attachment.digest)
+        self.check_attached([record.attachment])
+
+    def check_attached(self, attachments):
+        for each in attachments:
+            assert each.digest in self.attachments and each.size and each.media_type, "attached: not the session's"
+            assert not each.data, "attached: a record holds data"
+
+    def on_PastAdded(self, record, task):
+        self.check_attached(record.past.attachments())
+
+    def on_TaskQueued(self, record, task):
+        self.check_attached(record.attachments)
+
+    on_InputKept = on_TaskQueued
+
+    def on_Steered(self, record, task):
+        assert task in self.open_tasks and task in self.plans, "honest: a task that is not running was steered"
+        self.check_attached(record.attachments)
+        self.unseen.add(task)
+        self.consumed[record.handle] += self.inbox.pop(record.handle, 0)
+
+    def on_ClockWentBack(self, record, task):
+        for key in self.scheduled_tasks.keys() | (self.held & self.schedules.keys()):
+            self.schedules[key] = replace(self.schedules[key], time=self.schedules[key].time - record.by_ms)
+
+    def on_ScheduleSet(self, record, task):
+        self.schedules[record.handle, record.schedule.name] = record.schedule
+        self.held.discard((record.handle, record.schedule.name))
+
+    def on_ScheduleHeld(self, record, task):
+        key = (record.handle, record.name)
+        assert self.schedules[key].time <= self.time, "scheduled: held before its time"
+        (self.held.discard if record.until else self.held.add)(key)
+
+    def on_ScheduleMoved(self, record, task):
+        key = (record.handle, record.name)
+        schedule = self.schedules[key]
+        assert schedule.time <= self.time < record.next_time, "scheduled: early, or due again at once"
+        assert (record.next_time - schedule.time) % schedule.every_ms == 0, "scheduled: it lost its pace"
+        self.schedules[key] = replace(schedule, time=record.next_time)
+        self.held.discard(key)
+        if record.task:
+            assert self.scheduled_tasks.get(key) not in self.open_tasks, "scheduled: its last task has not settled"
+            self.scheduled_tasks[key] = task
+
+    def on_ScheduleEnded(self, record, task):
+        assert self.schedules.pop((record.handle, record.name), None), "scheduled: it ended twice"
+        self.scheduled_tasks.pop((record.handle, record.name), None)
 
     def on_TaskAccepted(self, record, task):
         assert self.states[record.handle] is not State.CLOSED
+        if record.retry:
+            assert self.endings[record.handle, record.task - 1] is not Status.DONE, "retried: after a task that is done"
         self.open_tasks.add(task)
 
     def on_TaskStarted(self, record, task):
@@ -142,6 +216,8 @@ class Checker:
         assert task not in self.plans
         older = [each for each in self.open_tasks if each[0] == record.handle and each[1] < record.task]
         assert not older, "live: a task started ahead of an older one"
+        self.check_attached(record.attachments)
+        self.drained[task] = self.inbox.pop(record.handle, 0)
         self.plans[task] = self.definitions[record.agent], self.definitions[record.toolset]
 
     def on_ModelRequested(self, record, task):
@@ -149,6 +225,24 @@ class Checker:
         assert self.turns[task] < self.budgets[record.handle].max_turns, "budgeted: max_turns"
         assert task in self.open_tasks and not self.open_calls[task], "answered: a request before all results"
         self.requests[task] += 1
+        if compacting := self.compacting.get(task):
+            assert compacting.cut, "compacted: a request with no plan"
+        else:
+            self.unseen.discard(task)
+
+    def on_CompactionMoved(self, record, task):
+        assert task in self.open_tasks and not self.open_calls[task], "compacted: between a call and its result"
+        assert not self.plans[task][0].compaction.disabled, "compacted: though that is disabled"
+        self.compacting[task] = record.compacting
+        self.compactions[task] += record.begins
+        assert self.compactions[task] <= 3, "compacted: more than three tries in a turn"
+
+    def on_Compacted(self, record, task):
+        cut = self.compacting[task].cut
+        assert record.text.strip() and len(record.text.encode()) < 4 * cut.replaced_tokens, "compacted: it grew"
+        self.compacting[task] = replace(self.compacting[task], cut=None)
+        self.count_once(task, self.requests[task])
+        self.spend(record.handle, record.usage)
 
     def count_once(self, task, request):
         assert (task, request) not in self.counted, "counted: one request twice"
@@ -156,7 +250,9 @@ class Checker:
 
     def on_ModelReplied(self, record, task):
         assert task in self.open_tasks and not self.open_calls[task]
+        assert not self.compacting.get(task), "compacted: a Summary was taken for a turn"
         self.turns[task] += 1
+        self.compactions[task] = 0
         self.count_once(task, self.requests[task])
         self.last_reply[task] = record.reply
         if record.reply.calls:
@@ -225,11 +321,14 @@ class Checker:
 
     def on_CallFinished(self, record, task):
         assert self.open_calls[task].pop(record.record.call_id, None), "answered: a second result"
+        self.check_attached(record.record.outcome.attachments)
 
     def on_TaskSettled(self, record, task):
         ending = record.result.ending
         assert task in self.open_tasks, "answered: a task settled twice"
         self.open_tasks.remove(task)
+        self.endings[task] = ending.status
+        (self.inbox if record.inbox_restored else self.consumed)[record.handle] += self.drained.pop(task, 0)
         assert not self.open_calls[task], "answered: a call has no result"
         assert ending.status not in (Status.PENDING, Status.TIMEOUT)
         assert (ending.limit is not None) == (ending.status is Status.INCOMPLETE)
@@ -239,6 +338,7 @@ class Checker:
             reply = self.last_reply.get(task)
             assert reply and reply.finish is Finish.COMPLETE and not reply.calls, "honest: a stop was reported as done"
             assert reply.text.strip(), "honest: no answer was reported as done"
+            assert task not in self.unseen, "honest: done before the model had seen all its input"
 
     def check_state(self, handles):
         session = self.session
@@ -265,6 +365,12 @@ class Checker:
                 idle = [child for child in map(session.handle, holder.open_children) if not child.current]
                 waiting = any(child.queue and child.first_queued.phase is Phase.QUEUED for child in idle)
                 assert full or not waiting, f"live: a child of {holder.id} waits for a slot that is free"
+            for name, each in handle.schedules.items():
+                assert each.schedule == self.schedules[handle.id, name], "scheduled: the state differs from the books"
+                assert each.held != (schedule_timer(handle.id, name) in session.timers.due), "live: a schedule's timer"
+                awaited = each.last_task in handle.tasks if each.left_out else handle.queue
+                assert awaited or not each.held, "live: a schedule is held for nothing"
+            assert handle.state is not State.CLOSED or not handle.schedules, "scheduled: it outlived its handle"
             if handle.closing and handle.state is not State.CLOSED:
                 assert any((TimerKind.CLOSE, each, 0) in session.timers.due for each in chain(handle.id)), (
                     "live: closing"
@@ -329,7 +435,10 @@ def read_tables(store_url):
         f"uid, body FROM sidecar_handles {kept} ORDER BY uid, ordinal",
         f"uid, body FROM sidecar_snapshots {kept}",
         f"uid, item, body FROM sidecar_history {kept}",
-        "uid, id, position, sequence, active FROM sidecar_sessions",
+        "uid, id, position, sequence, active, body, updated_at FROM sidecar_sessions",
+        "uid, label FROM sidecar_labels",
+        "uid, digest, size FROM sidecar_attachment_uses",
+        "digest, sum(length(body)) FROM sidecar_attachments GROUP BY digest",
     )
     return read_rows(store_url, *selects)
 
@@ -347,7 +456,14 @@ def read_rows(store_url, *selects):
 
 def check_store(store_url):
     """Checks every session, and that its index and snapshot say what its journal does. Gives each Session by its id."""
-    definition_rows, page_rows, view_rows, snapshot_rows, history_rows, session_rows = read_tables(store_url)
+    definition_rows, page_rows, view_rows, snapshot_rows, history_rows, session_rows, *others = read_tables(store_url)
+    label_rows, use_rows, attachment_rows = others
+    assert {(digest, size) for _, digest, size in use_rows} == set(attachment_rows), "attached: data and uses differ"
+    labels, uses = defaultdict(set), defaultdict(set)
+    for uid, label in label_rows:
+        labels[uid].add(label)
+    for uid, digest, _ in use_rows:
+        uses[uid].add(digest)
     definitions = {digest: codec.DEFINITION.decode(body) for digest, body in definition_rows}
     pages, views, items, sessions = defaultdict(list), defaultdict(list), defaultdict(dict), {}
     snapshots = dict(snapshot_rows)
@@ -357,16 +473,23 @@ def check_store(store_url):
         views[uid].append(codec.VIEW.decode(body))
     for uid, item, body in history_rows:
         items[uid][item] = body
-    for uid, session_id, position, sequence, active in session_rows:
+    for uid, session_id, position, sequence, active, body, updated_at in session_rows:
         sessions[session_id] = session = check_journal(session_id, pages[uid], definitions)
         assert (position, sequence, bool(active)) == (session.position, session.sequence, session.active)
+        # A session of format 1 has neither until it is used or listed.
+        assert body is None or codec.SESSION_VIEW.decode(body) == session_view(session), "the session's row is stale"
+        assert updated_at in (None, session.update_time), "the session's row is stale"
+        assert labels.pop(uid, set()) == {codec.label_key(*label) for label in session.labels.items()}, "stale labels"
+        assert uses[uid] == {each.digest for each in history_of(session, Kind.ATTACHMENT)}, "attached: stale uses"
         folded = [handle_view(session, handle) for handle in all_handles(session) if handle.parent_id]
         assert list(map(timeless, views.pop(uid, []))) == list(map(timeless, folded)), "the index is stale"
         stored = SnapshotStore(definitions, snapshots.pop(uid, None), items.pop(uid, ()))
         check_snapshots(session, pages.pop(uid), stored.snapshot and stored)
-    assert not (pages or views or snapshots or items), "rows of a session that is gone"
+    assert not (pages or views or snapshots or items or labels), "rows of a session that is gone"
     return sessions
 
 
 def timeless(view):
-    return {name: getattr(view, name) for name in view.__struct_fields__ if name != "sequence"}
+    """Without what a listing takes from the session's row: the sequence, and the labels of a closed handle."""
+    left_out = ("sequence", "labels") if view.state is State.CLOSED else ("sequence",)
+    return {name: getattr(view, name) for name in view.__struct_fields__ if name not in left_out}

@@ -1,10 +1,12 @@
 """A model endpoint on loopback, in every wire style, streaming or not. It refuses what providers refuse."""
 
 import asyncio
+import base64
 import contextlib
 import inspect
 import itertools
 import json
+import re
 import threading
 import time
 from dataclasses import dataclass, field
@@ -12,7 +14,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests.support.contract import eventually
-from tests.support.refusals import check_request, text_in
+from tests.support.refusals import check_request, is_file, objects, text_in
 
 KEY = "sk-mock-7f3a9c51d2"
 PROMPT_TOKENS, COMPLETION_TOKENS = 70, 30
@@ -82,11 +84,23 @@ class Seen:
             last_role = role
 
     def _read(self, block):
-        if block["type"] == "text":
+        if "text" in block:
             self.said.append(block["text"])
             self.results, self.turn = [], 1
-        else:
-            self.results.append(block.get("content", ""))
+        elif block["type"] == "tool_result":
+            self.results.append(text_in(block.get("content")))
+
+    @property
+    def text(self):
+        """The whole request as JSON."""
+        return json.dumps(self.body, ensure_ascii=False)
+
+    @property
+    def files(self):
+        """The data of its images and documents, in order."""
+        parts = [each for each in objects(self.body.get("input") or self.body["messages"]) if "type" in each]
+        encoded = (re.search(r'(?:base64,|"data": ")([^"]+)', json.dumps(part))[1] for part in parts if is_file(part))
+        return [base64.b64decode(each) for each in encoded]
 
 
 def _openai(turn, stream):

@@ -38,6 +38,40 @@ def text_in(content):
     return content if isinstance(content, str) else "".join(block.get("text", "") for block in content or ())
 
 
+# For each type of part that is not text: its style, and what it must look like as JSON with sorted keys.
+_DATA = "[A-Za-z0-9+/]+=*"
+_IMAGE = "image/(png|jpeg|gif|webp)"
+_FILE = rf'"file_data": "data:application/pdf;base64,{_DATA}", "filename": ".+"'
+_PARTS = {
+    "image_url": ("openai", rf'{{"image_url": {{"url": "data:{_IMAGE};base64,{_DATA}"}}}}'),
+    "file": ("openai", rf'{{"file": {{{_FILE}}}}}'),
+    "input_image": ("responses", rf'{{"detail": "auto", "image_url": "data:{_IMAGE};base64,{_DATA}"}}'),
+    "input_file": ("responses", rf"{{{_FILE}}}"),
+    "image": ("anthropic", rf'{{"source": {{"data": "{_DATA}", "media_type": "{_IMAGE}", "type": "base64"}}}}'),
+    "document": (
+        "anthropic",
+        rf'{{"source": {{"data": "{_DATA}", "media_type": "application/pdf", "type": "base64"}}(, "title": ".+")?}}',
+    ),
+}
+
+
+def is_file(part):
+    return isinstance(part["type"], str) and part["type"] in _PARTS
+
+
+def _check_content(style, content):
+    """For a message of the user's, or a result."""
+    assert content, "no content"
+    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        if is_file(part):
+            part_style, pattern = _PARTS[part["type"]]
+            rest = {key: value for key, value in part.items() if key not in ("type", "cache_control")}
+            assert part_style == style and re.fullmatch(pattern, json.dumps(rest, sort_keys=True)), "a malformed file"
+        else:
+            assert part["text"].strip(), "a blank text"
+            assert isinstance(content, str) or part["type"] == ("input_text" if style == "responses" else "text")
+
+
 def check_schema(schema):
     assert schema["type"] == "object" and isinstance(schema["properties"], dict)
     assert not schema.keys() & {"anyOf", "oneOf", "allOf", "not", "enum", "$ref"}, "no plain object at the root"
@@ -96,7 +130,11 @@ def _openai(body):
         _tool(tool["function"]["name"], tool["function"]["parameters"])
     if wanted := body.get("response_format", {}).get("json_schema"):
         _output_format(wanted["schema"], all_required=True)
-    roles = [message["role"] for message in body["messages"]]
+    roles = []
+    for message in body["messages"]:
+        # The one message that may follow results has their attachments, in several parts.
+        has_attachments = isinstance(message["content"], list) and len(message["content"]) > 1
+        roles.append("tool" if roles[-1:] == ["tool"] and has_attachments else message["role"])
     assert "system" not in roles[1:]
     _alternate(roles[roles[0] == "system" :])
     said = [message for message in body["messages"] if message["role"] == "assistant"]
@@ -105,9 +143,13 @@ def _openai(body):
     for message in body["messages"]:
         if message["role"] == "tool":
             assert message["tool_call_id"] == unanswered.pop(0) and text_in(message["content"]).strip()
+            assert isinstance(message["content"], str) or not any(map(is_file, message["content"]))
             continue
         assert not unanswered and message.get("tool_calls") != []
-        assert text_in(message["content"]).strip() if message["content"] is not None else message["tool_calls"]
+        if message["role"] == "user":
+            _check_content("openai", message["content"])
+        else:
+            assert text_in(message["content"]).strip() if message["content"] is not None else message["tool_calls"]
         for call in message.get("tool_calls", ()):
             assert message["role"] == "assistant" and call["type"] == "function"
             assert 0 < len(call["id"]) <= 40 and call["id"] not in ids
@@ -127,10 +169,12 @@ def _responses(body):
     unanswered, ids, roles = [], set(), []
     for item, following in itertools.zip_longest(body["input"], body["input"][1:]):
         if item["type"] == "function_call_output":
-            assert item["call_id"] == unanswered.pop(0) and item["output"].strip()
+            assert item["call_id"] == unanswered.pop(0)
+            _check_content("responses", item["output"])
             roles.append("tool")
         elif item.get("role") in ("user", "system"):
-            assert not unanswered and text_in(item["content"]).strip()
+            assert not unanswered
+            _check_content("responses", item["content"])
             roles += ["user"] * (item["role"] == "user")
         else:
             roles += ["assistant"] * (roles[-1] != "assistant")
@@ -164,11 +208,14 @@ def _anthropic(body):
         assert blocks[-1]["type"] not in ("thinking", "redacted_thinking")
         results, blocks = blocks[: len(unanswered)], blocks[len(unanswered) :]
         assert [result.get("tool_use_id") for result in results] == unanswered
-        assert all(result["content"].strip() for result in results)
+        for result in results:
+            _check_content("anthropic", result["content"])
         unanswered = []
         for block in blocks:
-            assert block["type"] != "tool_result" and (role == "assistant" or block["type"] == "text")
-            if block["type"] == "text":
+            assert block["type"] != "tool_result"
+            if role == "user":
+                _check_content("anthropic", [block])
+            elif block["type"] == "text":
                 assert block["text"].strip()
             elif block["type"] == "tool_use":
                 assert NAME.fullmatch(block["id"]) and block["id"] not in ids

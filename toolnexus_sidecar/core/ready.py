@@ -112,8 +112,8 @@ def changed_handles(session: Session, records: Iterable[Record]) -> list[Handle]
     handle_ids: dict[str, None] = {}
     for record in records:
         handle_ids[record.handle] = None
-        if type(record) is SessionUpdated:
-            # Each view has the session's labels.
+        if type(record) is SessionUpdated or (type(record) is ClockWentBack and session.schedule_count):
+            # Each view has the session's labels, and the times of its handle's schedules.
             changed.update(session.handles)
     for handle_id in handle_ids:
         changed[handle_id] = handle = session.handle(handle_id)

@@ -9,18 +9,21 @@ from collections.abc import Sequence
 from toolnexus_sidecar.core import prompts
 from toolnexus_sidecar.core.entries import StopEntry
 from toolnexus_sidecar.core.framing import Omission, Omit, Position
-from toolnexus_sidecar.core.prompts import Exchange, Line, PromptSource, Said
+from toolnexus_sidecar.core.model_requests import ModelRequest
+from toolnexus_sidecar.core.prompts import Exchange, Line, Said
 from toolnexus_sidecar.core.state import Task
 
 
-def next_omission(source: PromptSource, tasks: Sequence[Task], *, too_long: bool) -> Omission | None:
+def next_omission(request: ModelRequest, tasks: Sequence[Task], *, too_long: bool) -> Omission | None:
     """None where there is nothing left to try."""
+    source = request.source
     lines = prompts.lines(source, tasks)
     replies = [line for line in lines if isinstance(line.message, Exchange)]
     if not replies:
         return None
     newest = Position(*replies[-1].position)
-    if not too_long:
+    # A request for a Summary has no files.
+    if not too_long and not request.compacting:
         if any(prompts.has_files(line.message) for line in replies):
             return Omission(Omit.RESULT_FILES, newest, source.model)
         answered = (line.message for line in lines if isinstance(line.message, Said) and line.position < newest)

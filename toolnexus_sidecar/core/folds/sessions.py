@@ -59,8 +59,8 @@ def _clock_went_back(session: Session, record: r.ClockWentBack) -> None:
 
 
 def _move_schedule_back(session: Session, handle: Handle, each: HandleSchedule, by_ms: int) -> None:
-    """A schedule that repeats keeps its pace. A time that a host gave is a time of day, and stays."""
-    if each.last_task:
+    """A schedule that has been due keeps its pace. A time that a host gave is a time of day, and stays."""
+    if each.last_task or each.held:
         each.schedule = replace(each.schedule, time=each.schedule.time - by_ms)
     if not each.held:
         session.timers.set(schedule_timer(handle.id, each.schedule.name), each.schedule.time)

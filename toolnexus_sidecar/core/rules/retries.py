@@ -8,14 +8,20 @@ from collections.abc import Iterator
 
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid
 from toolnexus_sidecar.core.history import HistoryKey, Kind
+from toolnexus_sidecar.core.rules import attachments
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.state import Handle, Session
 from toolnexus_sidecar.core.values import Status
 
 
-def needs(handle: Handle | None) -> Iterator[HistoryKey]:
-    if handle and handle.last_accepted:
-        yield HistoryKey(Kind.TASK, handle.id, handle.last_accepted)
+def needs(session: Session, handle: Handle | None) -> Iterator[HistoryKey]:
+    if handle is None or not handle.last_accepted:
+        return
+    newest = HistoryKey(Kind.TASK, handle.id, handle.last_accepted)
+    if session.missing([newest]):
+        yield newest
+    else:
+        yield from attachments.needs(session.task(handle.id, handle.last_accepted).queued_attachments)
 
 
 def checked(session: Session, handle: Handle | None, given: TaskInput) -> TaskInput:

@@ -212,7 +212,7 @@ class RequestRefused(ModelRequestEnded):
             compaction.ask_for_less(step, task, self.failure)
         elif self.too_long and compaction.may_begin(step, task):
             compaction.begin(step, task, model, self.failure)
-        elif self.omission and not task.compacting:
+        elif self.omission:
             step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=(model,), omits=self.omission))
         else:
             _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage, refused=True))
@@ -220,7 +220,7 @@ class RequestRefused(ModelRequestEnded):
 
 def _fail_request(step: Step, task: Task, failure: Failure, progress: Progress | None = None) -> None:
     if task.compacting:
-        compaction.give_up(step, task, failure)
+        compaction.give_up(step, task, failure, refused=progress is not None and progress.refused)
     else:
         fail_task(step, task, failure, progress)
 

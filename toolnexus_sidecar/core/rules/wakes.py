@@ -57,7 +57,7 @@ class Wake(Input[WakeResult]):
         yield from attachments.needs(self.task.attachments)
         yield from handles.needs_to_wake(session, self.handle_id)
         if self.task.retry:
-            yield from retries.needs(session.handles.get(self.handle_id))
+            yield from retries.needs(session, session.handles.get(self.handle_id))
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
@@ -96,7 +96,7 @@ class StartRun(Input[WakeResult]):
         if self.handle_id:
             yield from handles.needs_to_wake(session, self.handle_id)
         if self.task.retry:
-            yield from retries.needs(session.handles.get(self.handle_id) or self._conversation(session))
+            yield from retries.needs(session, session.handles.get(self.handle_id) or self._conversation(session))
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):

@@ -264,9 +264,7 @@ class ModelEffects:
         if retry := context.gates.retry_after(ticket, error):
             retry = retry._replace(held_since=retry.held_since + context.clock.lead_ms())
         elif error.blames_content:
-            omission = (
-                None if request.compacting else refusals.next_omission(request.source, tasks, too_long=error.too_long)
-            )
+            omission = refusals.next_omission(request, tasks, too_long=error.too_long)
             return RequestRefused(request.id, usage, failure, text, error.too_long, omission)
         return ModelRequestFailed(request.id, usage, failure, text, retry)
 
