@@ -8,6 +8,7 @@ from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.model_requests import ModelRequest, latest_request
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import (
+    ClockWentBack,
     Dispatched,
     ModelRequested,
     Page,
