@@ -10,11 +10,17 @@ from tests.support.daemon import Daemon
 
 _serial = itertools.count(1)
 RULES = [
+    {"when": {"agent": "payer", "prompt": "hurry"}, "say": "Hurrying."},
     {"when": {"agent": "payer", "turn": 1}, "say": "Paying.", "calls": [{"name": "pay", "args": {"cents": 500}}]},
     {"when": {"agent": "asker", "turn": 1}, "calls": [{"name": "ask"}]},
     {"when": {"agent": "boss", "turn": 1}, "calls": [{"name": "task", "args": {"agent": "payer", "prompt": "go"}}]},
     {"when": {"agent": "looper"}, "say": "Again.", "calls": [{"name": "pay"}]},
     {"when": {"agent": "sleeper"}, "delay_ms": 600_000},
+    {"when": {"agent": "hasty", "turn": 1}, "calls": [{"name": "pay"}]},
+    {"when": {"agent": "brittle", "turn": 1}, "calls": [{"name": "unknown"}]},
+    {"when": {"agent": "listener"}, "calls": [{"name": "task", "args": {"agent": "drawler", "prompt": "go"}}]},
+    {"when": {"agent": "drawler"}, "say": "Slow words", "word_ms": 600_000},
+    {"when": {"agent": "forgetful"}, "say": "Noted."},
     {"when": {"agent": "assistant"}, "say": "Heard: {prompt}"},
     {"when": {"turn": 2}, "say": "Got: {results}"},
 ]
@@ -26,6 +32,11 @@ AGENTS = {
     "looper": {"tools": ["pay"], "budget": {"maxToolCalls": 1}},
     "sleeper": {},
     "ruleless": {},
+    "hasty": {"tools": ["pay"], "budget": {"maxTurns": 1}},
+    "brittle": {"bounds": {"stop_on_tool_error": True}},
+    "listener": {"team": ["drawler"]},
+    "drawler": {"does": "talks slowly"},
+    "forgetful": {"compaction": {"at_tokens": 500}},
 }
 
 

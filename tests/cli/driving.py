@@ -29,6 +29,13 @@ def objects(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+def timeless(transcript):
+    """A transcript's lines without their indent, days, times, durations, tokens and costs."""
+    figures = r"(\d+ tokens?(, cost [\d.]+)?|[\d.]+ m?s)"
+    text = re.sub(rf", {figures}| \({figures}\)", "", transcript)
+    return re.sub(r"^\d{4}-\d\d-\d\d\n|^  [\d: ]{9}", "", text, flags=re.MULTILINE).splitlines()
+
+
 class Process:
     """Its stdout and stderr go to one pipe or, given a `size` in rows and columns, to a terminal."""
 

@@ -46,8 +46,13 @@ def test_no_command_lets_it_act(daemon, model, start):
 
     run = finished(3, "run", f"input{HOSTILE}", "--session", session, f"--label=key{MARKUP}=value{HOSTILE}")
     assert_harmless(run, "said", "name", "output", "error", "session", "id", "kind", "prompt", "url")
+    handle = {"session_id": session, "handle_id": "root/assistant.1"}
+    file = {"name": f"file{HOSTILE}", "media_type": "text/plain", "data": b"x"}
+    daemon.Wake(**handle, prompt=f"steer{HOSTILE}", attachments=[file], if_busy="IF_BUSY_STEER")
+    daemon.PutSchedule(**handle, schedule={"name": "later", "prompt": f"later{HOSTILE}", "time": {"seconds": 1 << 32}})
+    assert_harmless(finished(0, "sessions"), "session", "key", "value")
     assert_harmless(finished(0, "ps"), "session", "key", "value")
-    assert_harmless(finished(0, "inspect", session), "session", "value", "id", "kind", "prompt", "url")
+    assert_harmless(finished(0, "inspect", session), "session", "value", "id", "kind", "prompt", "url", "later")
     assert_harmless(finished(0, "tools"), "description")
     screen = on_terminal("watch")
     screen.draws("1 Request")
@@ -57,11 +62,13 @@ def test_no_command_lets_it_act(daemon, model, start):
 
     model.plays(Bytes([f'{{"error": {{"message": "provider{MARKUP}\\u001b[5m"}}}}'.encode()], 400))
     assert_harmless(finished(0, "decline", session, request_id, f"--actor=actor{MARKUP}"), "session", "id")
-    daemon.result({"session_id": session, "handle_id": "root/assistant.1"})
+    daemon.result(handle)
     assert_harmless(finished(1, "run", "x"), "provider")
-    assert_harmless(finished(0, "transcript", session, "assistant.1"), "input", "said", "name", "output", "error")
+    transcript = finished(0, "transcript", session, "assistant.1")
+    assert_harmless(transcript, "input", "said", "name", "output", "error", "steer", "file", "provider")
     daemon.CloseHandle(session_id=session)
-    assert_harmless(finished(0, "watch", session), "input", "said", "name", "output", "kind", "actor", "provider")
+    events = finished(0, "watch", session)
+    assert_harmless(events, "input", "said", "name", "output", "kind", "actor", "provider", "steer", "file")
 
     exact = invoke("transcript", session, "assistant.1", "--json", TOOLNEXUS_ADDRESS=daemon.address).stdout
     assert re.fullmatch(r"[\x20-\x7e\n]+", exact)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.driving import invoke, objects
+from tests.cli.driving import invoke, objects, timeless
 from tests.support.contract import eventually, pb
 from toolnexus_sidecar import vocabulary
 
@@ -103,14 +103,14 @@ def test_transcript_has_each_entry_and_labels_the_scripted_model(cli, sidecar, s
     handle, request_id = suspended(sidecar, session)
     cli("approve", session, request_id)
     sidecar.result(handle)
-    shown = re.sub(r", \d+ tokens, cost [\d.]+", "", cli("transcript", session, "root/payer.1").stdout)
-    assert shown.splitlines() == [
+    assert timeless(cli("transcript", session, "root/payer.1").stdout) == [
         "task 1",
-        "  prompt   go",
-        "  reply    Paying. (scripted model)",
-        '  calls    pay {"cents":500}',
-        "  result   pay paid",
-        "  reply    Got: paid (scripted model)",
+        "prompt   go",
+        "reply    Paying. (scripted model)",
+        'calls    pay {"cents":500}',
+        "result   pay paid",
+        "reply    Got: paid (scripted model)",
+        "ended    done",
     ]
     entries = objects(cli("transcript", session, "payer.1", "--json").stdout)
     assert [list(entry)[1] for entry in entries] == ["input", "reply", "tool", "reply"]

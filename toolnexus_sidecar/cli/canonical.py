@@ -1,5 +1,6 @@
 """The contract's messages with its strings in place of enum names, for people and for `--json`."""
 
+import base64
 import functools
 import json
 import re
@@ -51,6 +52,8 @@ def _value(field: Any, value: Any) -> Any:
         return _spelling(field.enum_type, value) or None
     if isinstance(value, Timestamp):
         return value.ToJsonString()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     return fields(value) if isinstance(value, Message) else value
 
 

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,13 +70,15 @@ class Connection:
                 return
             request.page_token = page.next_page_token
 
-    def command(self, name: str, *arguments: str) -> str:
+    def command(self, name: str, *arguments: str, flags: Sequence[str] = ()) -> str:
         """A command line for the user to paste."""
-        usual = os.environ.get("TOOLNEXUS_ADDRESS") or DEFAULT_ADDRESS
-        flags = ["--address", self.address] if self.address != usual else []
+        words = ["toolnexus-sidecar", name]
+        if self.address != (os.environ.get("TOOLNEXUS_ADDRESS") or DEFAULT_ADDRESS):
+            words += ["--address", self.address]
+        words += flags
         if any(argument.startswith("-") for argument in arguments):
-            flags.append("--")
-        return " ".join(map(escaping.shell_word, ("toolnexus-sidecar", name, *flags, *arguments)))
+            words.append("--")
+        return " ".join(map(escaping.shell_word, (*words, *arguments)))
 
     def explain(self, error: grpc.RpcError) -> str:
         reason, details = error_info(error)[0], error.details() or ""

@@ -1,8 +1,10 @@
 """Text from models, tools and hosts, made harmless for a terminal. What would act or hide is shown as its escape."""
 
+import json
 import re
 import shlex
 import unicodedata
+from collections.abc import Callable
 
 _NOT_PLAIN_ASCII = re.compile(r"[^\x20-\x7e]")
 # Controls, format characters (bidi, zero-width, tags), surrogates, and line and paragraph separators.
@@ -11,12 +13,16 @@ _UNSAFE_CATEGORIES = frozenset(("Cc", "Cf", "Cs", "Zl", "Zp"))
 _SAFE_IN_PROSE = "\n\t\u200c\u200d"
 
 
-def _escaped(text: str, keep: str) -> str:
+def _python_escape(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def _escaped(text: str, keep: str, escape: Callable[[str], str] = _python_escape) -> str:
     def shown(match: re.Match[str]) -> str:
         character = match[0]
         if character in keep or unicodedata.category(character) not in _UNSAFE_CATEGORIES:
             return character
-        return character.encode("unicode_escape").decode()
+        return escape(character)
 
     return _NOT_PLAIN_ASCII.sub(shown, text)
 
@@ -29,6 +35,11 @@ def line(text: str) -> str:
 def prose(text: str) -> str:
     """Keeps newlines and tabs."""
     return _escaped(text, _SAFE_IN_PROSE)
+
+
+def json_text(text: str) -> str:
+    """For a JSON document, which still parses to the same value afterwards."""
+    return _escaped(text, _SAFE_IN_PROSE, lambda character: json.dumps(character)[1:-1])
 
 
 def shell_word(text: str) -> str:

@@ -1,6 +1,7 @@
 """A session's events as a log that people read."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -10,7 +11,7 @@ from toolnexus_sidecar.cli.canonical import word
 from toolnexus_sidecar.cli.lines import Lines, prose
 from toolnexus_sidecar.cli.replies import LiveReply
 from toolnexus_sidecar.cli.terminal import fitted, shown, spaced
-from toolnexus_sidecar.v1 import handle_pb2, watch_pb2
+from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, watch_pb2
 
 # `transcript` has the whole of a longer prompt, call or result.
 _MOST = 400
@@ -31,9 +32,13 @@ def describe(event: watch_pb2.Event) -> tuple[Text, Text] | None:
         case "task_queued":
             return Text("queued"), _brief(event.task_queued.prompt)
         case "task_started":
-            given = event.task_started.input
-            inbox = f"(with {phrases.count(len(given.inbox), 'inbox item')})" if given.inbox else ""
-            return Text(f"task {event.task}"), spaced(_brief(given.prompt), Text(inbox, "dim"))
+            # Only a retry starts with no input.
+            return Text(f"task {event.task}"), _input(event.task_started.input) or Text("(retry)", "dim")
+        case "steered":
+            return Text("steered", "green"), _input(event.steered)
+        case "compacted":
+            spent = Text(f"({phrases.spending(event.compacted.usage)})", "dim")
+            return Text("summary", "magenta"), spaced(_brief(event.compacted.text), spent)
         case "model_retried":
             retry = event.model_retried
             return Text("retry", "red"), shown(f"in {retry.delay_ms} ms, after {phrases.failure(retry.failure)}")
@@ -41,7 +46,7 @@ def describe(event: watch_pb2.Event) -> tuple[Text, Text] | None:
             return Text("calls", "cyan"), phrases.tool_call(event.tool_called, _MOST)
         case "tool_finished":
             head, text = phrases.tool_result(event.tool_finished)
-            return Text("result", "cyan"), spaced(head, _brief(text))
+            return Text("result", "cyan"), spaced(head, _brief(text), _attached(event.tool_finished.result.attachments))
         case "request_opened":
             request = event.request_opened
             kind = shown(request.kind, "bold yellow")
@@ -51,7 +56,7 @@ def describe(event: watch_pb2.Event) -> tuple[Text, Text] | None:
             verdict = Text("ok", "green") if answer.ok else shown(answer.reason or "declined", "red")
             return Text("answer", "yellow"), spaced(verdict, answer.id, answer.actor and f"by {answer.actor}")
         case "task_settled":
-            return Text("settled", "bold"), _settled(event.task_settled)
+            return Text("settled", "bold"), phrases.ending(event.task_settled, _MOST)
     return None
 
 
@@ -59,11 +64,14 @@ def _brief(text: str) -> Text:
     return shown(text, "", _MOST)
 
 
-def _settled(result: handle_pb2.TaskResult) -> Text:
-    why = phrases.failure(result.failure) if result.HasField("failure") else result.text
-    if word(result, "status") in ("done", why):
-        why = ""
-    return spaced(phrases.status(result), _brief(why), Text(f"({phrases.spending(result.usage)})", "dim"))
+def _input(given: handle_pb2.Input) -> Text:
+    inbox = f"(with {phrases.count(len(given.inbox), 'inbox item')})" if given.inbox else ""
+    return spaced(_brief(given.prompt), _attached(given.attachments), Text(inbox, "dim"))
+
+
+def _attached(files: Sequence[attachment_pb2.Attachment]) -> Text:
+    names = ", ".join(file.name or file.media_type for file in files)
+    return shown(f"(attached: {names})" if files else "", "dim", _MOST)
 
 
 class EventLog:

@@ -9,7 +9,7 @@ from rich.text import Text
 from toolnexus_sidecar.cli import canonical, parameters, phrases, tree
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.requests import print_how_to_answer, print_request
-from toolnexus_sidecar.cli.terminal import open_console, print_table, spaced
+from toolnexus_sidecar.cli.terminal import open_console, print_records, print_table, spaced
 from toolnexus_sidecar.v1 import handle_pb2, watch_pb2, watch_pb2_grpc
 
 
@@ -36,10 +36,7 @@ def _columns(handle: handle_pb2.Handle, now: float) -> dict[str, Text | str]:
 def _print_handles(handles: list[handle_pb2.Handle], without: tuple[str, ...] = ()) -> None:
     now = time.time()
     rows = [_columns(handle, now) for handle in sorted(handles, key=lambda each: (each.session_id, tree.place(each)))]
-    console = open_console()
-    # A script can count on every column. A person has more use for the room.
-    titles = [t for t in rows[0] if t not in without and (not console.is_terminal or any(row[t] for row in rows))]
-    print_table(console, titles, ([row[title] for title in titles] for row in rows))
+    print_records(open_console(), rows, without)
 
 
 @click.command()
@@ -87,13 +84,23 @@ def _facts(handle: handle_pb2.Handle) -> dict[str, Text | str]:
     }
 
 
+def _schedule(handle: handle_pb2.Handle, schedule: handle_pb2.Schedule) -> dict[str, Text | str]:
+    return {
+        "SCHEDULE": schedule.name,
+        "HANDLE": handle.id,
+        "DUE": f"{phrases.day(schedule.time)} {phrases.clock(schedule.time)}",
+        "EVERY": phrases.milliseconds(schedule.every_ms) if schedule.every_ms else "once",
+        "PROMPT": schedule.prompt,
+    }
+
+
 @click.command()
 @parameters.session_argument
 @click.argument("handle", type=parameters.handle_id, required=False)
 @parameters.json_option
 @with_connection
 def inspect(connection: Connection, session: str, handle: str | None, as_json: bool) -> None:
-    """Show a session or a handle, with its open Requests in full."""
+    """Show a session or a handle. Its schedules and open Requests are shown too."""
     rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).Inspect
     view = connection.call(rpc, watch_pb2.InspectRequest(session_id=session, handle_id=handle or "")).handle
     if as_json:
@@ -105,6 +112,9 @@ def inspect(connection: Connection, session: str, handle: str | None, as_json: b
     if members:
         console.print()
         _print_handles(members, without=("SESSION", "LABELS"))
+    if schedules := [_schedule(member, each) for member in (view, *members) for each in member.schedules]:
+        console.print()
+        print_records(console, schedules, without=() if members else ("HANDLE",))
     for request in {each.id: each for member in (view, *members) for each in member.open_requests}.values():
         console.print()
         print_request(console, request)

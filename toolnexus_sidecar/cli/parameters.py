@@ -52,6 +52,8 @@ def label_option(text: str) -> Callable[[Callable[..., None]], Callable[..., Non
     )
 
 
+# The contract's counts and task numbers have 32 bits.
+positive = click.IntRange(1, (1 << 31) - 1)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 session_argument = click.argument("session", type=session_id)
 

@@ -52,6 +52,23 @@ def duration(seconds: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
+def milliseconds(number: int) -> str:
+    if number < 1000:
+        return f"{number} ms"
+    return f"{number // 100 / 10:.1f} s" if number < 60_000 else duration(number / 1000)
+
+
+def size(byte_count: int) -> str:
+    for unit, unit_bytes in (("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if byte_count >= unit_bytes:
+            return f"{round(byte_count / unit_bytes, 1):g} {unit}"
+    return count(byte_count, "byte")
+
+
+def day(moment: Timestamp) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(moment.seconds))
+
+
 def clock(moment: Timestamp) -> str:
     return time.strftime("%H:%M:%S", time.localtime(moment.seconds))
 
@@ -74,9 +91,9 @@ def spending(usage: handle_pb2.Usage) -> str:
     return count(usage.total_tokens, "token") + (f", cost {cost(usage)}" if cost(usage) else "")
 
 
-def tokens(handle: handle_pb2.Handle) -> str:
-    used = short(handle.usage.total_tokens)
-    return f"{used}/{short(handle.budget.max_tokens)}" if handle.budget.HasField("max_tokens") else used
+def tokens(spender: handle_pb2.Handle | handle_pb2.Session) -> str:
+    used = short(spender.usage.total_tokens)
+    return f"{used}/{short(spender.budget.max_tokens)}" if spender.budget.HasField("max_tokens") else used
 
 
 def model(name: str) -> str:
@@ -91,6 +108,14 @@ def status(result: Message) -> Text:
     """Of a TaskResult or RunResult, as in "incomplete maxTokens"."""
     name = word(result, "status")
     return shown(f"{name} {word(result, 'limit')}".strip(), STYLES.get(name, ""))
+
+
+def ending(result: handle_pb2.TaskResult, most: int | None = None) -> Text:
+    """A settled task's status, why it stopped short if it did, and what it spent."""
+    why = failure(result.failure) if result.HasField("failure") else result.text
+    if word(result, "status") in ("done", why):
+        why = ""
+    return spaced(status(result), shown(why, "", most), Text(f"({spending(result.usage)})", "dim"))
 
 
 def last_ending(handle: handle_pb2.Handle) -> Text:
@@ -108,7 +133,7 @@ def waiting(handle: handle_pb2.Handle, now: float) -> Text:
 
 
 def backlog(handle: handle_pb2.Handle) -> str:
-    parts = ((handle.queued_tasks, "queued"), (handle.inbox_size, "in inbox"))
+    parts = ((handle.queued_tasks, "queued"), (handle.inbox_size, "in inbox"), (len(handle.schedules), "scheduled"))
     return ", ".join(f"{number} {what}" for number, what in parts if number)
 
 

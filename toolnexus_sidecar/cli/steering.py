@@ -33,7 +33,7 @@ def _answering(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _report(request: Message, text: str, as_json: bool) -> None:
+def report(request: Message, text: str, as_json: bool) -> None:
     """The responses are empty, so the JSON is the request that was accepted."""
     if as_json:
         canonical.print_json(request)
@@ -47,7 +47,7 @@ def _answer(
     answer = suspension_pb2.Answer(id=request_id, ok=ok, data_json=data, reason="" if ok else "declined", actor=actor)
     request = runtime_pb2.ResumeRequest(session_id=session, answer=answer)
     connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).Resume, request)
-    _report(request, f"{'Approved' if ok else 'Declined'} {request_id} in {session}.", as_json)
+    report(request, f"{'Approved' if ok else 'Declined'} {request_id} in {session}.", as_json)
 
 
 @click.command()
@@ -67,7 +67,7 @@ def decline(connection: Connection, session: str, request_id: str, data: str, ac
 @click.command()
 @parameters.session_argument
 @click.argument("handle", type=parameters.handle_id)
-@click.option("--task", type=click.IntRange(1, (1 << 31) - 1), metavar="N", help="Only this task, current or queued.")
+@click.option("--task", type=parameters.positive, metavar="N", help="Only this task, current or queued.")
 @click.option("--all", "everything", is_flag=True, help="Also drop every queued task.")
 @parameters.json_option
 @with_connection
@@ -77,7 +77,7 @@ def interrupt(
     """Abort a handle's task and what it delegated. The handle lives on."""
     request = runtime_pb2.InterruptRequest(session_id=session, handle_id=handle, task=task or 0, all=everything)
     connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).Interrupt, request)
-    _report(request, f"Interrupted {handle} in {session}, if it had work.", as_json)
+    report(request, f"Interrupted {handle} in {session}, if it had work.", as_json)
 
 
 @click.command()
@@ -91,4 +91,4 @@ def close(connection: Connection, session: str, handle: str, force: bool, as_jso
     request = runtime_pb2.CloseHandleRequest(session_id=session, handle_id=handle, force=force)
     # It lasts as long as the daemon's grace, which may be any length.
     connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).CloseHandle, request, None)
-    _report(request, f"Closed {session}." if handle == "root" else f"Closed {handle} in {session}.", as_json)
+    report(request, f"Closed {session}." if handle == "root" else f"Closed {handle} in {session}.", as_json)

@@ -3,8 +3,9 @@
 import codecs
 import io
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+import click
 from rich.console import Console
 from rich.text import Text
 
@@ -64,3 +65,23 @@ def print_table(
         if console.is_terminal and cut:
             last.truncate(room, overflow="ellipsis")
         console.print(Text("  ").join([*map(fitted, cells, widths), last]))
+
+
+def print_records(console: Console, records: Sequence[Mapping[str, Text | str]], without: Sequence[str] = ()) -> None:
+    """A table of at least one record, each a mapping from the same titles to its cells."""
+    titles = [title for title in records[0] if title not in without]
+    if console.is_terminal:
+        # A script can count on every column. A person has more use for the room.
+        titles = [title for title in titles if any(record[title] for record in records)]
+    print_table(console, titles, ([record[title] for title in titles] for record in records))
+
+
+def confirmed(question: str, *, stderr: bool = False) -> bool:
+    try:
+        return click.confirm(question, default=False, err=stderr)
+    except click.Abort as abort:
+        # click reports Ctrl-C and the end of input alike. Only the second is an answer.
+        if isinstance(abort.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        click.echo(err=stderr)
+        return False

@@ -91,6 +91,7 @@ def _change(handle: handle_pb2.Handle, removed: bool) -> Text:
         "cost": phrases.cost(handle.usage),
         "last task": phrases.last_ending(handle).plain,
         "Requests": " ".join(request.id for request in handle.open_requests),
+        "schedules": " ".join(schedule.name for schedule in handle.schedules),
     }
     clock = phrases.clock(handle.update_time)
     state = canonical.word(handle, "state") + (" (removed)" if removed else "")

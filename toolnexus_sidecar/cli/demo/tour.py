@@ -10,7 +10,7 @@ from toolnexus_sidecar.cli.demo import shop
 from toolnexus_sidecar.cli.demo.scratch import ScratchDaemon
 from toolnexus_sidecar.cli.events import EventLog
 from toolnexus_sidecar.cli.requests import print_request
-from toolnexus_sidecar.cli.terminal import open_console, print_table, shown, spaced
+from toolnexus_sidecar.cli.terminal import confirmed, open_console, print_table, shown, spaced
 from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2, watch_pb2_grpc
 from toolnexus_sidecar.v1.vocabulary_pb2 import HANDLE_STATE_RUNNING, TASK_STATUS_ERROR
 
@@ -96,7 +96,7 @@ class Tour:
     def _answer(self, request: suspension_pb2.Request) -> None:
         print_request(self._console, request)
         if sys.stdin and sys.stdin.isatty() and self._console.is_terminal:
-            ok, actor = _confirmed(), "you"
+            ok, actor = confirmed("Approve?"), "you"
         else:
             self._say(Text("There is no terminal to ask on, so the demo approves."))
             ok, actor = True, "demo"
@@ -111,14 +111,3 @@ class Tour:
         ran = [f"{name} {'once' if number == 1 else f'{number} times'}" for name, number in times.items()]
         self._say(Text(f"\nThe host ran {' and '.join(ran)}, and paid {self._shop.paid_cents / 100:.2f}.", "bold"))
         self._say(Text('Next: `toolnexus-sidecar serve`, then `run "a prompt"` and `watch`.', "dim"))
-
-
-def _confirmed() -> bool:
-    try:
-        return click.confirm("Approve?", default=False)
-    except click.Abort as abort:
-        # click reports Ctrl-C and the end of input alike. Only the second is an answer.
-        if isinstance(abort.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        click.echo()
-        return False

@@ -1,0 +1,134 @@
+"""`sessions` and `delete`."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import click
+import grpc
+from rich.console import Console
+from rich.text import Text
+
+from toolnexus_sidecar.cli import canonical, parameters, phrases, revisions
+from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
+from toolnexus_sidecar.cli.steering import report
+from toolnexus_sidecar.cli.terminal import confirmed, open_console, print_records
+from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc, watch_pb2, watch_pb2_grpc
+
+# `delete --label` gives up after erasing this many listings, since an app may go on making such sessions.
+_MOST_ROUNDS = 3
+
+
+def _listed(connection: Connection, labels: dict[str, str]) -> Iterator[handle_pb2.Session]:
+    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).ListSessions
+    for page in connection.pages(rpc, watch_pb2.ListSessionsRequest(labels=labels)):
+        yield from page.sessions
+
+
+def _columns(session: handle_pb2.Session, now: float) -> dict[str, Text | str]:
+    return {
+        "SESSION": session.id,
+        "STATE": phrases.styled("closed" if session.closed else "open"),
+        "AGE": phrases.age(session.create_time, now),
+        "UPDATED": phrases.age(session.update_time, now),
+        "TOKENS": phrases.tokens(session),
+        "COST": phrases.cost(session.usage),
+        "LABELS": phrases.labels(session.labels),
+    }
+
+
+def _print_sessions(console: Console, listed: Sequence[handle_pb2.Session]) -> None:
+    now = time.time()
+    print_records(console, [_columns(session, now) for session in listed])
+
+
+@click.command()
+@parameters.label_option("Only sessions with this label. Repeat it to need several.")
+@parameters.json_option
+@with_connection
+def sessions(connection: Connection, labels: dict[str, str], as_json: bool) -> None:
+    """List the sessions, closed and empty ones too."""
+    revisions.require(connection, revisions.CONVERSATIONS, "`sessions`")
+    if as_json:
+        for session in _listed(connection, labels):
+            canonical.print_json(session)
+    elif listed := list(_listed(connection, labels)):
+        _print_sessions(open_console(), listed)
+    else:
+        click.echo("No session matches." if labels else "There are no sessions.", err=True)
+
+
+@click.command()
+@click.argument("session_ids", type=parameters.session_id, nargs=-1, metavar="[SESSION]...")
+@parameters.label_option("Every session with this label, in place of ids. Repeat it to need several.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask. Required where there is no terminal to ask on.")
+@parameters.json_option
+@with_connection
+def delete(
+    connection: Connection, session_ids: tuple[str, ...], labels: dict[str, str], yes: bool, as_json: bool
+) -> None:
+    """Erase sessions for good, by id or by label.
+
+    It lists them and asks first. Their running tasks are aborted, and their transcripts and attachments are erased.
+    """
+    if bool(session_ids) == bool(labels):
+        raise click.UsageError("give either SESSION ids or --label")
+    if not all(labels.values()):
+        # From a shell, this is an unset variable, and the sessions that were meant would stay.
+        raise click.UsageError("a label's value is empty")
+    if not (yes or (sys.stdin.isatty() and sys.stderr.isatty())):
+        raise click.UsageError("there is no terminal to ask on; pass --yes to erase without asking")
+    if labels:
+        _delete_labelled(connection, labels, yes, as_json)
+    else:
+        _delete_named(connection, list(dict.fromkeys(session_ids)), yes, as_json)
+
+
+def _delete_named(connection: Connection, session_ids: list[str], yes: bool, as_json: bool) -> None:
+    # All are looked up first, so that a mistyped id fails the command before anything is erased.
+    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).Inspect
+    roots = [connection.call(rpc, watch_pb2.InspectRequest(session_id=each)).handle for each in session_ids]
+    if not yes:
+        records: list[dict[str, Text | str]] = [
+            {"SESSION": root.session_id, "TOKENS": phrases.tokens(root), "LABELS": phrases.labels(root.labels)}
+            for root in roots
+        ]
+        print_records(open_console(stderr=True), records)
+        _ask(len(roots))
+    for session_id in session_ids:
+        _erase(connection, session_id, as_json)
+
+
+def _delete_labelled(connection: Connection, labels: dict[str, str], yes: bool, as_json: bool) -> None:
+    """A listing may miss a session that is updated meanwhile, so this lists again until none is left."""
+    revisions.require(connection, revisions.CONVERSATIONS, "`delete --label`")
+    listed = list(_listed(connection, labels))
+    if not listed:
+        click.echo("No session matches.", err=True)
+        return
+    for _ in range(_MOST_ROUNDS):
+        if not yes:
+            _print_sessions(open_console(stderr=True), listed)
+            _ask(len(listed))
+        for session in listed:
+            _erase(connection, session.id, as_json)
+        if not (listed := list(_listed(connection, labels))):
+            return
+    raise click.ClickException("new sessions with these labels keep appearing; stop what makes them, and delete again")
+
+
+def _ask(number: int) -> None:
+    if not confirmed(f"Erase {phrases.count(number, 'session')} for good?", stderr=True):
+        raise click.ClickException("that was not confirmed, so they stay")
+
+
+def _erase(connection: Connection, session_id: str, as_json: bool) -> None:
+    request = runtime_pb2.DeleteSessionRequest(session_id=session_id)
+    try:
+        # Erasing a long session may take any length of time.
+        connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).DeleteSession, request, None)
+    except grpc.RpcError as error:
+        # One that has expired or been deleted since it was listed must not keep the others from being erased.
+        if error_info(error)[0] != "NOT_FOUND":
+            raise
+    report(request, f"Deleted {session_id}.", as_json)
