@@ -9,10 +9,21 @@ import os
 import random
 import sys
 
-from tests.chaos.link import RETRY_SECONDS, GrpcLink, Unavailable
+from tests.chaos.link import RETRY_SECONDS, GrpcLink, NotFound, Unavailable
 
 # Only `lookup` is idempotent. `stall` never answers.
 TOOLS = [{"name": name, "idempotent": name == "lookup"} for name in ("lookup", "notify", "pay", "stall")]
+
+
+def picture(name):
+    return {"media_type": "image/png", "data": b"\x89PNG " + name.encode()}
+
+
+def result_of(receipt, arguments_json):
+    """The argument `bytes` makes the output that long, and `picture` names one to attach."""
+    arguments = json.loads(arguments_json)
+    attachments = [picture(arguments["picture"])] if "picture" in arguments else []
+    return {"output": receipt.ljust(arguments.get("bytes", 0), "."), "attachments": attachments}
 
 
 class Host:
@@ -49,9 +60,14 @@ class Host:
 
     async def _execute(self, invocation, output, call):
         await asyncio.sleep(3600 if invocation.call.name == "stall" else self._rng.uniform(0, 0.15))
-        receipt = await self._link.insist(
-            "CompleteToolCall", session_id=invocation.session_id, invocation_id=invocation.id, result={"output": output}
-        )
+        result = result_of(output, invocation.call.arguments_json)
+        try:
+            receipt = await self._link.insist(
+                "CompleteToolCall", session_id=invocation.session_id, invocation_id=invocation.id, result=result
+            )
+        except NotFound:
+            self._write_down({"kind": "not found", **call})
+            return
         if receipt.accepted:
             self._write_down({"kind": "accepted", **call})
 

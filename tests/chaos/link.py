@@ -16,6 +16,10 @@ class Unavailable(Exception):
     """The call may or may not have taken effect."""
 
 
+class NotFound(Exception):
+    """The call was refused as NOT_FOUND."""
+
+
 def message_types(name):
     method = METHODS[name]
     path = f"/{method.containing_service.full_name}/{name}"
@@ -23,17 +27,25 @@ def message_types(name):
 
 
 class Link:
-    """`call` and `stream` raise Unavailable where a retry is right. Any other error is a finding."""
+    """`call` and `stream` raise Unavailable where a retry is right. Any other error is a finding, except for a
+    NotFound that concerns an erased session."""
 
     retries = 0
 
-    async def insist(self, name, **fields):
+    async def insist(self, name, /, **fields):
         while True:
             try:
                 return await self.call(name, **fields)
             except Unavailable:
                 self.retries += 1
                 await asyncio.sleep(RETRY_SECONDS)
+
+    async def pages(self, name, /, **fields):
+        token = ""
+        while True:
+            yield (page := await self.insist(name, page_token=token, **fields))
+            if not (token := page.next_page_token):
+                return
 
 
 class GrpcLink(Link):
@@ -43,7 +55,7 @@ class GrpcLink(Link):
         self._rng, self._deadline = rng, deadline
         self._channels = [grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) for address in addresses]
 
-    async def call(self, name, **fields):
+    async def call(self, name, /, **fields):
         path, request, response = message_types(name)
         rpc = self._rng.choice(self._channels).unary_unary(path, request.SerializeToString, response.FromString)
         try:
@@ -51,7 +63,7 @@ class GrpcLink(Link):
         except grpc.RpcError as error:
             raise _translated(error) from None
 
-    async def stream(self, name, **fields):
+    async def stream(self, name, /, **fields):
         path, request, response = message_types(name)
         rpc = self._rng.choice(self._channels).unary_stream(path, request.SerializeToString, response.FromString)
         try:
@@ -62,4 +74,6 @@ class GrpcLink(Link):
 
 
 def _translated(error):
+    if error.code() is grpc.StatusCode.NOT_FOUND:
+        return NotFound(error.details())
     return Unavailable() if error.code() in _TRANSIENT else error

@@ -16,15 +16,22 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from tests.chaos.audit import audit
+from tests.chaos.client import Client
+from tests.chaos.conversation_audit import attachments_in_store, audit_conversation
+from tests.chaos.conversations import FEATURES, STORIES
 from tests.chaos.link import GrpcLink
+from tests.chaos.provider import Provider, provider_config
 from tests.chaos.workload import CONFIG, Story, play, watch
 from tests.support.daemon import FREQUENT_SNAPSHOTS, Daemon, clean_environment
 from tests.support.invariants import check_store
+from tests.support.model import STYLES, MockModel
 from tests.support.postgres import Postgres
 
 LEASE_MS, HOST_GRACE_MS = 2000, 1000
 # Only a system that is stuck takes this long to move.
 PATIENCE_SECONDS = 180
+# How many conversations are read back at once.
+READERS = 8
 
 
 async def until(look, what):
@@ -43,10 +50,14 @@ class Cluster:
         self.store = self.database.new_database() if self.database else f"sqlite:///{folder}/sidecar.db"
         self.addresses = [f"unix:{folder}/{number}.sock" for number in range(replicas)]
         self.sidecars, self.hosts = [], []
+        # The mock refuses any request that is invalid in its style, and leaves the others to the provider.
+        self.provider, self.mock = Provider(), MockModel()
+        self.mock.behaviour = lambda seen: self.provider.answer(seen.style, seen.body)
+        sections = {name: CONFIG[name] | section for name, section in provider_config(self.mock.url).items()}
         for number, address in enumerate(self.addresses):
             (home := folder / f"sidecar{number}").mkdir()
             limits = {"lease_ms": LEASE_MS, "host_grace_ms": HOST_GRACE_MS}
-            config = CONFIG | {"listen": address, "store": self.store, "limits": limits}
+            config = sections | {"listen": address, "store": self.store, "limits": limits}
             # The story is too short for a snapshot to come by itself.
             self.sidecars.append(Daemon(home, config, command=FREQUENT_SNAPSHOTS))
         self._ledger.touch()
@@ -67,6 +78,7 @@ class Cluster:
     def check_alive(self):
         for process in [*self.hosts, *(sidecar.process for sidecar in self.sidecars)]:
             assert process.poll() is None, f"{process.args} ended by itself"
+        assert not self.mock.errors, f"a model request was invalid: {self.mock.errors[0]!r}"
 
     async def kill_sidecar(self):
         sidecar = self._rng.choice(self.sidecars)
@@ -99,22 +111,40 @@ class Cluster:
             host.wait()
         for sidecar in self.sidecars:
             sidecar.kill()
+        self.mock.close()
         if self.database:
             self.database.close()
 
 
 class Load:
-    """Clients that each play one session after another."""
+    """Clients that each play one story after another: either the one about refunds, or the conversations in turn."""
 
-    def __init__(self, link, seed):
-        self._link, self._seed, self._numbers = link, seed, itertools.count(1)
-        self.stories, self.open, self.ending = [], set(), False
+    def __init__(self, link, provider, seed):
+        self._link, self._provider, self._seed, self._numbers = link, provider, seed, itertools.count(1)
+        self.stories, self.conversations, self.open, self.ending = [], [], set(), False
+
+    def watched(self):
+        """For each session's id, the events that its watcher has seen."""
+        sessions = (session for client in self.conversations for session in client.sessions if session.chats)
+        watched = {session.id: session.watched for session in sessions}
+        return watched | {story.session_id: story.watched for story in self.stories}
 
     @property
     def events(self):
-        return sum(len(story.watched) for story in self.stories)
+        return sum(map(len, self.watched().values()))
 
-    async def client(self):
+    async def converse(self):
+        # However short the run is, each story is played in each style.
+        while not self.ending or len(self.conversations) < len(STORIES) * len(STYLES):
+            style_number, index = divmod(len(self.conversations), len(STORIES))
+            name = f"c{len(self.conversations) + 1}"
+            client = Client(self._link, self._provider, name, style_number, random.Random(f"{self._seed} {name}"))
+            self.conversations.append(client)
+            self.open.add(name)
+            await client.play(list(STORIES)[index])
+            self.open.remove(name)
+
+    async def refund(self):
         while not self.ending:
             self.stories.append(story := Story(f"s{next(self._numbers)}"))
             self.open.add(story.session_id)
@@ -130,7 +160,7 @@ async def deal_faults(cluster, load, faults, rng):
         cluster.check_alive()
         await getattr(cluster, fault)()
         if number % 10 == 0:
-            print(f"  {number} of {len(faults)} faults, {len(load.stories)} sessions", flush=True)
+            print(f"  {number} of {len(faults)} faults, {len(load.watched())} sessions", flush=True)
     load.ending = True
     await until(lambda: not load.open, "the last sessions to finish")
     cluster.check_alive()
@@ -146,9 +176,28 @@ async def check(cluster, load, link):
         except AssertionError as error:
             error.add_note(f"in the session {story.session_id}")
             raise
-    assert check_store(cluster.store).keys() == {story.session_id for story in load.stories}
+    counts += await check_conversations(cluster, load, ledger)
+    kept = {story.session_id for story in load.stories}.union(*(each.kept_sessions() for each in load.conversations))
+    assert check_store(cluster.store).keys() == kept
+    listed = [session.id async for page in link.pages("ListSessions", page_size=50) for session in page.sessions]
+    assert sorted(listed) == sorted(kept), "the listing is not of the sessions that are stored"
     for sidecar in cluster.sidecars:
         assert "Traceback" not in sidecar.log() and "set aside" not in sidecar.log(), f"see {sidecar.log_path}"
+    return counts
+
+
+async def check_conversations(cluster, load, ledger):
+    for start in range(0, len(load.conversations), READERS):
+        await asyncio.gather(*(client.read_back() for client in load.conversations[start : start + READERS]))
+    await until(lambda: attachments_in_store(cluster.store) is not None, "erased sessions' rows to be deleted")
+    digests, counts = attachments_in_store(cluster.store), Counter()
+    for client in load.conversations:
+        try:
+            counts += audit_conversation(client, ledger, digests)
+        except AssertionError as error:
+            error.add_note(f"in the conversation {client.name}")
+            raise
+    assert not (missed := [feature for feature in FEATURES if not counts[feature]]), f"the load never reached {missed}"
     return counts
 
 
@@ -160,26 +209,28 @@ async def run(options, folder):
     with contextlib.closing(Cluster(folder, options.replicas, rng)) as cluster:
         await cluster.start()
         link = GrpcLink(cluster.addresses, random.Random(options.seed))
-        load = Load(link, options.seed)
+        load = Load(link, cluster.provider, options.seed)
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(options.clients):
-                    group.create_task(load.client())
+                for number in range(options.clients):
+                    group.create_task(load.refund() if number % 2 else load.converse())
                 await deal_faults(cluster, load, faults, rng)
         finally:
-            for story in load.stories:
-                if story.session_id in load.open:
-                    (folder / f"{story.session_id}.events").write_text("\n".join(map(str, story.watched)))
+            for session_id, events in load.watched().items():
+                if session_id.partition(".")[0] in load.open:
+                    (folder / f"{session_id}.events").write_text("\n".join(map(str, events)))
         counts = await check(cluster, load, link)
     return {
         **{kind.replace("_", " "): faults.count(kind) for kind in kinds},
-        "sessions": len(load.stories),
-        "acknowledged commands": sum(story.acknowledged for story in load.stories),
+        "sessions": len(load.watched()),
+        "acknowledged commands": sum(each.acknowledged for each in [*load.stories, *load.conversations]),
         "retried calls": link.retries,
         "events watched": load.events,
         "tool executions": counts["executions"],
         "idempotent calls run again": counts["repeated"],
         "calls of unknown outcome": counts["unknown"],
+        **{feature: counts[feature] for feature in FEATURES},
+        "racing forks that were whole": counts["racing forks that were whole"],
         "seconds": round(time.monotonic() - began),
     }
 
@@ -197,8 +248,9 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"{options.replicas} sidecar(s), seed {options.seed}; a failure leaves its logs in {folder}", flush=True)
     for name, figure in asyncio.run(run(options, folder)).items():
-        print(f"  {name:28}{figure:>8}")
+        print(f"  {name:36}{figure:>8}")
     print("  no acknowledged call lost, no tool that is not idempotent run twice, no watcher gap")
+    print("  no invalid model request, and no reply from a model that was shown other than what is stored")
     shutil.rmtree(folder)
 
 

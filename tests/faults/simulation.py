@@ -1,7 +1,7 @@
 """The real engine and servicers in one thread and on virtual time, so that a seed and a plan decide everything.
 
 A boundary is a moment before or after a commit, a model request, or a message to a client or host. A plan says
-which fault strikes at each: a crash, a failed commit, the host's death, or a step of the wall clock.
+which fault strikes at each: a crash, a failed or slow commit, the host's death, or a step of the wall clock.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import contextlib
 import contextvars
 import random
 import selectors
+import sqlite3
 import time
 from collections import Counter
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ import grpc
 
 from tests.chaos.audit import audit
 from tests.chaos.host import Host
-from tests.chaos.link import Link, Unavailable, message_types
+from tests.chaos.link import Link, NotFound, Unavailable, message_types
 from tests.chaos.workload import Story, play, watch
 from tests.support.contract import pb
 from tests.support.invariants import check_store
@@ -27,18 +28,21 @@ from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.models.scripted import ScriptedModel
 from toolnexus_sidecar.server.rpc import Streams
 from toolnexus_sidecar.server.services import add_services
-from toolnexus_sidecar.store import sqlite_file, statements
-from toolnexus_sidecar.store.base import Store, Transaction
+from toolnexus_sidecar.store import sqlite, sqlite_file, sqlite_writer
+from toolnexus_sidecar.store.base import Store
 from toolnexus_sidecar.store.errors import StoreFailed
 from toolnexus_sidecar.store.queries import Queries
 
 CRASH, FAILURE, HOST_DEATH = "crash", "failure", "host death"
+# The commit waits this long before it begins, so that those of other sessions overtake it.
+SLOW_COMMIT, SLOW_COMMIT_SECONDS = "slow commit", 0.2
 # The wall clock steps by this many seconds, and the monotonic clock does not.
-CLOCK_STEPS = {"clock forward": 3600, "clock back": -3600}
+CLOCK_STEPS = {"clock forward": 3600, "clock back": -3600, "clock a little forward": 5, "clock a little back": -5}
 # So few bytes that the story has a snapshot every few steps.
 SNAPSHOT_AFTER = 200_000
 APPROVAL_SECONDS = 3
 BEFORE_COMMIT, AFTER_COMMIT = "before a commit", "after a commit"
+_TABLES_TO_EMPTY = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'sidecar_meta'"
 _process = contextvars.ContextVar("process", default=None)
 
 
@@ -90,17 +94,24 @@ class _Store(Store):
         return self._world.database.execute(sql, values).fetchall()
 
     async def begin(self, session_id, *, want_head, **_):
-        transaction = _Transaction(self)
+        transaction = sqlite._Transaction(self.queries, self)
         if want_head:
             transaction.head = await self.queries.head(session_id)
         return transaction
 
-    async def write(self, writes):
+    async def write(self, writes, size=None, **_):
+        """It also stands in for the transactions' writer."""
         world = self._world
         await world.latency()
-        world.boundary(BEFORE_COMMIT)
-        for sql, values in [("BEGIN", ()), *writes, ("COMMIT", ())]:
-            world.database.execute(sql, values)
+        if world.boundary(BEFORE_COMMIT) == SLOW_COMMIT:
+            await asyncio.sleep(SLOW_COMMIT_SECONDS)
+        try:
+            for sql, values in [("BEGIN", ()), *writes, ("COMMIT", ())]:
+                world.database.execute(sql, values)
+        except sqlite3.IntegrityError as error:
+            world.database.rollback()
+            world.refused_commits += 1
+            raise sqlite_writer._translated(error) from None
         world.boundary(AFTER_COMMIT)
 
     async def purge(self, batch):
@@ -108,27 +119,6 @@ class _Store(Store):
 
     async def tidy(self):
         pass
-
-    async def close(self):
-        pass
-
-
-class _Transaction(Transaction):
-    lease_epoch = 1
-
-    def __init__(self, store):
-        self._store = store
-
-    @property
-    def queries(self):
-        return self._store.queries
-
-    async def commit(self, append, page_body, **_):
-        if append:
-            await self.write(statements.appending(append, page_body))
-
-    async def write(self, writes):
-        await self._store.write(writes)
 
     async def close(self):
         pass
@@ -162,10 +152,14 @@ class _Exchange:
         self._world.boundary("after a message")
 
     async def abort(self, code, message, trailers):
+        if code is grpc.StatusCode.NOT_FOUND:
+            raise NotFound(message)
         raise Unavailable if code is grpc.StatusCode.UNAVAILABLE else AssertionError(f"{code}: {message}")
 
 
 class World(Link):
+    """It plays the story of `tests/chaos/workload.py`. For another, override `_models`, `_story` and `_audit`."""
+
     def __init__(self, config, seed, plan, *, timed=False):
         """With `timed`, an approval in a second session runs out during the story."""
         self._timed = timed
@@ -174,6 +168,7 @@ class World(Link):
         self._step_time = 0
         self._config, self._rng, self._plan = config, random.Random(seed), plan
         self.boundaries, self.faults, self.ledger, self.requests = [], Counter(), [], 0
+        self.refused_commits = 0
         self._sidecar, self._host, self._services = _Process(), _Process(), []
 
     def add_generic_rpc_handlers(self, services):
@@ -202,6 +197,7 @@ class World(Link):
             self._sidecar.kill()
             self._start_sidecar()
             raise asyncio.CancelledError
+        return fault
 
     def _start_host(self):
         async def serve():
@@ -211,19 +207,21 @@ class World(Link):
         self._host = _Process()
         self._host.start(serve())
 
+    def _models(self):
+        return {"default": _Model(self._config.settings.models["default"], self)}
+
     def _start_sidecar(self):
         async def serve():
             await asyncio.sleep(self._rng.uniform(0, 0.5))
             settings = self._config.settings
-            models = {"default": _Model(settings.models["default"], self)}
-            engine = Engine(_Store(self), settings.limits, models, self._config.agents)
+            engine = Engine(_Store(self), settings.limits, self._models(), self._config.agents)
             await engine.start()
             add_services(self, engine, settings, Streams())
 
         self._sidecar, self._services = _Process(), []
         self._sidecar.start(serve())
 
-    async def stream(self, name, **fields):
+    async def stream(self, name, /, **fields):
         path, request, response = message_types(name)
         await self.latency()
         handlers = [each for service in self._services if (each := service.service(SimpleNamespace(method=path)))]
@@ -263,24 +261,34 @@ class World(Link):
         await self.insist("Wait", session_id="timed", handle_id=run.result.handle_id, until_settled=True)
         self.approval_seconds = time.monotonic() - began
 
-    async def call(self, name, **fields):
+    async def call(self, name, /, **fields):
         async with contextlib.aclosing(self.stream(name, **fields)) as messages:
             return await anext(messages)
 
-    async def _play(self):
+    async def _story(self):
+        """Gives what `_audit` needs."""
         story = Story("s")
+        async with asyncio.TaskGroup() as group:
+            group.create_task(play(self, story, self._rng))
+            if self._timed:
+                group.create_task(self._time_an_approval())
+        self._plan = lambda index, kind: None
+        return story, await watch(self, story.session_id, [])
+
+    def _audit(self, played, sessions):
+        """`sessions` are those in the store, as the checker has folded them. Gives counts."""
+        recorded = sum(session.handles["root"].usage.model_requests for session in sessions.values())
+        assert recorded >= self.requests, "a model request was not recorded"
+        return audit(*played, [entry for entry in self.ledger if entry["kind"] != "ready"])
+
+    async def _play(self):
         self._start_sidecar()
         self._start_host()
         try:
             async with asyncio.timeout(600):
                 while not self.ledger:
                     await asyncio.sleep(0.1)
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(play(self, story, self._rng))
-                    if self._timed:
-                        group.create_task(self._time_an_approval())
-                self._plan = lambda index, kind: None
-                return story, await watch(self, story.session_id, [])
+                return await self._story()
         finally:
             self._sidecar.kill()
             self._host.kill()
@@ -291,8 +299,8 @@ class World(Link):
         self.database = sqlite_file.open_for_writing(path)
         self.database.execute("PRAGMA synchronous = OFF")
         with contextlib.closing(self.database):
-            for table in ("sessions", "journal", "handles", "snapshots", "history", "uses", "definitions", "registry"):
-                self.database.execute(f"DELETE FROM sidecar_{table}")
+            for (table,) in self.database.execute(_TABLES_TO_EMPTY).fetchall():
+                self.database.execute(f"DELETE FROM {table}")
             with (
                 mock.patch.multiple(time, monotonic=lambda: clock.now, time=lambda: clock.now + self._wall_leads[-1]),
                 mock.patch.object(stored_state, "SNAPSHOT_AFTER", SNAPSHOT_AFTER),
@@ -300,11 +308,9 @@ class World(Link):
             ):
                 runner.get_loop().set_task_factory(_make_task)
                 runner.get_loop().set_exception_handler(lambda _, context: escaped.append(context))
-                story, stored = runner.run(self._play())
+                played = runner.run(self._play())
             assert not escaped
             self.snapshots = self.database.execute("SELECT count(*) FROM sidecar_snapshots").fetchone()[0]
             sessions = check_store(f"sqlite:///{path}")
-        recorded = sum(session.handles["root"].usage.model_requests for session in sessions.values())
-        assert recorded >= self.requests, "a model request was not recorded"
-        self.counts = audit(story, stored, [entry for entry in self.ledger if entry["kind"] != "ready"])
+        self.counts = self._audit(played, sessions)
         return self

@@ -1,50 +1,17 @@
 """Faults at every boundary of one story. SIMULATION_SEEDS=N tries N seeds in place of one."""
 
-import json
-import os
 import random
 
 import pytest
-from structlog.testing import capture_logs
 
 from tests.chaos.workload import CONFIG
-from tests.faults.simulation import AFTER_COMMIT, APPROVAL_SECONDS, BEFORE_COMMIT, CRASH, FAILURE, HOST_DEATH, World
-from toolnexus_sidecar.config.load import Overrides, load
-
-SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "1")))
-COMMITS = (BEFORE_COMMIT, AFTER_COMMIT)
-EXPECTED_ERRORS = {"the store is failing"}
+from tests.faults.simulation import APPROVAL_SECONDS, BEFORE_COMMIT, CRASH, FAILURE, HOST_DEATH, World
+from tests.faults.simulation_runs import COMMITS, SEEDS, simulator, strike_each
 
 
 @pytest.fixture
 def simulate(tmp_path):
-    (path := tmp_path / "sidecar.json").write_text(json.dumps(CONFIG | {"limits": {"host_grace_ms": 1000}}))
-    config = load(path, Overrides(), {})
-
-    def run(seed, plan=lambda index, kind: None, **options):
-        world = World(config, seed, plan, **options)
-        try:
-            with capture_logs() as logs:
-                world.run()
-            assert not [line for line in logs if line["log_level"] == "error" and line["event"] not in EXPECTED_ERRORS]
-        except BaseException as error:
-            error.add_note(f"with the seed {seed} and the faults {dict(world.faults)}")
-            raise
-        return world
-
-    return run
-
-
-def strike_each(simulate, seed, fault, kinds=None, **options):
-    """One run for each boundary of the run without faults."""
-    for target, kind in enumerate(simulate(seed, **options).boundaries):
-        if kinds is None or kind in kinds:
-            print(f"{fault} at boundary {target}, {kind}")
-            world = simulate(seed, lambda index, _: fault if index == target else None, **options)  # noqa: B023
-            # The last boundaries are those of the check itself.
-            if world.faults:
-                assert world.boundaries[target] == kind
-                yield world
+    return simulator(tmp_path, CONFIG, World)
 
 
 def test_a_seed_decides_the_whole_run(simulate):
