@@ -1,108 +1,19 @@
-"""A real model calls a host tool through the daemon and answers from its result, in every wire style.
+"""Runs each check on a real model. `make test-model` gives it the paths of llama-server and of a GGUF file."""
 
-`make test-model` runs it, with the paths of llama-server and of a GGUF file.
-"""
-
-import contextlib
-import json
-import random
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
-import httpx
-
-from tests.support.contract import eventually, pb
-from tests.support.daemon import Daemon, free_port
-from tests.support.host import arguments
-
-CITIES = {"openai": "Lisbon", "responses": "Vienna", "anthropic": "Oslo"}
-SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-# llama.cpp refuses every request that has this schema as it stands.
-AWKWARD = {
-    "properties": {
-        "page[size]": True,
-        "at": {"items": [{"type": "number"}]},
-        "id": {"type": "string", "pattern": "[a-z]+"},
-    }
-}
-
-
-@contextlib.contextmanager
-def llama_server(program, weights, log):
-    port, template = free_port(), Path(__file__).with_name("chat.jinja")
-    command = [program, "-m", weights, "--alias", "SmolLM2-360M-Instruct", "--jinja", "--chat-template-file", template]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--offline", "-c", "2048", "-np", "1", "-t", "1"]
-
-    def loaded():
-        if server.poll() is not None:
-            sys.exit(f"llama-server ended:\n{log.read_text()[-3000:]}")
-        time.sleep(0.2)
-        with contextlib.suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
-
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
-        try:
-            eventually(loaded, 180)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
-
-
-def ask(daemon, style, city):
-    """Gives what went wrong. The temperature is drawn anew, so only the tool's result can tell the model."""
-    degrees, prompt = random.randint(11, 39), f"What is the temperature in {city}?"
-    output = json.dumps({"city": city, "celsius": degrees})
-    spec = {"description": "Get the current temperature in a city", "input_schema_json": json.dumps(SCHEMA)}
-    host = daemon.host({"get_temperature": output}, **spec)
-    agent = {"model": style, "soul": "You answer questions about the weather.", "tools": ["get_temperature"]}
-    messages = list(daemon.StreamRun(run={"definition": agent, "prompt": prompt}, deadline=600))
-    host.disconnect()
-    result = messages[-1].result
-    deltas = [event.text_delta.text for message in messages for event in message.events if event.HasField("text_delta")]
-    usage = result.usage
-    print(f"{style} style, {result.model}\n  user:   {prompt}")
-    for record in result.tool_calls:
-        print(f"  call:   {record.call.name} {record.call.arguments_json}")
-        print(f"  result: {record.result.output or record.result.error}")
-    print(f"  answer: {result.text}")
-    print(
-        f"  {result.turns} turns, {len(deltas)} text deltas, {usage.prompt_tokens} + {usage.completion_tokens} tokens"
-    )
-    checks = {
-        "the run is done": result.status == pb.RUN_STATUS_DONE,
-        "the host got one call, for that city": [arguments(call) for call in host.invocations] == [{"city": city}],
-        "the answer has the tool's figure": str(degrees) in result.text,
-        "the deltas end with the answer": len(deltas) > 1 and "".join(deltas).endswith(result.text),
-    }
-    return [f"{style}: it is not so that {name}" for name, holds in checks.items() if not holds]
-
-
-def offer_awkward_tool(daemon, style):
-    """One token shows that the server took the request."""
-    host = daemon.host({"search": "nothing"}, input_schema_json=json.dumps(AWKWARD))
-    daemon.Run(definition={"tools": ["search"]}, prompt="Hello.", model=style, settings={"max_output_tokens": 1})
-    host.disconnect()
-    print(f"{style} style: a tool with an awkward schema was taken")
+from tests.real_model import long_conversation, tool_calls
+from tests.real_model.servers import llama_server
 
 
 def main(program, weights):
-    with tempfile.TemporaryDirectory() as scratch, llama_server(program, weights, Path(scratch, "llama.log")) as url:
-        model = {"base_url": url, "model": "local", "max_output_tokens": 80, "params": {"temperature": 0}}
-        models = {style: model | {"style": style} for style in CITIES}
-        daemon = Daemon(Path(scratch), {"listen": f"unix:{scratch}/sidecar.sock", "models": models})
-        try:
-            daemon.start()
-            problems = [problem for style, city in CITIES.items() for problem in ask(daemon, style, city)]
-            for style in CITIES:
-                offer_awkward_tool(daemon, style)
-        finally:
-            daemon.kill()
+    problems = []
+    for part in (tool_calls, long_conversation):
+        with llama_server(program, weights, part.WINDOW) as llama:
+            problems += part.check(llama)
     if problems:
         sys.exit("\n".join(problems))
-    print("Every style passed.")
+    print("Every check passed.")
 
 
 if __name__ == "__main__":
