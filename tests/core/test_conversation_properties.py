@@ -31,8 +31,13 @@ SELDOM = st.sampled_from([False] * 9 + [True])
 
 @seed(int(os.environ.get("PROPERTY_SEED", "7411")))
 class Conversation(RuleBasedStateMachine):
-    @initialize(window_is_known=st.booleans(), takes_images=st.booleans(), keep=st.sampled_from([None, None, 0, 5000]))
-    def open(self, window_is_known, takes_images, keep):
+    @initialize(
+        soul=st.sampled_from(["", "", "s" * 9000]),
+        window_is_known=st.booleans(),
+        takes_images=st.booleans(),
+        keep=st.sampled_from([None, None, 0, 5000]),
+    )
+    def open(self, window_is_known, takes_images, keep, soul):
         self.world = world = World()
         self.takes_images = takes_images
         self.numbers = itertools.count()
@@ -41,7 +46,9 @@ class Conversation(RuleBasedStateMachine):
         if window_is_known:
             world.windows["default"] = WINDOW_BYTES // 4
         world.tools["read"] = ToolSpec("read")
-        agent = Agent("a", tools=("read",), budget=Budget(max_turns=50), compaction=Compaction(keep_tokens=keep))
+        agent = Agent(
+            "a", soul=soul, tools=("read",), budget=Budget(max_turns=50), compaction=Compaction(keep_tokens=keep)
+        )
         world.agents = {"a": agent, "toolless": Agent("toolless")}
         self.handle_id = world.do(commands.Spawn(world.new_session(), "", "a")).id
 

@@ -272,7 +272,7 @@ def describe(record):
             task, entry = compacting.cut.kept_from
             return f"{shortens}will summarize all before task {task}, entry {entry}"
         case r.Compacted():
-            return f"has the summary {record.text}"
+            return f"has the summary {record.text!r}"
         case r.ScheduleHeld():
             return f"holds {record.name}"
         case r.ScheduleMoved(task=0):

@@ -119,9 +119,10 @@ class World:
         if not (request_id := self.request(task)):
             return
         request = model_requests.latest_request(self.session, self.session.task(*task.id))
-        omission = refusals.next_omission(request, self.snapshots.tasks(request.source.transcript), too_long=too_long)
+        objection = refusals.Objection.TOO_LONG if too_long else refusals.Objection.UNCLEAR
+        way_out = refusals.way_out(request, self.snapshots.tasks(request.source.transcript), objection)
         failure = Failure(Code.CONTEXT_OVERFLOW, "too long") if too_long else Failure(Code.MODEL_REJECTED, "400")
-        self.do(turns.RequestRefused(request_id, NO_USAGE, failure, "", too_long, omission))
+        self.do(turns.RequestRefused(request_id, NO_USAGE, failure, "", objection, way_out))
 
     def fork(self, handle_id, before_task=0):
         """The history for a copy of the handle, read as the server reads it."""

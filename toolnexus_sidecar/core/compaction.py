@@ -19,11 +19,13 @@ from toolnexus_sidecar.core.values import Outcome, utf8_size
 MOST_TRIES = 3
 # Less than this is not worth a request: a Summary and its heading would take as much.
 LEAST_TOKENS = 100
+# After an overflow there is no other way to go on, so anything that is longer than the heading is tried.
+_LEAST_TOKENS_AFTER_OVERFLOW = 24
 # The share of a window that a turn's request may fill, and that the material for a Summary may.
 _TURN_SHARE = 0.8
 _BATCH_SHARE = 0.7
 # The last try of a turn keeps no more than this, so that it fits any window.
-_KEEP_ON_LAST_TRY = 1000
+_KEEP_ON_LAST_TRY = 250
 _MOST_SUMMARY_WORDS = 3000
 _LEAST_SUMMARY_WORDS = 50
 
@@ -74,7 +76,12 @@ def _first_plan(wanted: WantedPlan, shown: "_Shown", at_tokens: int) -> Plan:
     request_tokens = shown.size.tokens + wanted.fixed_tokens
     compacting = _with_sizes(wanted, request_tokens, shown.size.tokens + wanted.extra_tokens, at_tokens)
     # Where one huge input is nearly all of the request, summarizing the rest would lose much and gain nothing.
-    cut = shown.cut(compacting, max(LEAST_TOKENS, request_tokens // 16))
+    least_tokens = max(LEAST_TOKENS, request_tokens // 16)
+    if compacting.overflow:
+        least_tokens = max(_LEAST_TOKENS_AFTER_OVERFLOW, shown.size.tokens // 16)
+        if not shown.cut(compacting, least_tokens):
+            compacting = replace(compacting, keep_tokens=0)
+    cut = shown.cut(compacting, least_tokens)
     omission = shown.shortening(_room_for_results(wanted, shown, compacting, has_cut=cut is not None))
     if omission is None:
         return Plan(replace(compacting, cut=cut), shown.size)
@@ -92,6 +99,8 @@ def _with_sizes(wanted: WantedPlan, estimated: int, counted: int, at_tokens: int
     keep = (
         limit / 4 if keep_tokens is None else min(keep_tokens * scale, limit * (0.5 if compacting.overflow else 0.75))
     )
+    # A long system prompt or many tools may leave little room for messages.
+    keep = min(keep, max(0, limit - wanted.fixed_tokens) * (0.5 if keep_tokens is None else 0.75))
     if wanted.id.tries == MOST_TRIES:
         keep = min(keep, _KEEP_ON_LAST_TRY)
     batch = estimated * _TURN_SHARE if compacting.overflow else estimated
@@ -125,11 +134,7 @@ class _Shown:
     def __init__(self, source: PromptSource, tasks: Sequence[Task]) -> None:
         self._framing = source.framing
         self._end = tasks[-1].end
-        # A retry has no input of its own, so the input of the task that it goes on from counts as its own.
-        self._own_from = next(
-            (task.id.number for task in reversed(tasks) if task.entries and not prompts.is_retry(task)),
-            tasks[0].id.number,
-        )
+        self._own_from = prompts.first_own_task(tasks)
         self._take(prompts.lines(source, tasks))
 
     def _take(self, lines: list[Line]) -> None:
@@ -240,6 +245,13 @@ def _parts(message: prompts.Message) -> Iterator[tuple[str, str]]:
         yield "its error" if result.code else "its result", texts.with_placeholders(result.text, result.attachments)
 
 
+def stand_in_summary(source: PromptSource, tasks: Sequence[Task]) -> str:
+    """For entries that the provider refuses to summarize. It keeps the Summary before them."""
+    earlier = prompts.summary_in_force(source.framing, tasks)
+    kept = earlier.text.removesuffix(texts.NOT_SUMMARIZED).rstrip() if earlier else ""
+    return f"{kept}\n{texts.NOT_SUMMARIZED}".lstrip()
+
+
 def shrinks(summary: str, cut: Cut) -> bool:
-    shown = Said(texts.summary(summary, covers_own_work=True))
+    shown = Said(texts.summary(summary, covers_own_work=cut.kept_from > Position(cut.inputs_from)))
     return prompts.size_of(shown).tokens < cut.replaced_tokens

@@ -26,6 +26,8 @@ class Omit(StrEnum):
     RESULT_FILES = "result files"
     # The images and documents of the inputs before a position, for one model.
     INPUT_FILES = "input files"
+    # The inputs between two positions, which no reply had followed.
+    INPUTS = "inputs"
     # The results of the reply at a position.
     RESULTS = "results"
     # The middle of each long result of the reply at a position.
@@ -33,7 +35,7 @@ class Omit(StrEnum):
 
 
 class Omission(Value, frozen=True):
-    """Something that a provider would not take. The model is shown a note in its place."""
+    """Something that a provider would not take. The model is shown a note in its place, unless it is an input."""
 
     what: Omit
     position: Position
@@ -41,6 +43,11 @@ class Omission(Value, frozen=True):
     model: str = ""
     # For long results: how much of each is shown.
     most_bytes: int = 0
+    # For inputs: where they begin. They end before `position`.
+    since: Position | None = None
+
+    def shifted(self, tasks: int) -> "Omission":
+        return replace(self, position=self.position.shifted(tasks), since=self.since and self.since.shifted(tasks))
 
     def is_replaced_by(self, newer: "Omission") -> bool:
         is_same_place = bool(self.model) or self.position == newer.position
@@ -85,7 +92,7 @@ class Framing(Value, frozen=True):
             self.summary_at and self.summary_at.shifted(tasks),
             self.intact_from and self.intact_from.shifted(tasks),
             self.seals_valid_from and self.seals_valid_from.shifted(tasks),
-            tuple(replace(each, position=each.position.shifted(tasks)) for each in self.omissions),
+            tuple(each.shifted(tasks) for each in self.omissions),
         )
 
 

@@ -38,8 +38,12 @@ def copied(tasks: Sequence[Task]) -> Past:
     """`tasks` are settled, and are a handle's from its first one on."""
     if not tasks:
         return Past((), WHOLE)
-    framing = next((task.framing for task in reversed(tasks) if task.framing), WHOLE)
-    copies = (PastTask(tuple(map(_at_no_cost, task.entries)), task.inbox_restored) for task in tasks)
+    last = next((task for task in reversed(tasks) if task.entries), tasks[-1])
+    framing = last.framing or WHOLE
+    # The copy's inbox is empty, so the items that its last task had put back are shown with that task.
+    copies = (
+        PastTask(tuple(map(_at_no_cost, task.entries)), task.inbox_restored and task is not last) for task in tasks
+    )
     return Past(tuple(copies), framing.shifted(-tasks[-1].id.number))
 
 

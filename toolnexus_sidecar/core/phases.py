@@ -35,7 +35,7 @@ TASK_TRANSITIONS: dict[tuple[Phase, Phase], str] = {
     (Phase.READY, Phase.AWAITING_MODEL): "a model request is recorded",
     (Phase.AWAITING_MODEL, Phase.READY): "the reply arrives, or a compaction goes on",
     (Phase.AWAITING_MODEL, Phase.BACKING_OFF): "the request failed or was lost, and will be made again",
-    (Phase.BACKING_OFF, Phase.READY): "the backoff ends",
+    (Phase.BACKING_OFF, Phase.READY): "the backoff ends, or a compaction begins",
     (Phase.BACKING_OFF, Phase.AWAITING_MODEL): "a request that was lost is made again at once",
     (Phase.READY, Phase.READY): "its answer does not fit the output schema",
     (Phase.READY, Phase.VERIFYING): "its answer goes to the verifier",

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import content, texts
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
 from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, StopEntry, SummaryEntry, message_size, reply_size
-from toolnexus_sidecar.core.framing import Framing, Omission, Omit, Position, Size
+from toolnexus_sidecar.core.framing import Framing, Omission, Omit, Size
 from toolnexus_sidecar.core.state import Task
 from toolnexus_sidecar.core.transcripts import Transcript
 from toolnexus_sidecar.core.values import NO_SETTINGS, Attachment, ModelSettings, Outcome, Reply, utf8_size
@@ -89,11 +89,16 @@ def lines(source: PromptSource, tasks: Sequence[Task]) -> list[Line]:
     started = [task for task in tasks if task.entries]
     current = started[-1]
     shown: list[Line] = []
-    for task, following in zip(started, [*started[1:], None], strict=True):
-        retried = following is not None and is_retry(following)
-        _add_task(shown, task, current, framing, retried=retried)
-    if at := framing.summary_at:
-        shown = _after_summary(shown, _summary_at(at, started), framing)
+    for chain in _chains(started):
+        own_start = max((chain[0].id.number, 0), framing.kept_from)
+        *retried, last = chain
+        for index, task in enumerate(retried, 1):
+            # A retry shows what was refused. Once it has settled without a reply, that is left out again.
+            is_shown_again = last is current or any(map(_has_replied, chain[index:]))
+            _add_task(shown, task, current, framing, None if is_shown_again else own_start, retried=True)
+        _add_task(shown, last, current, framing, own_start, retried=False)
+    if summary := summary_in_force(framing, started):
+        shown = _after_summary(shown, summary, framing)
     for omission in framing.omissions:
         if omission.model in ("", source.model):
             shown = with_omission(shown, omission)
@@ -105,7 +110,36 @@ def is_retry(task: Task) -> bool:
     return isinstance(first, InputEntry) and first.retry
 
 
-def _add_task(shown: list[Line], task: Task, current: Task, framing: Framing, *, retried: bool) -> None:
+def _chains(started: Sequence[Task]) -> list[list[Task]]:
+    """Each is a task, and then the retries that go on from it."""
+    chains: list[list[Task]] = []
+    for task in started:
+        if chains and is_retry(task):
+            chains[-1].append(task)
+        else:
+            chains.append([task])
+    return chains
+
+
+def _has_replied(task: Task) -> bool:
+    return bool(task.turns) or any(isinstance(entry, StopEntry) and entry.text for entry in task.entries)
+
+
+def first_own_task(tasks: Sequence[Task]) -> int:
+    """The number of the last task or, where that is a retry, of the task whose input it goes on with."""
+    return next((task for task in reversed(tasks) if task.entries and not is_retry(task)), tasks[0]).id.number
+
+
+def _add_task(
+    shown: list[Line],
+    task: Task,
+    current: Task,
+    framing: Framing,
+    refused_from: tuple[int, int] | None,
+    *,
+    retried: bool,
+) -> None:
+    """Where the task was refused, the inputs since the last reply are taken out again, back to `refused_from`."""
     number = task.id.number
     # A restored inbox is shown by the task that drains it next, and not here as well.
     inbox_moved = task.inbox_restored and task is not current
@@ -126,16 +160,17 @@ def _add_task(shown: list[Line], task: Task, current: Task, framing: Framing, *,
                 shown.append(Line(position, Said(text)))
             elif said := _said(entry, index, inbox_moved=inbox_moved):
                 shown.append(Line(position, said, is_input=True))
+            elif task is not current and not _has_replied(task):
+                continue
             elif not entry.retry:
-                if task is current or task.turns:
-                    shown.append(Line(position, Said(texts.NO_INPUT), is_input=True))
+                shown.append(Line(position, Said(texts.NO_INPUT), is_input=True))
             elif position >= framing.kept_from and (not shown or _ends_a_turn(shown[-1].message)):
                 shown.append(Line(position, Said(texts.AFTER_STOPPED_REPLY)))
         elif isinstance(entry, StopEntry):
             if entry.text:
                 shown.append(Line(position, Exchange(Reply(entry.text), [], intact=False)))
-            elif entry.refused and not retried:
-                while shown and isinstance(shown[-1].message, Said) and shown[-1].position >= framing.kept_from:
+            elif entry.refused and refused_from:
+                while shown and isinstance(shown[-1].message, Said) and shown[-1].position >= refused_from:
                     shown.pop()
 
 
@@ -168,7 +203,9 @@ def _exchange(
     return Exchange(entry.reply, results, intact and not refused and not changed, refused)
 
 
-def _summary_at(position: Position, tasks: Sequence[Task]) -> SummaryEntry:
+def summary_in_force(framing: Framing, tasks: Sequence[Task]) -> SummaryEntry | None:
+    if (position := framing.summary_at) is None:
+        return None
     entry = next(task for task in tasks if task.id.number == position.task).entries[position.entry]
     assert isinstance(entry, SummaryEntry)
     return entry
@@ -187,6 +224,12 @@ def _after_summary(shown: list[Line], summary: SummaryEntry, framing: Framing) -
 
 
 def with_omission(shown: list[Line], omission: Omission) -> list[Line]:
+    if since := omission.since:
+        return [
+            line
+            for line in shown
+            if isinstance(line.message, Exchange) or not since <= line.position < omission.position
+        ]
     return [line._replace(message=_omit(omission, line)) if _concerns(omission, line) else line for line in shown]
 
 

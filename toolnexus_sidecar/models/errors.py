@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.refusals import Objection
 from toolnexus_sidecar.models import wordings
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of, valid_unicode
 
@@ -45,14 +46,18 @@ class ModelError(Exception):
         return self.remedy is Remedy.RETRY
 
     @property
-    def too_long(self) -> bool:
-        return self.code is Code.CONTEXT_OVERFLOW or (self.status == 413 and self.remedy is Remedy.NONE)
-
-    @property
-    def blames_content(self) -> bool:
-        """Whether the fault may lie with the request's messages. Without a status, a filter has stopped the reply."""
-        is_rejection = self.code is Code.MODEL_REJECTED and self.remedy is Remedy.NONE
-        return self.too_long or (is_rejection and self.status in (0, 400, 422))
+    def objection(self) -> Objection | None:
+        """None where the fault cannot lie with the request's messages."""
+        if self.remedy is not Remedy.NONE or self.code not in (Code.CONTEXT_OVERFLOW, Code.MODEL_REJECTED):
+            return None
+        if self.code is Code.CONTEXT_OVERFLOW or self.status == 413:
+            return Objection.TOO_LONG
+        if self.status == 415 or wordings.NO_FILES.search(self.message):
+            return Objection.FILES
+        # Without a status, a filter has stopped the reply.
+        if self.status in (0, 400, 422):
+            return Objection.FILES if wordings.ABOUT_FILES.search(self.message) else Objection.UNCLEAR
+        return None
 
 
 def transient(message: str) -> ModelError:
@@ -103,6 +108,8 @@ def _meaning(status: int, names: list[str], words: str) -> tuple[Code, Remedy]:
         return Code.MODEL_REJECTED, Remedy.ASK_AGAIN
     if status == 402 or wordings.SPENT_CREDIT_CODES.intersection(names):
         return Code.MODEL_REJECTED, Remedy.FALLBACK
+    if wordings.NO_FILES.search(words):
+        return Code.MODEL_REJECTED, Remedy.NONE
     # A server's own failure is no verdict on the request, whatever words it has.
     if status < 500:
         if wordings.SPENT_CREDIT.search(words) or _is_larger_than_a_minute(words):

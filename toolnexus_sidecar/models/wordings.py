@@ -79,6 +79,11 @@ REFUSED_SEALS = _any_of(
     r"invalid_encrypted_content|encrypted content .{0,200}could not be (verified|decrypted)",
 )
 
+# The model takes no images or documents. llama.cpp says so with a 500, and OpenRouter with a 404.
+NO_FILES = _any_of(r"image input is not supported", r"no endpoints found that support (image|file) input")
+# In a 400, any of these points to an attachment.
+ABOUT_FILES = _any_of(r"image|vision|multimodal|pdf|document|media.type")
+
 NEEDS_RESPONSES = _any_of(r"v1/responses", r"responses (api|endpoint)")
 
 # A wait in words, as in "Please try again in 1m2.5s" or "retry after 20 seconds".

@@ -13,7 +13,7 @@ from toolnexus_sidecar.core.reads import FindForkSource
 from toolnexus_sidecar.core.rules.pasts import GivenHistory
 from toolnexus_sidecar.core.state import Task
 from toolnexus_sidecar.core.transcripts import EARLIEST_TASK
-from toolnexus_sidecar.core.values import ROOT, Attachment, ModelCall, Outcome, Reply
+from toolnexus_sidecar.core.values import ROOT, Attachment, ModelCall, Outcome, Reply, utf8_size
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.refusals import fork_source_erased
 from toolnexus_sidecar.models.tool_calls import model_call
@@ -21,8 +21,6 @@ from toolnexus_sidecar.server import inbound, inbound_attachments, outbound
 from toolnexus_sidecar.v1 import handle_pb2, run_pb2, runtime_pb2, tool_pb2
 
 _MOST_ENTRIES = 10_000
-# 1 MiB of content, and room for the fields around it.
-_LARGEST_ENTRY = validation.LARGE + 512
 _CODES = {number: code for code, number in outbound.CODES.items()}
 
 
@@ -64,6 +62,14 @@ async def _copy(engine: Engine, session_id: str, question: FindForkSource) -> Pa
     return pasts.copied(copies)
 
 
+def _content_bytes(entry: handle_pb2.Entry) -> int:
+    """Without attachments, and without ids and names, which are short."""
+    said, reply, result = entry.input, entry.reply, entry.tool.result
+    texts = [said.prompt, said.completion_feedback, *(item.text for item in said.inbox), entry.summary.text]
+    texts += [reply.text, reply.reasoning, *(call.arguments_json for call in reply.tool_calls)]
+    return sum(map(utf8_size, [*texts, result.output, result.error, result.metadata_json]))
+
+
 class _Import:
     def __init__(self, given: Sequence[handle_pb2.Entry]) -> None:
         if len(given) > _MOST_ENTRIES:
@@ -88,8 +94,7 @@ class _Import:
         kind = given.WhichOneof("kind")
         if kind is None:
             raise invalid(field, "needs an input, a reply, a tool's record or a summary")
-        attached = sum(each.ByteSize() for each in (*given.input.attachments, *given.tool.result.attachments))
-        validation.check_size(field, given.ByteSize() - attached, _LARGEST_ENTRY)
+        validation.check_size(field, _content_bytes(given), validation.LARGE)
         when = inbound.milliseconds(f"{field}.time", given.time) if given.HasField("time") else self._now
         if kind == "tool":
             self._add_result(f"{field}.tool", given.tool, when)
@@ -123,8 +128,10 @@ class _Import:
             call_field = f"{field}.tool_calls[{index}]"
             if not call.id or call.id in self._unanswered:
                 raise invalid(f"{call_field}.id", "must be set, and differ from those of the reply's other calls")
+            validation.check_size(f"{call_field}.id", utf8_size(call.id), validation.SMALL)
             calls.append(replace(model_call(call.name, call.arguments_json, ""), id=call.id))
             self._unanswered[call.id] = (call_field, calls[-1])
+        validation.check_size(f"{field}.model", utf8_size(given.model), validation.SMALL)
         return Reply(given.text, tuple(calls), model=given.model, reasoning=given.reasoning)
 
     def _add_result(self, field: str, given: tool_pb2.ToolRecord, when: int) -> None:

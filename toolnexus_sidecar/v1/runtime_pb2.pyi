@@ -548,7 +548,8 @@ class InterruptRequest(_message.Message):
     """Also drop every queued task."""
     idempotency_key: _builtins.str
     """In place of handle_id and task: the task that a Run or Wake with this key
-    started. session_id is as that call gave it.
+    started. session_id is as that call gave it. A call that only steered a task
+    started none, and nothing is interrupted.
     """
     def __init__(
         self,

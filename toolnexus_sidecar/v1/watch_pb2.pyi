@@ -326,7 +326,7 @@ class WatchRequest(_message.Message):
     session_uid: _builtins.str
     """On resuming: NOT_FOUND where the id now names a different session."""
     include_drafts: _builtins.bool
-    """Deltas of reasoning and of calls too."""
+    """Deltas of reasoning and of calls. Those of text need include_deltas."""
     def __init__(
         self,
         *,

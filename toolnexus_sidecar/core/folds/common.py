@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.entries import Entry
 from toolnexus_sidecar.core.framing import Size
@@ -95,7 +97,10 @@ def add_entry(session: Session, task: Task, entry: Entry) -> None:
 
 
 def show_steering(session: Session, task: Task) -> None:
+    """A reply or a result that came after such an input stands before it, and a transcript's times stay in order."""
+    last = task.last_reply
+    not_before = max([last.time, *(result.time for result in last.results.values())]) if last else 0
     for entry in task.steering:
         hold_bytes(session, task, -entry.size.text_bytes)
-        add_entry(session, task, entry)
+        add_entry(session, task, replace(entry, time=max(entry.time, not_before)))
     task.steering = ()

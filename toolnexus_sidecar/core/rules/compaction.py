@@ -13,7 +13,7 @@ from toolnexus_sidecar.core.records import Compacted, CompactionMoved
 from toolnexus_sidecar.core.rules.endings import fail_task
 from toolnexus_sidecar.core.state import Task
 from toolnexus_sidecar.core.step import Input, Progress, Step
-from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply
+from toolnexus_sidecar.core.values import NO_USAGE, Failure, Usage
 
 _REFUSED = Progress("", NO_USAGE, refused=True)
 
@@ -66,14 +66,14 @@ class CompactionPlanned(Input[None]):
             fail_task(step, task, compacting.overflow, _REFUSED)
 
 
-def is_usable(task: Task, reply: Reply) -> bool:
-    """A Summary that the output cap has cut short is still better than a conversation that cannot go on."""
+def is_usable(task: Task, summary: str) -> bool:
+    """One that the output cap has cut short is, too: that is better than a conversation that cannot go on."""
     assert task.compacting is not None and task.compacting.cut is not None
-    return bool(reply.text.strip()) and not reply.calls and compaction.shrinks(reply.text, task.compacting.cut)
+    return bool(summary.strip()) and compaction.shrinks(summary, task.compacting.cut)
 
 
-def take_summary(step: Step, task: Task, reply: Reply) -> None:
-    step.emit(Compacted(*task.id, reply.text, reply.usage))
+def take_summary(step: Step, task: Task, summary: str, usage: Usage) -> None:
+    step.emit(Compacted(*task.id, summary, usage))
     step.revisit(task.id.handle)
 
 
@@ -98,16 +98,16 @@ def ask_for_less(step: Step, task: Task, overflow: Failure) -> None:
     if compacting.cut.replaced_tokens < batch_tokens:
         batch_tokens = compacting.cut.replaced_tokens
     if batch_tokens < LEAST_TOKENS:
-        give_up(step, task, overflow, refused=True)
+        give_up(step, task, overflow)
         return
     keep_tokens = min(compacting.keep_tokens, batch_tokens // 2)
     _move(step, task, replace(compacting, cut=None, batch_tokens=batch_tokens, keep_tokens=keep_tokens), overflow)
 
 
-def give_up(step: Step, task: Task, failure: Failure, *, refused: bool = False) -> None:
+def give_up(step: Step, task: Task, failure: Failure) -> None:
     """No Summary can be had. A request that no provider has called too long yet may well fit, so it is sent."""
     assert task.compacting is not None
     overflow = task.compacting.overflow
     _move(step, task, None, failure)
     if overflow:
-        fail_task(step, task, failure, _REFUSED if refused else None)
+        fail_task(step, task, failure, _REFUSED)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import budgets, texts, views
 from toolnexus_sidecar.core.definitions import TASK_TOOL, Bounds
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.framing import Omission
 from toolnexus_sidecar.core.history import HistoryKey, task_keys
 from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.phases import Phase
@@ -23,6 +22,7 @@ from toolnexus_sidecar.core.records import (
     Spent,
     Stage,
 )
+from toolnexus_sidecar.core.refusals import Objection, WayOut
 from toolnexus_sidecar.core.rules import calls, compaction
 from toolnexus_sidecar.core.rules.endings import end_task, fail_task, within_result_cap
 from toolnexus_sidecar.core.state import Session, Task, TaskId
@@ -138,8 +138,8 @@ class ReplyArrived(ModelRequestEnded):
     def go_on(self, step: Step, task: Task) -> None:
         if task.compacting is None:
             self._take_turn(step, task)
-        elif compaction.is_usable(task, self.reply):
-            compaction.take_summary(step, task, self.reply)
+        elif not self.reply.calls and compaction.is_usable(task, self.reply.text):
+            compaction.take_summary(step, task, self.reply.text, self.usage)
         else:
             self.count_usage(step)
             compaction.discard_summary(step, task)
@@ -200,27 +200,34 @@ class RequestRefused(ModelRequestEnded):
     """The provider will not take the request for what is in it, and no other model is left to try."""
 
     failure: Failure
-    partial_text: str = ""
-    too_long: bool = False
-    # What the next request could leave out, from `core/refusals.py`.
-    omission: Omission | None = None
+    partial_text: str
+    objection: Objection
+    way_out: WayOut
 
     def go_on(self, step: Step, task: Task) -> None:
+        too_long = self.objection is Objection.TOO_LONG
+        omission, stand_in = self.way_out
+        if stand_in and not too_long and compaction.is_usable(task, stand_in):
+            compaction.take_summary(step, task, stand_in, self.usage)
+            return
         self.count_usage(step)
         model = task.last_request.model
-        if task.compacting and self.too_long:
+        if too_long and task.compacting:
             compaction.ask_for_less(step, task, self.failure)
-        elif self.too_long and compaction.may_begin(step, task):
+        elif too_long and compaction.may_begin(step, task):
+            if self.usage.completion_tokens:
+                # The reply filled the window. This event tells watchers to drop what they have got of it.
+                step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0))
             compaction.begin(step, task, model, self.failure)
-        elif self.omission:
-            step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=(model,), omits=self.omission))
+        elif omission:
+            step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=(model,), omits=omission))
         else:
             _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage, refused=True))
 
 
 def _fail_request(step: Step, task: Task, failure: Failure, progress: Progress | None = None) -> None:
     if task.compacting:
-        compaction.give_up(step, task, failure, refused=progress is not None and progress.refused)
+        compaction.give_up(step, task, failure)
     else:
         fail_task(step, task, failure, progress)
 

@@ -95,8 +95,9 @@ class StartRun(Input[WakeResult]):
         yield from pasts.needs(self.history)
         if self.handle_id:
             yield from handles.needs_to_wake(session, self.handle_id)
-        if self.task.retry:
-            yield from retries.needs(session, session.handles.get(self.handle_id) or self._conversation(session))
+        if self.task.retry and (handle := session.handles.get(self.handle_id) or self._conversation(session)):
+            yield from handles.needs_to_wake(session, handle.id)
+            yield from retries.needs(session, handle)
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
@@ -105,7 +106,7 @@ class StartRun(Input[WakeResult]):
         given = _checked(step, handle, self.task)
         if self.if_busy is IfBusy.STEER and handle and handle.current and not self.task.retry:
             return _steer(step, handle, handle.current, given, self.key)
-        if handle and self.handle_id and not given.inline:
+        if handle and not given.inline and (self.handle_id or (self.task.retry and not self.agent)):
             given = given._replace(inline=step.session.inline_agent(handle.inline))
             agent = _own_agent(step, handle)
         else:

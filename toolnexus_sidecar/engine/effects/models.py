@@ -263,9 +263,10 @@ class ModelEffects:
             return SealsRefused(request.id, usage, failure, text, ticket.models)
         if retry := context.gates.retry_after(ticket, error):
             retry = retry._replace(held_since=retry.held_since + context.clock.lead_ms())
-        elif error.blames_content:
-            omission = refusals.next_omission(request, tasks, too_long=error.too_long)
-            return RequestRefused(request.id, usage, failure, text, error.too_long, omission)
+        elif objection := error.objection:
+            return RequestRefused(
+                request.id, usage, failure, text, objection, refusals.way_out(request, tasks, objection)
+            )
         return ModelRequestFailed(request.id, usage, failure, text, retry)
 
 
