@@ -258,6 +258,8 @@ def check_upgrade(daemon, model, shown):
     check_same(daemon, shown, retried="flight")
     sessions = check_store(daemon.config["store"])
     assert 0 < sessions["flight"].time / 1000 - shown["time"] - MINUTE < SHORT_MS / 2000, "the clock was not set"
+    listed = {each.id: (each.usage.total_tokens, each.labels) for each in daemon.ListSessions().sessions}
+    assert listed == {name: (each.handles["root"].usage.total_tokens, each.labels) for name, each in sessions.items()}
 
     model.behaviour = _reply
     host = daemon.host({"lookup": "found again", "pay": "paid", "unlock": "open", "mail": "sent"}, **TOOL)

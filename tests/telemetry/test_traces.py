@@ -20,6 +20,17 @@ def receiver():
 
 
 @pytest.mark.sqlite
+def test_a_request_that_overflowed_and_one_for_a_summary_are_spans_too(daemons, model, receiver):
+    daemon = daemons(receiver.options("http/protobuf")).start()
+    model.plays(Bytes([b"prompt is too long"], 400), "GIST", "ok")
+    daemon.Run(prompt="go on", history={"entries": [{"input": {"prompt": "word " * 400}}]}, metadata=TRACED)
+    receiver.named("invoke_agent assistant")
+    chats = [span.attributes for span in receiver.spans if span.name == "chat mock"]
+    seen = [(each.get("error.type"), each.get("gen_ai.usage.input_tokens")) for each in chats]
+    assert seen == [("CONTEXT_OVERFLOW", None), (None, PROMPT_TOKENS), (None, PROMPT_TOKENS)]
+
+
+@pytest.mark.sqlite
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_the_hosts_trace_goes_through_tasks_requests_and_calls_and_back_to_its_tool(daemons, model, receiver, protocol):
     daemon = daemons(receiver.options(protocol)).start()

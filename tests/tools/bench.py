@@ -72,7 +72,9 @@ class Bench(Daemon):
 def bench(folder, environment=None, **config):
     """At its end, no secret may be in the log or the store."""
     model = MockModel()
-    model.behaviour = lambda seen: calls(tuple(json.loads(seen.said[-1]))) if seen.turn == 1 else "done"
+    model.behaviour = lambda seen: (
+        calls(tuple(json.loads(seen.said[-1]))) if seen.turn == 1 and not seen.files else "done"
+    )
     with tempfile.TemporaryDirectory(prefix="sidecar-") as sockets:
         config = {"listen": f"unix:{sockets}/s", "models": {"default": model.settings()}, **config}
         daemon = Bench(folder, config, {"SERVICE_TOKEN": SECRET, "OPENAI_API_KEY": KEY, **(environment or {})})

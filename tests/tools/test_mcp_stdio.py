@@ -1,5 +1,6 @@
 """MCP servers that are child processes."""
 
+import base64
 import json
 import sys
 
@@ -115,6 +116,25 @@ def test_content_that_is_not_text_becomes_a_placeholder(sidecar):
     lines = reply(sidecar, result={"content": content}).result.output.split("\n")
     assert lines == ["half a pair: \ufffd", "[image: image/png]", "inside", "[resource: file:///b]", "[hologram]"]
     assert reply(sidecar, result={"content": [], "structuredContent": {"a": 1}}).result.output == '{"a": 1}'
+
+
+def test_images_and_documents_are_attached_and_a_text_file_has_no_secrets(sidecar):
+    def blob(media_type, data):
+        resource = {"uri": "file:///a", "mimeType": media_type, "blob": base64.b64encode(data).decode()}
+        return {"type": "resource", "resource": resource}
+
+    content = [
+        {"type": "image", "mimeType": "image/png", "data": "AAAA"},
+        {"type": "image", "mimeType": "image/png", "data": "not Base64"},
+        {"type": "audio", "mimeType": "audio/wav", "data": "AAAA"},
+        blob("application/pdf", b"%PDF"),
+        blob("text/plain", b"\xff"),
+        blob("text/plain", SECRET.encode()),
+    ]
+    result = reply(sidecar, result={"content": content}).result
+    attached = [(each.media_type, each.size) for each in result.attachments]
+    assert attached == [("image/png", 3), ("application/pdf", 4), ("text/plain", len("[redacted]"))]
+    assert "[audio: audio/wav]" in result.output
 
 
 def test_a_servers_errors_fail_the_call_without_its_secrets(sidecar):
