@@ -15,6 +15,10 @@ models:
         say: "You asked: {prompt}"
       - when: { agent: exporter, turn: 1 }
         calls: [{ name: export_orders, args: {} }]
+      - when: { agent: analyst, prompt: is ready }
+        say: "{prompt}"
+      - when: { agent: analyst, turn: 1 }
+        calls: [{ name: start_report, args: {} }]
       - say: "Done: {results}"
   strong:
     style: scripted

@@ -45,9 +45,21 @@ test("the examples of conversations run", async () => {
   ]);
 });
 
+test("the recipes run", async () => {
+  assert.deepEqual((await outputOf("recipes")).trim().split("\n"), [
+    "chat-1 An error",
+    "root/clerk.2 You asked: Who can fix it?",
+    "You asked: I am on Linux",
+    "root/billing.4",
+    "Done: Started. You will be told when it is ready.",
+    "The report is ready: sales are up",
+  ]);
+});
+
 test("every snippet in the docs comes from an example", () => {
-  const sources = ["refund", "tour", "conversations"].map((name) => read(`examples/${name}.ts`)).join("");
-  const snippets = [...read("../../docs/js.md").matchAll(/```ts\n(.*?)```/gs)].map((match) => match[1] ?? "");
+  const sources = ["refund", "tour", "conversations", "recipes"].map((name) => read(`examples/${name}.ts`)).join("");
+  const pages = ["js", "conversations"].map((name) => read(`../../docs/${name}.md`)).join("");
+  const snippets = [...pages.matchAll(/```ts\n(.*?)```/gs)].map((match) => match[1] ?? "");
   assert(snippets.length > 0);
   assert.deepEqual(
     snippets.filter((snippet) => !sources.includes(snippet)),
