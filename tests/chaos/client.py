@@ -34,8 +34,8 @@ class Session:
     watched: list = field(default_factory=list)
     watcher: asyncio.Task | None = None
     has_new_events: asyncio.Event = field(default_factory=asyncio.Event)
-    # A call was sent more than once. A paused replica may act on an earlier copy of it much later.
-    has_stray_calls: bool = False
+    # A call on it was sent more than once.
+    was_retried: bool = False
     erased: bool = False
     # As of the end, or of just before it was erased.
     stored: Stored | None = None
@@ -56,9 +56,8 @@ class Chat:
     steered: set = field(default_factory=set)
     retries: list = field(default_factory=list)
     results: dict = field(default_factory=dict)
-    # Each acknowledged Schedule by its name, and for those that were then deleted, the session's sequence by then.
+    # Each acknowledged Schedule by its name.
     schedules: dict = field(default_factory=dict)
-    deleted_schedules: dict = field(default_factory=dict)
 
 
 class Client:
@@ -69,7 +68,7 @@ class Client:
         self._link, self._number, self._serial = link, number, itertools.count(1)
         self._tasks = asyncio.TaskGroup()
         self.sessions, self.acknowledged = [], 0
-        # How each fork that raced its source's erasure came out.
+        # For each fork that raced its source's erasure, whether it made a copy.
         self.races = []
 
     async def play(self, story):
@@ -117,7 +116,7 @@ class Client:
             try:
                 response = await self._link.call(rpc, session_id=session.id, **fields)
             except Unavailable:
-                session.has_stray_calls = True
+                session.was_retried = True
                 self._link.retries += 1
                 await asyncio.sleep(RETRY_SECONDS)
             else:
@@ -190,19 +189,21 @@ class Client:
     async def delete_schedule(self, chat, name):
         """Gives the handle as it is afterwards."""
         await self._command(chat.session, "DeleteSchedule", handle_id=chat.id, name=name)
-        handle = (await self._link.insist("Inspect", session_id=chat.session.id, handle_id=chat.id)).handle
-        chat.deleted_schedules[name] = handle.sequence
-        return handle
+        return (await self._link.insist("Inspect", session_id=chat.session.id, handle_id=chat.id)).handle
 
     async def update(self, session, set_labels, remove_labels=(), **budget):
         """It has no idempotency key, so a stray copy may come late. A story may therefore set each value only once."""
         answer = await self._command(
             session, "UpdateSession", set_labels=set_labels, remove_labels=remove_labels, budget=budget
         )
+        ever_had = {*session.labels.items(), *set_labels.items()}
         session.labels = {name: value for name, value in session.labels.items() if name not in remove_labels}
         session.labels |= set_labels
         session.budget.MergeFrom(pb.Budget(**budget))
-        assert answer.session.labels == session.labels
+        assert answer.session.labels == session.labels, "an update answered with other labels"
+        for name, value in sorted(ever_had):
+            is_found = session.id in [each.id for each in await self._listing(**{name: value})]
+            assert is_found == (session.labels.get(name) == value), f"a search by {name}={value} is stale"
 
     async def create(self, session, **budget):
         await self._keyed(session, "CreateSession", labels=session.labels, budget=budget)
@@ -220,7 +221,7 @@ class Client:
         try:
             await self._command(session, "DeleteSession")
         except NotFound:
-            assert session.has_stray_calls, "a session was gone before it was deleted"
+            assert session.was_retried, "a session was gone before it was deleted"
 
     # Reads
 
@@ -240,8 +241,8 @@ class Client:
             session.has_new_events.clear()
             await session.has_new_events.wait()
 
-    async def _listing(self):
-        pages = self._link.pages("ListSessions", labels={"story": self.name}, page_size=2)
+    async def _listing(self, **labels):
+        pages = self._link.pages("ListSessions", labels=labels | {"story": self.name}, page_size=2)
         return [session async for page in pages for session in page.sessions]
 
     async def _attachment(self, session, digest):
@@ -272,7 +273,7 @@ class Client:
                 session.stored = await self._read(session, await watch(self._link, session.id, []), listing)
                 continue
             for listed in [each for each in listing if each.id == session.id]:
-                assert session.has_stray_calls, f"{session.id} was erased or refused, and is listed"
+                assert session.was_retried and self._link.has_stray_calls, f"{session.id} should not exist"
                 assert not session.erased or listed.uid != session.stored.listed.uid, f"{session.id} was not erased"
                 # A stray Spawn has made a new session of that id.
                 await self._link.insist("DeleteSession", session_id=session.id)

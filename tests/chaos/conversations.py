@@ -142,19 +142,25 @@ async def steer_interrupt_and_retry(client):
 @_story("reminders", "heartbeats", "heartbeats left out")
 async def remind_during_a_slow_heartbeat(client):
     chat = await client.spawn(client.session(), client.agent())
+    # This one fires as it is stored, so a repeat of its call would make it fire again.
+    await client.put_schedule(chat, "overdue", client.prompt(), time={"seconds": 1})
     hold = client.hold(beat := client.prompt())
-    await client.put_schedule(chat, "heartbeat", beat, every_ms=HEARTBEAT_MS)
+    now_ms = int(time.time() * 1000)
+    await client.put_schedule(chat, "heartbeat", beat, time=_timestamp(now_ms), every_ms=HEARTBEAT_MS)
     # The reminder is due after the second beat is, and the first is still at work by then.
-    due_ms = int(time.time() * 1000) + HEARTBEAT_MS * 3 // 2
-    due = {"seconds": due_ms // 1000, "nanos": due_ms % 1000 * 1_000_000}
-    await client.put_schedule(chat, "reminder", reminder := client.prompt(), time=due)
+    reminder = client.prompt()
+    await client.put_schedule(chat, "reminder", reminder, time=_timestamp(now_ms + HEARTBEAT_MS * 3 // 2))
     await client.until(chat.session, lambda event: reminder in (event.task_queued.prompt, _started_with(event)))
     hold.set()
-    await client.until(chat.session, lambda event: _started_with(event) == beat, times=2)
+    await client.until(chat.session, lambda event: _started_with(event) == beat, times=3)
     handle = await client.delete_schedule(chat, "heartbeat")
     assert not handle.schedules, "a schedule outlived its only time or its deletion"
     for task in range(1, handle.task + handle.queued_tasks + 1):
         await client.wait(chat, task, pb.TASK_STATUS_DONE)
+
+
+def _timestamp(milliseconds):
+    return {"seconds": milliseconds // 1000, "nanos": milliseconds % 1000 * 1_000_000}
 
 
 def _started_with(event):

@@ -31,6 +31,8 @@ class Link:
     NotFound that concerns an erased session."""
 
     retries = 0
+    # Whether a call that was given up may still take effect later, as when a paused replica goes on.
+    has_stray_calls = False
 
     async def insist(self, name, /, **fields):
         while True:
@@ -50,6 +52,8 @@ class Link:
 
 class GrpcLink(Link):
     """Each call goes to any one of the addresses. The deadline is short, since a paused replica answers nothing."""
+
+    has_stray_calls = True
 
     def __init__(self, addresses, rng, deadline=4):
         self._rng, self._deadline = rng, deadline

@@ -65,11 +65,11 @@ def test_the_wall_clock_may_step_at_every_commit(simulate, step, story, seed):
 def test_schedules_fire_once_wherever_the_wall_clock_steps(simulate, step, seed):
     worlds = list(strike_each(simulate, seed, step, [AFTER_COMMIT], story=remind_during_a_slow_heartbeat))
     assert len(worlds) > 5
-    assert all(world.counts["reminders"] == 1 and world.counts["heartbeats"] >= 2 for world in worlds)
+    assert all(world.counts["reminders"] == 2 and world.counts["heartbeats"] >= 3 for world in worlds)
 
 
 @each_seed
-def test_a_fork_that_an_erasure_overtakes_is_not_found_and_any_other_is_whole(simulate, seed):
+def test_a_fork_is_whole_unless_an_erasure_overtakes_it(simulate, seed):
     story = fork_while_the_source_is_erased
     # A seed decides which call comes first. This is one where the fork does, so that there is a commit to slow down.
     seeds = range(seed * 20, seed * 20 + 20)
@@ -78,6 +78,8 @@ def test_a_fork_that_an_erasure_overtakes_is_not_found_and_any_other_is_whole(si
     assert {world.counts["racing forks that were whole"] for world in worlds} == {0, 1}
     # There the fork had read its source, and the attachments were gone by the time of its commit.
     assert any(world.refused_commits for world in worlds)
+    # A fork whose answer is lost is sent again, and gets its first answer although the source is gone by then.
+    assert len(list(strike_each(simulate, ahead, CRASH, [AFTER_COMMIT], story=story))) > 5
 
 
 @each_seed
