@@ -90,6 +90,18 @@ def test_no_input_ends_a_conversation(daemon, model):
 
 
 @pytest.mark.sqlite
+def test_with_a_known_window_a_hopeless_prompt_costs_no_summary_and_a_text_file_is_summarized(daemons, model):
+    daemon = daemons(models={"default": model.settings(context_tokens=4000)}).start()
+    model.behaviour = with_window(16_000, lambda seen: "ok")
+    daemon.Run(session_id="s", prompt="read", attachments=[{"media_type": "text/csv", "data": b"A-1,12\n" * 1000}])
+    with fails("CONTEXT_OVERFLOW"):
+        daemon.Run(**CHAT, prompt="log " * 6000)
+    assert len(model.requests) == 2
+    assert daemon.Run(**CHAT, prompt="word " * 1500).result.text == "ok"
+    assert is_for_summary(model.requests[2]) and "A-1,12" in model.requests[2].text
+
+
+@pytest.mark.sqlite
 def test_a_history_far_larger_than_the_window_is_summarized_in_parts_within_the_budget(daemon, model):
     model.behaviour = with_window(16_000, lambda seen: "ok")
     history = [

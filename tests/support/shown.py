@@ -6,7 +6,7 @@ from tests.support.refusals import check_request
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import model_requests
 from toolnexus_sidecar.core.entries import InputEntry
-from toolnexus_sidecar.core.prompts import Said
+from toolnexus_sidecar.core.prompts import Said, has_files
 from toolnexus_sidecar.models import make_model
 
 MODELS = {style: make_model(ModelConfig(style, model="checked")) for style in ("openai", "responses", "anthropic")}
@@ -38,7 +38,9 @@ def check_shown(session, task):
     for style, model in MODELS.items():
         check_request(style, json.loads(model.encode(prompt)))
     if request.compacting:
-        assert not prompt.tools and not prompt.attachments, "shown: a request for a Summary has tools or files"
+        assert not prompt.tools and not any(map(has_files, prompt.messages)), (
+            "shown: a request for a Summary has tools or files"
+        )
         return
     said = iter(message.text for message in prompt.messages if isinstance(message, Said))
     for entry in own_inputs(tasks):

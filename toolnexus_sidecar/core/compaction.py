@@ -14,13 +14,15 @@ from toolnexus_sidecar.core.definitions import Compaction
 from toolnexus_sidecar.core.framing import NO_SIZE, Compacting, Cut, Omission, Omit, Position, Size
 from toolnexus_sidecar.core.prompts import Exchange, Line, Prompt, PromptSource, Said
 from toolnexus_sidecar.core.state import Task, TaskId
-from toolnexus_sidecar.core.values import Outcome, utf8_size
+from toolnexus_sidecar.core.values import Attachment, Outcome, utf8_size
 
 MOST_TRIES = 3
-# Less than this is not worth a request: a Summary and its heading would take as much.
+# Less than this is not worth a request, unless there is no other way to go on.
 LEAST_TOKENS = 100
-# After an overflow there is no other way to go on, so anything that is longer than the heading is tried.
-_LEAST_TOKENS_AFTER_OVERFLOW = 24
+# No Summary, with its heading, is shorter than this.
+_HEADING_TOKENS = 24
+# An input of this many windows by our estimate will not fit, however little stands beside it.
+_SURELY_TOO_LONG = 1.25
 # The share of a window that a turn's request may fill, and that the material for a Summary may.
 _TURN_SHARE = 0.8
 _BATCH_SHARE = 0.7
@@ -74,36 +76,40 @@ def plan(wanted: WantedPlan, tasks: Sequence[Task]) -> Plan:
 
 def _first_plan(wanted: WantedPlan, shown: "_Shown", at_tokens: int) -> Plan:
     request_tokens = shown.size.tokens + wanted.fixed_tokens
-    compacting = _with_sizes(wanted, request_tokens, shown.size.tokens + wanted.extra_tokens, at_tokens)
+    # Settings and windows are in the provider's tokens, of which a dense text has more than we estimate.
+    scale = request_tokens / (shown.size.tokens + wanted.extra_tokens)
+    compacting = _with_sizes(wanted, request_tokens, at_tokens, scale)
+    if 0 < compacting.context_tokens * _SURELY_TOO_LONG < shown.own_input_tokens + wanted.fixed_tokens:
+        return Plan(compacting, shown.size)
     # Where one huge input is nearly all of the request, summarizing the rest would lose much and gain nothing.
-    least_tokens = max(LEAST_TOKENS, request_tokens // 16)
     if compacting.overflow:
-        least_tokens = max(_LEAST_TOKENS_AFTER_OVERFLOW, shown.size.tokens // 16)
+        least_tokens = max(_HEADING_TOKENS, shown.size.tokens // 16)
         if not shown.cut(compacting, least_tokens):
             compacting = replace(compacting, keep_tokens=0)
+    else:
+        least_tokens = max(_HEADING_TOKENS, int(LEAST_TOKENS * scale), request_tokens // 16)
     cut = shown.cut(compacting, least_tokens)
     omission = shown.shortening(_room_for_results(wanted, shown, compacting, has_cut=cut is not None))
     if omission is None:
         return Plan(replace(compacting, cut=cut), shown.size)
+    # The older entries fitted before these results came, so they are summarized only where they are now the most.
     shown.omit(omission)
     cut = shown.cut(compacting, max(LEAST_TOKENS, (shown.size.tokens + wanted.fixed_tokens) // 2))
     return Plan(replace(compacting, cut=cut, has_shrunk=True), shown.size, omission)
 
 
-def _with_sizes(wanted: WantedPlan, estimated: int, counted: int, at_tokens: int) -> Compacting:
-    """`estimated` is the request's size by our measure, and `counted` by the provider's, which settings go by."""
+def _with_sizes(wanted: WantedPlan, request_tokens: int, at_tokens: int, scale: float) -> Compacting:
     compacting = wanted.compacting
-    scale = estimated / counted
-    keep_tokens = wanted.source.agent.compaction.keep_tokens
-    limit = min(estimated, at_tokens * scale) if at_tokens else estimated
-    keep = (
-        limit / 4 if keep_tokens is None else min(keep_tokens * scale, limit * (0.5 if compacting.overflow else 0.75))
-    )
-    # A long system prompt or many tools may leave little room for messages.
-    keep = min(keep, max(0, limit - wanted.fixed_tokens) * (0.5 if keep_tokens is None else 0.75))
+    limit = min(request_tokens, at_tokens * scale) if at_tokens else request_tokens
+    # A long system prompt or many tools may leave little of that for messages.
+    room = max(0, limit - wanted.fixed_tokens)
+    if (keep_tokens := wanted.source.agent.compaction.keep_tokens) is None:
+        keep = min(limit / 4, room / 2)
+    else:
+        keep = min(keep_tokens * scale, room / 2 if compacting.overflow else room * 3 / 4)
     if wanted.id.tries == MOST_TRIES:
         keep = min(keep, _KEEP_ON_LAST_TRY)
-    batch = estimated * _TURN_SHARE if compacting.overflow else estimated
+    batch = request_tokens * _TURN_SHARE if compacting.overflow else request_tokens
     if compacting.writer_context_tokens:
         batch = min(batch, compacting.writer_context_tokens * _BATCH_SHARE * scale)
     return replace(compacting, keep_tokens=int(keep), batch_tokens=max(LEAST_TOKENS, int(batch)))
@@ -231,18 +237,30 @@ def summary_prompt(source: PromptSource, tasks: Sequence[Task], compacting: Comp
     request = texts.summary_request((speaker, texts.shortened(text, share)) for speaker, text in parts)
     words = min(compacting.batch_tokens // 8, compacting.cut.replaced_tokens // 4, _MOST_SUMMARY_WORDS)
     system = texts.summary_system_prompt(source.agent.compaction.instructions, max(words, _LEAST_SUMMARY_WORDS))
-    return Prompt(system, (), [Said(request)])
+    text_files = _text_attachments(older, compacting.batch_tokens - content.text_tokens(utf8_size(request)))
+    return Prompt(system, (), [Said(request, text_files)], attachments=text_files)
+
+
+def _text_attachments(lines: Sequence[Line], tokens_left: int) -> tuple[Attachment, ...]:
+    """Those that fit, each once."""
+    found: dict[str, Attachment] = {}
+    for attachment in (each for line in lines for each in prompts.attachments_in(line.message)):
+        tokens = content.attachment_tokens([attachment])
+        if content.is_text(attachment.media_type) and attachment.digest not in found and tokens <= tokens_left:
+            found[attachment.digest] = attachment
+            tokens_left -= tokens
+    return tuple(found.values())
 
 
 def _parts(message: prompts.Message) -> Iterator[tuple[str, str]]:
     if isinstance(message, Said):
-        yield "user", texts.with_placeholders(message.text, message.attachments)
+        yield "user", texts.with_names(message.text, message.attachments)
         return
     if message.reply.text.strip():
         yield "assistant", message.reply.text
     for call, result in zip(message.reply.calls, message.results, strict=True):
         yield "assistant's call", texts.call_json(call.name, call.arguments_json)
-        yield "its error" if result.code else "its result", texts.with_placeholders(result.text, result.attachments)
+        yield "its error" if result.code else "its result", texts.with_names(result.text, result.attachments)
 
 
 def stand_in_summary(source: PromptSource, tasks: Sequence[Task]) -> str:

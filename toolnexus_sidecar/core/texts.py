@@ -128,6 +128,10 @@ def with_placeholders(text: str, left_out: Iterable[Attachment]) -> str:
     return "\n".join(filter(None, (text, *notes)))
 
 
+def with_names(text: str, attachments: Iterable[Attachment]) -> str:
+    return "\n".join(filter(None, (text, *(f"[{_described(each)}]" for each in attachments))))
+
+
 def text_attachment(attachment: Attachment, text: str) -> str:
     return f"[{_described(attachment)}]\n{text}\n[end of the attachment]"
 

@@ -12,7 +12,7 @@ from toolnexus_sidecar.v1 import attachment_pb2
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
-def digest(field: str, given: str) -> str:
+def _digest(field: str, given: str) -> str:
     if not _DIGEST.fullmatch(given.lower()):
         raise invalid(field, f"must be a SHA-256 in hex, and is {quoted(given)}")
     return given.lower()
@@ -39,7 +39,7 @@ def _attachment(field: str, given: attachment_pb2.Attachment) -> Attachment:
     if not data:
         if not given.digest:
             raise invalid(f"{field}.data", "is empty, and there is no digest in its place")
-        return Attachment(media_type, given.name, digest(f"{field}.digest", given.digest), 0)
+        return Attachment(media_type, given.name, _digest(f"{field}.digest", given.digest), 0)
     check_size(f"{field}.data", len(data), content.LARGEST_ATTACHMENT)
     if content.is_text(media_type) and not content.is_utf8(data):
         raise invalid(f"{field}.data", f"is not UTF-8, which {media_type} must be")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from toolnexus_sidecar.core import pasts, validation
 from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, Past, ReplyEntry, SummaryEntry
-from toolnexus_sidecar.core.errors import Refusal, invalid, quoted
+from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.reads import FindForkSource
 from toolnexus_sidecar.core.rules.pasts import GivenHistory
 from toolnexus_sidecar.core.state import Task
@@ -16,6 +16,7 @@ from toolnexus_sidecar.core.transcripts import EARLIEST_TASK
 from toolnexus_sidecar.core.values import ROOT, Attachment, ModelCall, Outcome, Reply, utf8_size
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.refusals import fork_source_erased
+from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.server import inbound, inbound_attachments, outbound
 from toolnexus_sidecar.v1 import handle_pb2, run_pb2, runtime_pb2, tool_pb2
@@ -45,21 +46,29 @@ async def history(engine: Engine, request: run_pb2.RunRequest | runtime_pb2.Spaw
 
 
 async def _copy(engine: Engine, session_id: str, question: FindForkSource) -> Past:
-    copies: list[Task] = []
-    size = 0
     with engine.visit(session_id) as visit:
         source = await visit.read(question)
-        async with aclosing(visit.transcript(question.handle_id, EARLIEST_TASK, source.last_task)) as tasks:
-            async for _, task in tasks:
-                if task:
-                    copies.append(task)
-                    size += sum(entry.size.text_bytes for entry in task.entries)
-                if size > pasts.LARGEST_FORK:
-                    raise invalid("history.fork", f"would copy more than {pasts.LARGEST_FORK} bytes of text")
+        try:
+            copies = await _settled_tasks(visit, question.handle_id, source.last_task)
+        except Refusal as refusal:
+            raise fork_source_erased() if refusal.code is Code.NOT_FOUND else refusal from None
         # Otherwise some of the tasks may be of a later session with the same id.
         if (await visit.read(question)).session_uid != source.session_uid:
             raise fork_source_erased()
     return pasts.copied(copies)
+
+
+async def _settled_tasks(visit: Visit, handle_id: str, last_task: int) -> list[Task]:
+    found: list[Task] = []
+    size = 0
+    async with aclosing(visit.transcript(handle_id, EARLIEST_TASK, last_task)) as tasks:
+        async for _, task in tasks:
+            if task:
+                found.append(task)
+                size += sum(entry.size.text_bytes for entry in task.entries)
+            if size > pasts.LARGEST_FORK:
+                raise invalid("history.fork", f"would copy more than {pasts.LARGEST_FORK} bytes of text")
+    return found
 
 
 def _content_bytes(entry: handle_pb2.Entry) -> int:

@@ -13,7 +13,7 @@ from toolnexus_sidecar.core.values import END_OF_TIME, HandleView
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event
 from toolnexus_sidecar.engine.watch.handles import Follower
-from toolnexus_sidecar.server import events, inbound, inbound_attachments, outbound, paging
+from toolnexus_sidecar.server import events, inbound, outbound, paging
 from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.store.queries import FIRST_HANDLE, HandleFilter
 from toolnexus_sidecar.store.session_list import FIRST_SESSION
@@ -121,7 +121,7 @@ class WatchService:
 
     async def GetAttachment(self, request: pb.GetAttachmentRequest, rpc: Rpc) -> None:
         with self._engine.visit(inbound.session_id(request.session_id)) as visit:
-            async with aclosing(visit.attachment(inbound_attachments.digest("digest", request.digest))) as pieces:
+            async with aclosing(visit.attachment(request.digest.lower())) as pieces:
                 async for piece in pieces:
                     await rpc.send(pb.GetAttachmentResponse(data=piece))
 
