@@ -934,7 +934,8 @@ type InterruptRequest struct {
 	// Also drop every queued task.
 	All bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	// In place of handle_id and task: the task that a Run or Wake with this key
-	// started. session_id is as that call gave it.
+	// started. session_id is as that call gave it. A call that only steered a task
+	// started none, and nothing is interrupted.
 	IdempotencyKey string `protobuf:"bytes,5,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache

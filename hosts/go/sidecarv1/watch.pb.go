@@ -773,7 +773,7 @@ type WatchRequest struct {
 	IncludeDeltas bool  `protobuf:"varint,4,opt,name=include_deltas,json=includeDeltas,proto3" json:"include_deltas,omitempty"`
 	// On resuming: NOT_FOUND where the id now names a different session.
 	SessionUid string `protobuf:"bytes,5,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
-	// Deltas of reasoning and of calls too.
+	// Deltas of reasoning and of calls. Those of text need include_deltas.
 	IncludeDrafts bool `protobuf:"varint,6,opt,name=include_drafts,json=includeDrafts,proto3" json:"include_drafts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

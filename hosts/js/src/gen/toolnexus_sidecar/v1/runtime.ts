@@ -237,7 +237,8 @@ export interface InterruptRequest {
   all: boolean;
   /**
    * In place of handle_id and task: the task that a Run or Wake with this key
-   * started. session_id is as that call gave it.
+   * started. session_id is as that call gave it. A call that only steered a task
+   * started none, and nothing is interrupted.
    */
   idempotencyKey: string;
 }

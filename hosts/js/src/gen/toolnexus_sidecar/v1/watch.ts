@@ -118,7 +118,7 @@ export interface WatchRequest {
   includeDeltas: boolean;
   /** On resuming: NOT_FOUND where the id now names a different session. */
   sessionUid: string;
-  /** Deltas of reasoning and of calls too. */
+  /** Deltas of reasoning and of calls. Those of text need include_deltas. */
   includeDrafts?: boolean;
 }
 
