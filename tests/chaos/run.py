@@ -131,7 +131,8 @@ class Load:
 
     @property
     def events(self):
-        return sum(map(len, self.watched().values()))
+        conversed = sum(len(session.watched) for client in self.conversations for session in client.sessions)
+        return conversed + sum(len(story.watched) for story in self.stories)
 
     async def converse(self):
         # However short the run is, each story is played in each style.
