@@ -16,10 +16,10 @@ from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, SummaryEntry
 from toolnexus_sidecar.core.errors import Code, Refusal
+from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.pasts import imported
-from toolnexus_sidecar.core.prompts import Said
 from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
-from toolnexus_sidecar.core.rules.pasts import GivenHistory
+from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.step import Caps, Progress
 from toolnexus_sidecar.core.values import (
@@ -113,7 +113,7 @@ class Verbs:
         """A text that starts with "<" is a reply, and one that starts with "=" a Summary."""
         kinds = {"<": lambda text: ReplyEntry(Reply(text), 0, {}), "=": lambda text: SummaryEntry(text, None, 0)}
         entries = [kinds[text[0]](text[1:]) if text[0] in kinds else InputEntry(0, text.encode()) for text in texts]
-        return self.do(commands.Spawn(self.world.new_session(), "", agent, history=GivenHistory(imported(entries))))
+        return self.do(commands.Spawn(self.world.new_session(), "", agent, history=GivenPast(imported(entries))))
 
     def update(self, **budget):
         return self.do(commands.UpdateSession({}, budget=Budget(**budget)))
@@ -221,12 +221,12 @@ class Verbs:
 
     def prompt(self, handle):
         messages = self.world.prompt(self._handle(handle).current).messages
-        return repr([brief(each) if isinstance(each, Said) else results(each) for each in messages])
+        return repr([brief(each) if isinstance(each, UserMessage) else results(each) for each in messages])
 
     def replies(self, handle):
         """The texts of the replies in its request."""
         messages = self.world.prompt(self._handle(handle).current).messages
-        return repr([each.reply.text for each in messages if not isinstance(each, Said)])
+        return repr([each.reply.text for each in messages if not isinstance(each, UserMessage)])
 
     def view(self, handle, *names):
         view = handle_view(self.session, self._handle(handle))

@@ -4,7 +4,7 @@ import json
 
 from tests.support.invariants import Checker, timeless
 from tests.support.snapshots import SnapshotStore
-from toolnexus_sidecar.core import compaction, model_requests, pasts, ready, refusals
+from toolnexus_sidecar.core import compaction, model_requests, objections, pasts, ready
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.phases import Phase
@@ -12,7 +12,7 @@ from toolnexus_sidecar.core.reads import FindForkSource, ReadTranscript
 from toolnexus_sidecar.core.rules import commands, invocations, turns
 from toolnexus_sidecar.core.rules.compaction import CompactionPlanned
 from toolnexus_sidecar.core.rules.flow import ClockSetBack, decide, pass_time
-from toolnexus_sidecar.core.rules.pasts import GivenHistory
+from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, Step
@@ -119,10 +119,10 @@ class World:
         if not (request_id := self.request(task)):
             return
         request = model_requests.latest_request(self.session, self.session.task(*task.id))
-        objection = refusals.Objection.TOO_LONG if too_long else refusals.Objection.UNCLEAR
-        way_out = refusals.way_out(request, self.snapshots.tasks(request.source.transcript), objection)
+        objection = objections.Objection.TOO_LONG if too_long else objections.Objection.UNCLEAR
+        workaround = objections.workaround(request, self.snapshots.tasks(request.source.transcript), objection)
         failure = Failure(Code.CONTEXT_OVERFLOW, "too long") if too_long else Failure(Code.MODEL_REJECTED, "400")
-        self.do(turns.RequestRefused(request_id, NO_USAGE, failure, "", objection, way_out))
+        self.do(turns.RequestRefused(request_id, NO_USAGE, failure, "", objection, workaround))
 
     def fork(self, handle_id, before_task=0):
         """The history for a copy of the handle, read as the server reads it."""
@@ -130,10 +130,10 @@ class World:
         try:
             last_task = question.answer(self.whole).last_task
         except Refusal as refusal:
-            return GivenHistory(refusal)
+            return GivenPast(refusal)
         part = ReadTranscript(handle_id, EARLIEST_TASK, last_task, 1 << 40).answer(self.whole)
         tasks = [self.whole.task(handle_id, number) for number in part.transcript.numbers]
-        return GivenHistory(pasts.copied(tasks), is_fork=True)
+        return GivenPast(pasts.copied(tasks), is_fork=True)
 
     def reply(self, task, text="", calls=(), finish=Finish.COMPLETE, problem=""):
         """`calls` are names with their arguments. Arguments that are not a dict stand for invalid ones."""

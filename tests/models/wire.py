@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tests.support.model import Bytes, call_item, frames, message_item
 from toolnexus_sidecar.core.definitions import ToolSpec
-from toolnexus_sidecar.core.prompts import Exchange, Prompt, Said
+from toolnexus_sidecar.core.messages import Exchange, UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, Outcome
 from toolnexus_sidecar.models.errors import ModelError
 
@@ -16,7 +17,7 @@ TOOLS = (ToolSpec("read", "Reads a file", '{"properties":{"n":{"type":"integer"}
 
 def prompt(*messages, system="Be brief.", tools=TOOLS, **fields):
     """A string among the messages is something that the user said."""
-    shown = [Said(each) if isinstance(each, str) else each for each in messages or ["go"]]
+    shown = [UserMessage(each) if isinstance(each, str) else each for each in messages or ["go"]]
     return Prompt(system, tools, shown, **fields)
 
 

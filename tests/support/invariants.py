@@ -73,7 +73,7 @@ class Checker:
         self.endings, self.attachments = {}, set()
         # By handle and name: each schedule, and the last task that it started.
         self.schedules, self.scheduled_tasks = {}, {}
-        self.held = set()
+        self.been_due = set()
         self.time = 0
 
     def add(self, page):
@@ -178,17 +178,17 @@ class Checker:
         self.consumed[record.handle] += self.inbox.pop(record.handle, 0)
 
     def on_ClockWentBack(self, record, task):
-        for key in self.scheduled_tasks.keys() | (self.held & self.schedules.keys()):
+        for key in self.been_due & self.schedules.keys():
             self.schedules[key] = replace(self.schedules[key], time=self.schedules[key].time - record.by_ms)
 
     def on_ScheduleSet(self, record, task):
         self.schedules[record.handle, record.schedule.name] = record.schedule
-        self.held.discard((record.handle, record.schedule.name))
+        self.been_due.discard((record.handle, record.schedule.name))
 
     def on_ScheduleHeld(self, record, task):
         key = (record.handle, record.name)
         assert self.schedules[key].time <= self.time, "scheduled: held before its time"
-        (self.held.discard if record.until else self.held.add)(key)
+        self.been_due.add(key)
 
     def on_ScheduleMoved(self, record, task):
         key = (record.handle, record.name)
@@ -196,7 +196,7 @@ class Checker:
         assert schedule.time <= self.time < record.next_time, "scheduled: early, or due again at once"
         assert (record.next_time - schedule.time) % schedule.every_ms == 0, "scheduled: it lost its pace"
         self.schedules[key] = replace(schedule, time=record.next_time)
-        self.held.discard(key)
+        self.been_due.add(key)
         if record.task:
             assert self.scheduled_tasks.get(key) not in self.open_tasks, "scheduled: its last task has not settled"
             self.scheduled_tasks[key] = task
@@ -367,9 +367,11 @@ class Checker:
                 assert full or not waiting, f"live: a child of {holder.id} waits for a slot that is free"
             for name, each in handle.schedules.items():
                 assert each.schedule == self.schedules[handle.id, name], "scheduled: the state differs from the books"
-                assert each.held != (schedule_timer(handle.id, name) in session.timers.due), "live: a schedule's timer"
-                awaited = each.last_task in handle.tasks if each.left_out else handle.queue
-                assert awaited or not each.held, "live: a schedule is held for nothing"
+                assert bool(each.hold) != (schedule_timer(handle.id, name) in session.timers.due), (
+                    "live: a schedule's timer"
+                )
+                awaited = each.last_task in handle.tasks if each.hold is r.Hold.END_OF_LAST_TASK else handle.queue
+                assert awaited or not each.hold, "live: a schedule is held for nothing"
             assert handle.state is not State.CLOSED or not handle.schedules, "scheduled: it outlived its handle"
             if handle.closing and handle.state is not State.CLOSED:
                 assert any((TimerKind.CLOSE, each, 0) in session.timers.due for each in chain(handle.id)), (

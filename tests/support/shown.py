@@ -6,7 +6,7 @@ from tests.support.refusals import check_request
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import model_requests
 from toolnexus_sidecar.core.entries import InputEntry
-from toolnexus_sidecar.core.prompts import Said, has_files
+from toolnexus_sidecar.core.messages import UserMessage, has_files
 from toolnexus_sidecar.models import make_model
 
 MODELS = {style: make_model(ModelConfig(style, model="checked")) for style in ("openai", "responses", "anthropic")}
@@ -42,7 +42,7 @@ def check_shown(session, task):
             "shown: a request for a Summary has tools or files"
         )
         return
-    said = iter(message.text for message in prompt.messages if isinstance(message, Said))
+    said = iter(message.text for message in prompt.messages if isinstance(message, UserMessage))
     for entry in own_inputs(tasks):
         own = entry.prompt_utf8.decode()
         assert not own.strip() or any(text.startswith(own) for text in said), "shown: an input is missing or changed"

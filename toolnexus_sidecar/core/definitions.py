@@ -17,6 +17,10 @@ DEFAULT_MODEL = "default"
 DEFAULT_TOOL_TIMEOUT_MS = 60_000
 
 
+def model_name_or_default(given: str) -> str:
+    return DEFAULT_MODEL if given in ("", "inherit") else given
+
+
 class Bounds(Value, frozen=True):
     max_tool_result_bytes: int | None = None
     max_evidence_bytes: int | None = None
@@ -101,7 +105,7 @@ class Agent(Blob, frozen=True, tag="agent"):
 
     @property
     def model_name(self) -> str:
-        return DEFAULT_MODEL if self.model in ("", "inherit") else self.model
+        return model_name_or_default(self.model)
 
     @cached_property
     def digest_without_settings(self) -> str:

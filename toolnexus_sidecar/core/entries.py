@@ -156,12 +156,15 @@ def attachments_of(entry: Entry) -> Iterator[Attachment]:
 
 class PastTask(Value, frozen=True):
     entries: tuple[Entry, ...]
-    # As in Task.
+    # Its inbox items were put back, so a later task shows them.
     inbox_restored: bool = False
 
 
 class Past(Value, frozen=True):
-    """What a new handle's transcript starts with. Its tasks are numbered up to zero, and hosts see them all as zero."""
+    """What a new handle's transcript starts with: the contract's History, which has nothing to do with `history.py`.
+
+    Its tasks are numbered up to zero, and hosts see them all as zero.
+    """
 
     tasks: tuple[PastTask, ...]
     framing: Framing

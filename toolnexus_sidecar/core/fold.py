@@ -8,9 +8,7 @@ from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.folds import calls, handles, schedules, sessions, tasks, turns  # noqa: F401
 from toolnexus_sidecar.core.folds.common import FOLDS, touch
 from toolnexus_sidecar.core.history import HistoryKey, Kind, handle_keys, task_keys
-from toolnexus_sidecar.core.state import (
-    Session,
-)
+from toolnexus_sidecar.core.state import Session
 
 
 def fold(session: Session, page: r.Page) -> None:

@@ -1,4 +1,4 @@
-"""Which part of a handle's transcript its model is shown, and what is left out of that part.
+"""Which part of a handle's transcript its model is shown, what is left out of that, and a compaction that changes it.
 
 The transcript itself only ever grows. These values are stored in records, so they are part of the store's format.
 """
@@ -22,7 +22,7 @@ class Position(NamedTuple):
 
 
 class Omit(StrEnum):
-    # The images and documents of all results, for one model.
+    # The images and documents of all results, for one model. The position does not matter.
     RESULT_FILES = "result files"
     # The images and documents of the inputs before a position, for one model.
     INPUT_FILES = "input files"
@@ -46,11 +46,15 @@ class Omission(Value, frozen=True):
     # For inputs: where they begin. They end before `position`.
     since: Position | None = None
 
+    @property
+    def is_for_files(self) -> bool:
+        return self.what in (Omit.RESULT_FILES, Omit.INPUT_FILES)
+
     def shifted(self, tasks: int) -> "Omission":
         return replace(self, position=self.position.shifted(tasks), since=self.since and self.since.shifted(tasks))
 
     def is_replaced_by(self, newer: "Omission") -> bool:
-        is_same_place = bool(self.model) or self.position == newer.position
+        is_same_place = self.is_for_files or self.position == newer.position
         return (self.what, self.model) == (newer.what, newer.model) and is_same_place
 
 
@@ -63,7 +67,8 @@ class Framing(Value, frozen=True):
     summary_at: Position | None = None
     # The replies before this were made after other messages than are shown now, which voids their signatures.
     intact_from: Position | None = None
-    # A provider has refused the sealed reasoning of the replies before this.
+    # A provider has refused the sealed reasoning of the replies before this: what it had encrypted or signed, to be
+    # sent back to it.
     seals_valid_from: Position | None = None
     omissions: tuple[Omission, ...] = ()
 
@@ -81,8 +86,15 @@ class Framing(Value, frozen=True):
         return framing
 
     def summarized(self, cut: "Cut", summary_at: Position) -> "Framing":
-        in_force = tuple(each for each in self.omissions if each.model or each.position >= cut.kept_from)
-        return Framing(cut.kept_from, cut.inputs_from, summary_at, summary_at, self.seals_valid_from, in_force)
+        in_force = tuple(each for each in self.omissions if each.is_for_files or each.position >= cut.kept_from)
+        return replace(
+            self,
+            kept_from=cut.kept_from,
+            inputs_from=cut.inputs_from,
+            summary_at=summary_at,
+            intact_from=summary_at,
+            omissions=in_force,
+        )
 
     def shifted(self, tasks: int) -> "Framing":
         """For a copy of the transcript whose tasks have other numbers."""
@@ -141,3 +153,9 @@ class Compacting(Value, frozen=True):
     cut: Cut | None = None
     # The task's next request is smaller than it was when this began.
     has_shrunk: bool = False
+    # A Summary was cut short, and was asked for again with a smaller batch. The next such one is taken as it is.
+    was_cut_short: bool = False
+
+    @property
+    def has_sizes(self) -> bool:
+        return self.batch_tokens > 0

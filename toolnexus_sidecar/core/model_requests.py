@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from toolnexus_sidecar.core import compaction, content, prompts, transcripts
+from toolnexus_sidecar.core import content, prompts, summaries, transcripts
 from toolnexus_sidecar.core.compaction import PlanId, WantedPlan
 from toolnexus_sidecar.core.framing import Compacting, Framing
 from toolnexus_sidecar.core.prompts import Prompt, PromptSource
@@ -33,7 +33,7 @@ class ModelRequest(NamedTuple):
     def prompt(self, tasks: Sequence[Task]) -> Prompt:
         """`tasks` are those of the source's transcript."""
         if self.compacting:
-            return compaction.summary_prompt(self.source, tasks, self.compacting)
+            return summaries.summary_prompt(self.source, tasks, self.compacting)
         return prompts.prompt(self.source, tasks)
 
 

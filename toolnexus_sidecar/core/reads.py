@@ -175,7 +175,7 @@ class FindModelRequest(HandleRead[PromptSource]):
         if not requests or self.turn > len(requests):
             message = f"task {self.number} of {self.handle_id} has made requests for {len(requests)} turns"
             raise Refusal(Code.NOT_FOUND, message, field="turn")
-        request = requests[self.turn - 1]
+        request = requests[self.turn - 1] if self.turn else requests[-1]
         source = model_requests.prompt_source(session, task, request.model, request.framing)
         as_it_was = replace(task, entries=task.entries[: request.entries])
         in_memory = {**source.transcript.in_memory, self.number: as_it_was}

@@ -39,6 +39,15 @@ class Stage(StrEnum):
     VERIFIER = "verifier"
 
 
+class Hold(StrEnum):
+    """What a schedule that is due waits for."""
+
+    # It fires then.
+    ROOM_IN_QUEUE = "queue"
+    # It does not fire then, but goes on to its next time.
+    END_OF_LAST_TASK = "last task"
+
+
 class Record(Value, frozen=True):
     handle: str
     # Zero where it belongs to no task.
@@ -132,10 +141,8 @@ class ScheduleHeld(Record, frozen=True, tag="hold"):
     """A schedule is due, and cannot wake its handle now."""
 
     name: str
-    # When it tries again. With zero, it waits for its handle's tasks to move on.
-    until: int = 0
-    # Its last task had not settled, so this time is left out.
-    left_out: bool = False
+    # What it waits for or, where the sidecar is overloaded, the time at which it tries again.
+    until: Hold | int
 
 
 class ScheduleMoved(Record, frozen=True, tag="tick"):

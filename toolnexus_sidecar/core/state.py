@@ -16,15 +16,16 @@ from typing import NamedTuple, cast
 from msgspec import Struct, field
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
-from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, ReplyEntry, TurnRequest
+from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, PastTask, ReplyEntry, TurnRequest
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.framing import NO_SIZE, WHOLE, Compacting, Framing, Omission, Position, Size
 from toolnexus_sidecar.core.history import History, HistoryKey, Kind
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
-from toolnexus_sidecar.core.records import KeyUsed, Stage
+from toolnexus_sidecar.core.records import Hold, KeyUsed, Stage
 from toolnexus_sidecar.core.timers import Timers
 from toolnexus_sidecar.core.values import (
     NO_BUDGET,
+    NO_CHOICE,
     NO_SETTINGS,
     NO_USAGE,
     ROOT,
@@ -187,10 +188,10 @@ class HandleSchedule(Mutable):
     schedule: Schedule
     # The number of the last task that it started, or zero.
     last_task: int = 0
-    # It is due, and has no timer: it waits for its handle's tasks to move on.
-    held: bool = False
-    # The time for which it is held is left out.
-    left_out: bool = False
+    # Set where it is due and waits for its handle's tasks to move on. It then has no timer.
+    hold: Hold | None = None
+    # Its time is no longer the one that the host gave, or has come already.
+    has_been_due: bool = False
 
 
 class Task(Mutable):
@@ -211,8 +212,8 @@ class Task(Mutable):
     # It goes on from where the task before it stopped short.
     is_retry: bool = False
     # Its input, for as long as it has not started. After that, its first entry has it.
-    queued_prompt_utf8: bytes = b""
-    queued_attachments: tuple[Attachment, ...] = ()
+    unstarted_prompt_utf8: bytes = b""
+    unstarted_attachments: tuple[Attachment, ...] = ()
     start_time: int = 0
     # The digests of the definitions that it started with.
     agent: str = ""
@@ -220,6 +221,7 @@ class Task(Mutable):
     # Tasks of one handle have the same version for as long as their system prompt and tools stay the same.
     prompt_version: int = 0
     drained: Inbox = EMPTY_INBOX
+    # Its inbox items were put back, so a later task shows them.
     inbox_restored: bool = False
     # When its client run times out.
     deadline: int | None = None
@@ -241,7 +243,7 @@ class Task(Mutable):
     compacting: Compacting | None = None
     # How many compactions have begun in its current turn.
     compactions: int = 0
-    # The handle's, as of when it settled. A fork starts with it.
+    # The handle's framing when this task settled. A fork starts with it.
     framing: Framing | None = None
     # How many of its answers failed its Completion.
     rejections: int = 0
@@ -263,6 +265,28 @@ class Task(Mutable):
     ceiling_hit: bool = False
     usage: Usage = NO_USAGE
     result: TaskResult | None = None
+
+    @classmethod
+    def from_past(cls, task_id: TaskId, past_task: PastTask, framing: Framing) -> "Task":
+        """One of the tasks that a handle starts with. It has entries, and nothing else of a task that has run."""
+        first = past_task.entries[0] if past_task.entries else None
+        return cls(
+            task_id,
+            serial=0,
+            context={},
+            traceparent="",
+            client_run=False,
+            inline="",
+            delegation=None,
+            choice=NO_CHOICE,
+            model_name="",
+            phase=Phase.SETTLED,
+            is_retry=isinstance(first, InputEntry) and first.retry,
+            inbox_restored=past_task.inbox_restored,
+            turns=sum(isinstance(entry, ReplyEntry) for entry in past_task.entries),
+            framing=framing,
+            entries=list(past_task.entries),
+        )
 
     @property
     def run(self) -> TaskId:
@@ -343,7 +367,7 @@ class Handle(Mutable):
     framing: Framing = WHOLE
     # The size of the messages that its model is shown. It may be too high, until a compaction measures it.
     shown_size: Size = NO_SIZE
-    # How many tokens more than that the provider counted for its last request.
+    # How many tokens more than that the provider counted for its last request. It is negative where it counted fewer.
     surplus_tokens: int = 0
     # Some reply has sealed reasoning that no provider has refused.
     has_seals: bool = False

@@ -30,8 +30,6 @@ class Progress(NamedTuple):
 
     text: str
     usage: Usage
-    # The provider refused the request for what was in it.
-    refused: bool = False
 
 
 def _nothing_in_flight(task: TaskId) -> Progress | None:

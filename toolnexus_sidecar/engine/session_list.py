@@ -33,7 +33,7 @@ async def _load_view(context: Context, sessions: SessionCache, session_id: str, 
         try:
             return await visit.read(InspectSession())
         except Refusal as refusal:
-            if refusal.code is Code.UNAVAILABLE:
+            if refusal.code not in (Code.NOT_FOUND, Code.INTERNAL):
                 raise
     # It has just been erased, or its journal is damaged. It must still be listed, so that it can be erased.
     return SessionView(session_id, uid, {})

@@ -11,7 +11,8 @@ import msgspec
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.prompts import Prompt, Said
+from toolnexus_sidecar.core.messages import UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay
 from toolnexus_sidecar.models.body import Assembler
@@ -74,7 +75,7 @@ class AnthropicModel(Endpoint):
     def _messages(self, prompt: Prompt) -> list[_Message]:
         messages: list[_Message] = []
         for message in self.history(prompt):
-            if isinstance(message, Said):
+            if isinstance(message, UserMessage):
                 _append(messages, "user", _SPELLING.parts(message.text, message.attachments, prompt.data))
                 continue
             said = _said(message)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.prompts import Exchange, Prompt, Said
+from toolnexus_sidecar.core.messages import Exchange, UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Attachment, Finish, ModelCall, Outcome
 
 _ALPHANUMERICS = string.digits + string.ascii_letters
@@ -41,7 +42,7 @@ class ShownReply(NamedTuple):
     paused: bool = False
 
 
-Shown = Said | ShownReply
+Shown = UserMessage | ShownReply
 
 
 def shown_history(prompt: Prompt, origin: str, call_id: re.Pattern[str], *, has_tools: bool) -> list[Shown]:
@@ -49,7 +50,7 @@ def shown_history(prompt: Prompt, origin: str, call_id: re.Pattern[str], *, has_
     history: list[Shown] = []
     used_ids: set[str] = set()
     for message in prompt.messages:
-        if isinstance(message, Said):
+        if isinstance(message, UserMessage):
             history.append(message)
             continue
         reply = _shown_reply(message, origin, call_id, used_ids)
@@ -99,7 +100,7 @@ def _calls_as_text(reply: ShownReply) -> list[Shown]:
     said = [reply.text.strip(), *(texts.call_as_text(call.name, call.arguments) for call in reply.calls)]
     results = (texts.result_as_text(call.name, call.result, failed=call.failed) for call in reply.calls)
     attachments = tuple(each for call in reply.calls for each in call.attachments)
-    return [ShownReply("\n".join(filter(None, said))), Said("\n".join(results), attachments)]
+    return [ShownReply("\n".join(filter(None, said))), UserMessage("\n".join(results), attachments)]
 
 
 def alternating(history: list[Shown]) -> Iterator[Shown]:
@@ -109,9 +110,9 @@ def alternating(history: list[Shown]) -> Iterator[Shown]:
     """
     for message, following in itertools.zip_longest(history, history[1:]):
         yield message
-        models_turn = isinstance(message, Said) or message.calls
-        if models_turn and isinstance(following, Said):
+        models_turn = isinstance(message, UserMessage) or message.calls
+        if models_turn and isinstance(following, UserMessage):
             yield ShownReply(following.missing_reply)
-        elif not models_turn and not isinstance(following, Said):
+        elif not models_turn and not isinstance(following, UserMessage):
             # The reply was paused by an endpoint of the Anthropic style, or an imported history has two in a row.
-            yield Said(texts.CONTINUE)
+            yield UserMessage(texts.CONTINUE)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from toolnexus_sidecar.config.models import Prices, PromptCache
 from toolnexus_sidecar.core.content import BYTES_PER_TOKEN, attachment_tokens, text_tokens
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.prompts import Prompt, Said
+from toolnexus_sidecar.core.messages import UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import NO_USAGE, Usage, utf8_size
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_drafts import LiveDrafts
@@ -162,7 +163,7 @@ class Draft:
 def _prompt_size(prompt: Prompt) -> int:
     texts = [prompt.system, *(tool.name + tool.description + tool.input_schema_json for tool in prompt.tools)]
     for message in prompt.messages:
-        if isinstance(message, Said):
+        if isinstance(message, UserMessage):
             texts.append(message.text)
         else:
             texts += [message.reply.text, *(call.arguments_json for call in message.reply.calls)]

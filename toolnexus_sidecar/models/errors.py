@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.refusals import Objection
+from toolnexus_sidecar.core.objections import Objection
 from toolnexus_sidecar.models import wordings
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of, valid_unicode
 

@@ -8,7 +8,8 @@ import msgspec
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.prompts import Prompt, Said
+from toolnexus_sidecar.core.messages import UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay, wordings
 from toolnexus_sidecar.models.body import Assembler
@@ -68,7 +69,7 @@ class OpenAIModel(Endpoint):
     def _messages(self, prompt: Prompt) -> list[_Message]:
         messages: list[_Message] = []
         for message in alternating(self.history(prompt)):
-            if isinstance(message, Said):
+            if isinstance(message, UserMessage):
                 messages.append(_from_user(message, prompt))
             else:
                 messages += self._said(message)
@@ -86,7 +87,7 @@ class OpenAIModel(Endpoint):
         return [{"role": "system", "content": system}, *messages] if system else messages
 
     def _has_sent_reasoning_content(self, prompt: Prompt) -> bool:
-        replies = (message.reply for message in prompt.messages if not isinstance(message, Said))
+        replies = (message.reply for message in prompt.messages if not isinstance(message, UserMessage))
         # Where a replay has the key, it is the first.
         return any(reply.replay.startswith(b'{"reasoning_content"') for reply in replies if reply.origin == self.origin)
 
@@ -108,7 +109,7 @@ class OpenAIModel(Endpoint):
         return messages
 
 
-def _from_user(said: Said, prompt: Prompt) -> _Message:
+def _from_user(said: UserMessage, prompt: Prompt) -> _Message:
     if not said.attachments:
         return {"role": "user", "content": said.text}
     return {"role": "user", "content": _SPELLING.parts(said.text, said.attachments, prompt.data)}

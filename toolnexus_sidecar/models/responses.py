@@ -8,7 +8,8 @@ import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.prompts import Prompt, Said
+from toolnexus_sidecar.core.messages import UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Attachment, Finish, ModelCall
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.body import Assembler
@@ -60,7 +61,7 @@ class ResponsesModel(Endpoint):
         elif prompt.system:
             body["instructions"] = prompt.system
         for message in alternating(self.history(prompt)):
-            if isinstance(message, Said):
+            if isinstance(message, UserMessage):
                 items.append(_message("user", _content(message.text, message.attachments, prompt)))
             else:
                 items += _items(message, prompt)

@@ -5,7 +5,8 @@ import re
 
 from toolnexus_sidecar.config.models import ModelConfig, When
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.prompts import Message, Prompt, Said
+from toolnexus_sidecar.core.messages import Message, UserMessage
+from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Reply
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.draft import Draft
@@ -30,7 +31,7 @@ class ScriptedModel(Model):
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
         said, turn, results = "", 1, list[str]()
         for message in _without_asking_again(prompt):
-            if isinstance(message, Said):
+            if isinstance(message, UserMessage):
                 said, turn, results = message.text, 1, []
             else:
                 turn, results = turn + 1, [result.text for result in message.results]
@@ -53,7 +54,7 @@ def _without_asking_again(prompt: Prompt) -> list[Message]:
     """Being asked again is no new input, which would start the rules over and make their calls a second time."""
     messages: list[Message] = []
     for message in prompt.messages:
-        if messages and isinstance(message, Said) and message.text in texts.ASKING_AGAIN:
+        if messages and isinstance(message, UserMessage) and message.text in texts.ASKING_AGAIN:
             messages.pop()
         else:
             messages.append(message)

@@ -10,7 +10,7 @@ from toolnexus_sidecar.core import pasts, validation
 from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, Past, ReplyEntry, SummaryEntry
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.reads import FindForkSource
-from toolnexus_sidecar.core.rules.pasts import GivenHistory
+from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.state import Task
 from toolnexus_sidecar.core.transcripts import EARLIEST_TASK
 from toolnexus_sidecar.core.values import ROOT, Attachment, ModelCall, Outcome, Reply, utf8_size
@@ -25,7 +25,7 @@ _MOST_ENTRIES = 10_000
 _CODES = {number: code for code, number in outbound.CODES.items()}
 
 
-async def history(engine: Engine, request: run_pb2.RunRequest | runtime_pb2.SpawnRequest) -> GivenHistory | None:
+async def history(engine: Engine, request: run_pb2.RunRequest | runtime_pb2.SpawnRequest) -> GivenPast | None:
     if not request.HasField("history"):
         return None
     given = request.history
@@ -40,9 +40,9 @@ async def history(engine: Engine, request: run_pb2.RunRequest | runtime_pb2.Spaw
     validation.check_session_id("history.fork.session_id", session_id)
     question = FindForkSource(fork.handle_id, inbound.count("history.fork.before_task", fork.before_task))
     try:
-        return GivenHistory(await _copy(engine, session_id, question), is_fork=True)
+        return GivenPast(await _copy(engine, session_id, question), is_fork=True)
     except Refusal as refusal:
-        return GivenHistory(refusal.with_traceback(None))
+        return GivenPast(refusal.with_traceback(None))
 
 
 async def _copy(engine: Engine, session_id: str, question: FindForkSource) -> Past:
@@ -72,7 +72,7 @@ async def _settled_tasks(visit: Visit, handle_id: str, last_task: int) -> list[T
 
 
 def _content_bytes(entry: handle_pb2.Entry) -> int:
-    """Without attachments, and without ids and names, which are short."""
+    """Without attachments, ids and names. The kinds of entry that it is not are empty, so they add nothing."""
     said, reply, result = entry.input, entry.reply, entry.tool.result
     texts = [said.prompt, said.completion_feedback, *(item.text for item in said.inbox), entry.summary.text]
     texts += [reply.text, reply.reasoning, *(call.arguments_json for call in reply.tool_calls)]
@@ -92,12 +92,13 @@ class _Import:
             self._add(f"history.entries[{index}]", entry)
         self._check_all_answered()
 
-    def history(self) -> GivenHistory:
-        return GivenHistory(pasts.imported(self._entries), tuple(self._attachment_fields))
+    def history(self) -> GivenPast:
+        return GivenPast(pasts.imported(self._entries), tuple(self._attachment_fields))
 
     def _check_all_answered(self) -> None:
-        for call_id, (field, _) in self._unanswered.items():
-            raise invalid(field, f"is the call {quoted(call_id)}, whose result does not follow its reply")
+        if self._unanswered:
+            field, call = next(iter(self._unanswered.values()))
+            raise invalid(field, f"is the call {quoted(call.id)}, whose result does not follow its reply")
 
     def _add(self, field: str, given: handle_pb2.Entry) -> None:
         kind = given.WhichOneof("kind")
@@ -118,14 +119,14 @@ class _Import:
         else:
             raise invalid(f"{field}.summary.text", "is empty")
 
-    def _note(self, field: str, attachments: tuple[Attachment, ...]) -> None:
+    def _remember_attachments(self, field: str, attachments: tuple[Attachment, ...]) -> None:
         if attachments:
             self._attachment_fields.append((field, attachments))
 
     def _input(self, field: str, given: handle_pb2.Input, when: int) -> InputEntry:
         inbox = tuple(inbound.inbox_item(item, f"{field}.inbox[{index}]") for index, item in enumerate(given.inbox))
         attachments = inbound_attachments.attachments(f"{field}.attachments", given.attachments)
-        self._note(f"{field}.attachments", attachments)
+        self._remember_attachments(f"{field}.attachments", attachments)
         entry = InputEntry(when, given.prompt.encode(), inbox, attachments)
         if given.completion_feedback and not entry.is_empty:
             raise invalid(f"{field}.completion_feedback", "stands in place of the other fields, not beside them")
@@ -150,7 +151,7 @@ class _Import:
         outcome = inbound.tool_result(given.result, f"{field}.result")
         if not isinstance(outcome, Outcome):
             raise invalid(f"{field}.result", "must be an output or an error")
-        self._note(f"{field}.result.attachments", outcome.attachments)
+        self._remember_attachments(f"{field}.result.attachments", outcome.attachments)
         entry = self._entries[-1]
         assert isinstance(entry, ReplyEntry)
         _, call = self._unanswered.pop(call_id)

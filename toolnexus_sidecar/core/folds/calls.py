@@ -16,19 +16,9 @@ from toolnexus_sidecar.core.folds.common import (
     touch,
 )
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.phases import (
-    INVOCATION_TRANSITIONS,
-    InvocationPhase,
-    Phase,
-)
+from toolnexus_sidecar.core.phases import INVOCATION_TRANSITIONS, InvocationPhase, Phase
 from toolnexus_sidecar.core.records import Stage
-from toolnexus_sidecar.core.state import (
-    CallRequest,
-    Invocation,
-    Session,
-    Task,
-    Wait,
-)
+from toolnexus_sidecar.core.state import CallRequest, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.timers import TimerKind
 
 
@@ -176,6 +166,8 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
     call = task.open_calls.pop(finished.call_id)
     set_wait(task, call, None)
     outcome = finished.outcome
+    stopped_short = call.child_id and outcome.code
+    stopped_work = texts.stopped_work(session.task(call.child_id, 1).results()) if stopped_short else ""
     reply = task.last_reply
     assert reply is not None
     reply.results[finished.call_id] = result = CallResult(
@@ -192,9 +184,7 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
         waited_ms=call.waited_ms,
         sequence=session.sequence,
         suspended=call.asked_by is not None,
-        stopped_work=texts.stopped_work(session.task(call.child_id, 1).results())
-        if call.child_id and outcome.code
-        else "",
+        stopped_work=stopped_work,
     )
     task.evidence_bytes += finished.size
     add_content(session, task, result.size)

@@ -9,17 +9,8 @@ from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.entries import Entry
 from toolnexus_sidecar.core.framing import Size
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.phases import (
-    TASK_TRANSITIONS,
-    Phase,
-)
-from toolnexus_sidecar.core.state import (
-    Call,
-    Handle,
-    Session,
-    Task,
-    Wait,
-)
+from toolnexus_sidecar.core.phases import TASK_TRANSITIONS, Phase
+from toolnexus_sidecar.core.state import Call, Handle, Session, Task, Wait
 from toolnexus_sidecar.core.timers import TimerKind
 
 _R = TypeVar("_R", bound=r.Record)
@@ -97,7 +88,10 @@ def add_entry(session: Session, task: Task, entry: Entry) -> None:
 
 
 def show_steering(session: Session, task: Task) -> None:
-    """A reply or a result that came after such an input stands before it, and a transcript's times stay in order."""
+    """Moves the steering inputs into the transcript.
+
+    Each is dated no earlier than the last reply and its results, so that the transcript's times stay in order.
+    """
     last = task.last_reply
     not_before = max([last.time, *(result.time for result in last.results.values())]) if last else 0
     for entry in task.steering:

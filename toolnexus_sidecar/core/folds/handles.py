@@ -4,21 +4,10 @@ from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.folds.common import check_transition, folds, set_deadline, set_wait, touch
 from toolnexus_sidecar.core.folds.schedules import end_schedule
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.phases import (
-    HANDLE_TRANSITIONS,
-    Phase,
-)
-from toolnexus_sidecar.core.state import (
-    Delegation,
-    Handle,
-    Inbox,
-    Session,
-    Task,
-    TaskId,
-    Wait,
-)
+from toolnexus_sidecar.core.phases import HANDLE_TRANSITIONS
+from toolnexus_sidecar.core.state import Delegation, Handle, Inbox, Session, Task, TaskId, Wait
 from toolnexus_sidecar.core.timers import TimerKind
-from toolnexus_sidecar.core.values import NO_CHOICE, TIMER_CHANNEL, State, after
+from toolnexus_sidecar.core.values import TIMER_CHANNEL, State, after
 
 
 @folds(r.Spawned)
@@ -48,14 +37,9 @@ def _past_added(session: Session, record: r.PastAdded) -> None:
     handle.first_task = past.first_task
     handle.framing = past.framing
     for number, past_task in enumerate(past.tasks, past.first_task):
-        task = Task(TaskId(handle.id, number), 0, {}, "", False, "", None, NO_CHOICE, "", phase=Phase.SETTLED)
-        task.entries = list(past_task.entries)
-        task.inbox_restored = past_task.inbox_restored
-        task.framing = past.framing
+        task = Task.from_past(TaskId(handle.id, number), past_task, past.framing)
         session.history.unsaved[HistoryKey(Kind.TASK, *task.id)] = task
-        for entry in task.replies():
-            task.turns += 1
-            handle.has_seals |= bool(entry.reply.replay)
+        handle.has_seals |= any(entry.reply.replay for entry in task.replies())
         if number >= past.framing.first_task:
             handle.shown_size = sum((entry.size for entry in task.entries), handle.shown_size)
 

@@ -4,11 +4,7 @@ from msgspec.structs import replace
 
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.folds.common import folds
-from toolnexus_sidecar.core.state import (
-    Handle,
-    HandleSchedule,
-    Session,
-)
+from toolnexus_sidecar.core.state import Handle, HandleSchedule, Session
 from toolnexus_sidecar.core.timers import schedule_timer
 
 
@@ -24,21 +20,22 @@ def _schedule_set(session: Session, record: r.ScheduleSet) -> None:
 
 @folds(r.ScheduleHeld)
 def _schedule_held(session: Session, record: r.ScheduleHeld) -> None:
-    each = session.handles[record.handle].schedules[record.name]
-    each.held = not record.until
-    each.left_out = record.left_out
-    if record.until:
-        session.timers.set(schedule_timer(record.handle, record.name), record.until)
-    else:
+    scheduled = session.handles[record.handle].schedules[record.name]
+    scheduled.has_been_due = True
+    if isinstance(record.until, r.Hold):
+        scheduled.hold = record.until
         session.timers.clear(schedule_timer(record.handle, record.name))
+    else:
+        scheduled.hold = None
+        session.timers.set(schedule_timer(record.handle, record.name), record.until)
 
 
 @folds(r.ScheduleMoved)
 def _schedule_moved(session: Session, record: r.ScheduleMoved) -> None:
     schedules = session.handles[record.handle].schedules
-    each = schedules[record.name]
-    moved = replace(each.schedule, time=record.next_time)
-    schedules[record.name] = HandleSchedule(moved, record.task or each.last_task)
+    scheduled = schedules[record.name]
+    moved = replace(scheduled.schedule, time=record.next_time)
+    schedules[record.name] = HandleSchedule(moved, record.task or scheduled.last_task, has_been_due=True)
     session.timers.set(schedule_timer(record.handle, record.name), record.next_time)
 
 

@@ -5,12 +5,7 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.folds.common import folds
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.state import (
-    Handle,
-    HandleSchedule,
-    Session,
-    Task,
-)
+from toolnexus_sidecar.core.state import Handle, HandleSchedule, Session, Task
 from toolnexus_sidecar.core.timers import Timers, schedule_timer
 from toolnexus_sidecar.core.values import NO_BUDGET, ROOT
 
@@ -58,12 +53,12 @@ def _clock_went_back(session: Session, record: r.ClockWentBack) -> None:
             _move_schedule_back(session, handle, each, by_ms)
 
 
-def _move_schedule_back(session: Session, handle: Handle, each: HandleSchedule, by_ms: int) -> None:
+def _move_schedule_back(session: Session, handle: Handle, scheduled: HandleSchedule, by_ms: int) -> None:
     """A schedule that has been due keeps its pace. A time that a host gave is a time of day, and stays."""
-    if each.last_task or each.held:
-        each.schedule = replace(each.schedule, time=each.schedule.time - by_ms)
-    if not each.held:
-        session.timers.set(schedule_timer(handle.id, each.schedule.name), each.schedule.time)
+    if scheduled.has_been_due:
+        scheduled.schedule = replace(scheduled.schedule, time=scheduled.schedule.time - by_ms)
+    if scheduled.hold is None:
+        session.timers.set(schedule_timer(handle.id, scheduled.schedule.name), scheduled.schedule.time)
 
 
 def _move_task_back(task: Task, by_ms: int) -> None:

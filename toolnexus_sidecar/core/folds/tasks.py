@@ -3,11 +3,8 @@
 import bisect
 
 from toolnexus_sidecar.core import records as r
-from toolnexus_sidecar.core.definitions import PLAIN_ASSISTANT
-from toolnexus_sidecar.core.entries import (
-    InputEntry,
-    StopEntry,
-)
+from toolnexus_sidecar.core.definitions import model_name_or_default
+from toolnexus_sidecar.core.entries import InputEntry, StopEntry
 from toolnexus_sidecar.core.folds.common import (
     add_entry,
     folds,
@@ -18,16 +15,8 @@ from toolnexus_sidecar.core.folds.common import (
     task_of,
 )
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.phases import (
-    Phase,
-)
-from toolnexus_sidecar.core.state import (
-    EMPTY_INBOX,
-    Handle,
-    Session,
-    Task,
-    TaskId,
-)
+from toolnexus_sidecar.core.phases import Phase
+from toolnexus_sidecar.core.state import EMPTY_INBOX, Handle, Session, Task, TaskId
 
 
 def _update_slot_queue(session: Session, handle: Handle) -> None:
@@ -64,7 +53,7 @@ def _task_accepted(session: Session, record: r.TaskAccepted) -> None:
         inline,
         delegation,
         record.choice,
-        PLAIN_ASSISTANT.on_model(record.choice.model).model_name,
+        model_name_or_default(record.choice.model),
         is_retry=record.retry,
     )
 
@@ -73,9 +62,9 @@ def _task_accepted(session: Session, record: r.TaskAccepted) -> None:
 def _task_queued(session: Session, record: r.TaskQueued) -> None:
     handle = session.handles[record.handle]
     task = task_of(session, record)
-    task.queued_prompt_utf8 = record.prompt.encode()
-    task.queued_attachments = record.attachments
-    hold_bytes(session, task, len(task.queued_prompt_utf8))
+    task.unstarted_prompt_utf8 = record.prompt.encode()
+    task.unstarted_attachments = record.attachments
+    hold_bytes(session, task, len(task.unstarted_prompt_utf8))
     handle.queue.append(record.task)
     _update_slot_queue(session, handle)
 
@@ -83,8 +72,8 @@ def _task_queued(session: Session, record: r.TaskQueued) -> None:
 @folds(r.InputKept)
 def _input_kept(session: Session, record: r.InputKept) -> None:
     task = task_of(session, record)
-    task.queued_prompt_utf8 = record.prompt.encode()
-    task.queued_attachments = record.attachments
+    task.unstarted_prompt_utf8 = record.prompt.encode()
+    task.unstarted_attachments = record.attachments
 
 
 @folds(r.SourceAwaited)
@@ -106,9 +95,9 @@ def _task_started(session: Session, record: r.TaskStarted) -> None:
     task = task_of(session, record)
     if record.task in handle.queue:
         handle.queue.remove(record.task)
-        hold_bytes(session, task, -len(task.queued_prompt_utf8))
-        task.queued_prompt_utf8 = b""
-        task.queued_attachments = ()
+        hold_bytes(session, task, -len(task.unstarted_prompt_utf8))
+        task.unstarted_prompt_utf8 = b""
+        task.unstarted_attachments = ()
     _take_definitions(session, handle, task, record)
     handle.last_started = record.task
     task.start_time = session.update_time = session.time

@@ -7,17 +7,8 @@ from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, SummaryEntry,
 from toolnexus_sidecar.core.folds.common import add_entry, folds, set_phase, show_steering, task_of, touch
 from toolnexus_sidecar.core.framing import Compacting
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.phases import (
-    Phase,
-)
-from toolnexus_sidecar.core.state import (
-    NO_SETBACKS,
-    Call,
-    SentRequest,
-    Session,
-    Setbacks,
-    Task,
-)
+from toolnexus_sidecar.core.phases import Phase
+from toolnexus_sidecar.core.state import NO_SETBACKS, Call, SentRequest, Session, Setbacks, Task
 from toolnexus_sidecar.core.timers import TimerKind
 from toolnexus_sidecar.core.values import Usage
 
@@ -112,7 +103,8 @@ def _backoff_ended(session: Session, record: r.BackoffEnded) -> None:
 @folds(r.CompactionMoved)
 def _compaction_moved(session: Session, record: r.CompactionMoved) -> None:
     task = task_of(session, record)
-    task.compactions += record.begins
+    if record.begins:
+        task.compactions += 1
     if record.size:
         session.handles[record.handle].shown_size = record.size
     if record.omits:
@@ -135,7 +127,7 @@ def _compacted(session: Session, record: r.Compacted) -> None:
 
 
 def _go_on_compacting(session: Session, task: Task, compacting: Compacting | None) -> None:
-    """The next request is another one than the last, and may go to another model, so it has retries of its own."""
+    """Sets the compaction's state. The next request is a new one, so its attempts start at zero."""
     task.compacting = compacting
     task.attempts = 0
     task.setbacks = NO_SETBACKS

@@ -21,7 +21,7 @@ def needs(attachments: Iterable[Attachment]) -> Iterator[HistoryKey]:
 def checked(
     session: Session, field: str, given: tuple[Attachment, ...], uploads: Mapping[str, Attachment] | None = None
 ) -> tuple[Attachment, ...]:
-    """Completes those that only have a digest, and refuses where it names nothing. It changes nothing.
+    """Completes those that only have a digest, and refuses where it names nothing. It emits no record.
 
     `uploads` has the other attachments that the same call brings, by their digests.
     """

@@ -14,7 +14,7 @@ from toolnexus_sidecar.core.records import BudgetSet, CloseRequested, KeyUsed, P
 from toolnexus_sidecar.core.rules import calls, handles, idempotency, pasts
 from toolnexus_sidecar.core.rules.endings import close_now, drop_queue, end_task
 from toolnexus_sidecar.core.rules.idempotency import Key
-from toolnexus_sidecar.core.rules.pasts import GivenHistory
+from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.state import CallRequest, Session, no_task
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.values import (
@@ -94,7 +94,7 @@ class Spawn(Input[HandleView]):
     agent: str
     budget: Budget = NO_BUDGET
     key: Key | None = None
-    history: GivenHistory | None = None
+    history: GivenPast | None = None
 
     @property
     def forks(self) -> bool:

@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core import compaction, model_requests
-from toolnexus_sidecar.core.compaction import LEAST_TOKENS, MOST_TRIES, Plan, PlanId
+from toolnexus_sidecar.core import compaction, model_requests, summaries
+from toolnexus_sidecar.core.compaction import MOST_TRIES, Plan, PlanId
+from toolnexus_sidecar.core.cuts import LEAST_TOKENS
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.framing import Compacting
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import Compacted, CompactionMoved
 from toolnexus_sidecar.core.rules.endings import fail_task
 from toolnexus_sidecar.core.state import Task
-from toolnexus_sidecar.core.step import Input, Progress, Step
-from toolnexus_sidecar.core.values import NO_USAGE, Failure, Usage
-
-_REFUSED = Progress("", NO_USAGE, refused=True)
+from toolnexus_sidecar.core.step import Input, Step
+from toolnexus_sidecar.core.values import Failure, Usage
 
 
 def is_due(step: Step, task: Task, model: str) -> bool:
@@ -34,16 +33,19 @@ def begin(step: Step, task: Task, model: str, overflow: Failure | None = None) -
     """`model` is the one that the request which is too long was for."""
     windows = step.catalog.context_tokens
     writer = model_requests.writer_model(step.session, task)
-    _move(step, task, Compacting(overflow, windows.get(model, 0), windows.get(writer, 0)), overflow, begins=True)
+    compacting = Compacting(overflow, windows.get(model, 0), windows.get(writer, 0))
+    _move(step, task, compacting, Code.CONTEXT_OVERFLOW, begins=True)
 
 
-def _move(
-    step: Step, task: Task, compacting: Compacting | None, failure: Failure | None, *, begins: bool = False
-) -> None:
-    """`failure` is why the request in flight, if there is one, was of no use."""
-    ended = (failure.code if failure else Code.NO_ANSWER) if task.phase is Phase.AWAITING_MODEL else None
-    step.emit(CompactionMoved(*task.id, compacting, begins, request_failure=ended))
+def _move(step: Step, task: Task, compacting: Compacting | None, cause: Code, *, begins: bool = False) -> None:
+    """`cause` is why the request in flight, if there is one, was of no use."""
+    request_failure = cause if task.phase is Phase.AWAITING_MODEL else None
+    step.emit(CompactionMoved(*task.id, compacting, begins, request_failure=request_failure))
     step.revisit(task.id.handle)
+
+
+def _end(step: Step, task: Task, cause: Code) -> None:
+    _move(step, task, None, cause)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,13 +65,12 @@ class CompactionPlanned(Input[None]):
         step.emit(CompactionMoved(*task.id, compacting if compacting.cut else None, size=size, omits=omits))
         step.revisit(task.id.handle)
         if compacting.overflow and not compacting.cut and not compacting.has_shrunk:
-            fail_task(step, task, compacting.overflow, _REFUSED)
+            fail_task(step, task, compacting.overflow, refused=True)
 
 
 def is_usable(task: Task, summary: str) -> bool:
-    """One that the output cap has cut short is, too: that is better than a conversation that cannot go on."""
     assert task.compacting is not None and task.compacting.cut is not None
-    return bool(summary.strip()) and compaction.shrinks(summary, task.compacting.cut)
+    return summaries.is_usable(summary, task.compacting.cut)
 
 
 def take_summary(step: Step, task: Task, summary: str, usage: Usage) -> None:
@@ -81,33 +82,50 @@ def discard_summary(step: Step, task: Task) -> None:
     compacting = task.compacting
     assert compacting is not None
     if compacting.has_shrunk or not compacting.overflow:
-        _move(step, task, None, None)
+        _end(step, task, Code.NO_ANSWER)
     elif may_begin(step, task):
         again = Compacting(compacting.overflow, compacting.context_tokens, compacting.writer_context_tokens)
-        _move(step, task, again, None, begins=True)
+        _move(step, task, again, Code.NO_ANSWER, begins=True)
     else:
-        _move(step, task, None, None)
-        fail_task(step, task, compacting.overflow, _REFUSED)
+        _end(step, task, Code.NO_ANSWER)
+        fail_task(step, task, compacting.overflow, refused=True)
 
 
 def ask_for_less(step: Step, task: Task, overflow: Failure) -> None:
-    """The request for a Summary was too long itself. So the window is smaller than was thought, and less can stay."""
-    compacting = task.compacting
-    assert compacting is not None and compacting.cut is not None
-    batch_tokens = compacting.batch_tokens // 2
-    if compacting.cut.replaced_tokens < batch_tokens:
-        batch_tokens = compacting.cut.replaced_tokens
+    """The request for a Summary was too long itself."""
+    assert task.compacting is not None
+    if smaller := _with_smaller_batch(task.compacting):
+        _move(step, task, smaller, overflow.code)
+    else:
+        give_up(step, task, overflow, refused=True)
+
+
+def may_ask_again_if_cut_short(task: Task) -> bool:
+    assert task.compacting is not None
+    return not task.compacting.was_cut_short and _with_smaller_batch(task.compacting) is not None
+
+
+def ask_again_with_more_room(step: Step, task: Task) -> None:
+    """A Summary was cut short, perhaps because its request had left no room for it in the window."""
+    assert task.compacting is not None
+    smaller = _with_smaller_batch(replace(task.compacting, was_cut_short=True))
+    _move(step, task, smaller, Code.OUTPUT_TRUNCATED)
+
+
+def _with_smaller_batch(compacting: Compacting) -> Compacting | None:
+    """The window is smaller than was thought, so less can stay too. None where a batch would be worth no request."""
+    assert compacting.cut is not None
+    batch_tokens = min(compacting.batch_tokens // 2, compacting.cut.replaced_tokens)
     if batch_tokens < LEAST_TOKENS:
-        give_up(step, task, overflow)
-        return
+        return None
     keep_tokens = min(compacting.keep_tokens, batch_tokens // 2)
-    _move(step, task, replace(compacting, cut=None, batch_tokens=batch_tokens, keep_tokens=keep_tokens), overflow)
+    return replace(compacting, cut=None, batch_tokens=batch_tokens, keep_tokens=keep_tokens)
 
 
-def give_up(step: Step, task: Task, failure: Failure) -> None:
+def give_up(step: Step, task: Task, failure: Failure, *, refused: bool = False) -> None:
     """No Summary can be had. A request that no provider has called too long yet may well fit, so it is sent."""
     assert task.compacting is not None
     overflow = task.compacting.overflow
-    _move(step, task, None, failure)
+    _end(step, task, failure.code)
     if overflow:
-        fail_task(step, task, failure, _REFUSED)
+        fail_task(step, task, failure, refused=refused)

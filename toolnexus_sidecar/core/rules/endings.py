@@ -65,14 +65,17 @@ def within_result_cap(step: Step, task: Task, outcome: Outcome) -> Outcome:
     return replace(outcome, text=text, code=Code.TOOL_RESULT_TOO_LARGE, error_kind="", attachments=())
 
 
-def end_task(step: Step, task: Task, ending: Ending, progress: Progress | None = None) -> None:
+def end_task(
+    step: Step, task: Task, ending: Ending, progress: Progress | None = None, *, refused: bool = False
+) -> None:
     """Settles a task, running or queued, and hands its result to the `task` call that it serves.
 
-    `progress` is that of a request that failed. What has arrived of one in flight is counted here.
+    `progress` is that of a request that failed. What has arrived of one in flight is counted here. `refused` says
+    that the provider would not take that request for what was in it.
     """
     if task.result:
         return
-    _settle(step, task, ending, progress)
+    _settle(step, task, ending, progress, refused=refused)
     if delegation := task.delegation:
         done = ending.status is Status.DONE
         outcome = Outcome(ending.text) if done else Outcome(f"[{ending.status}] {ending.text}", Code.TOOL_FAILED)
@@ -81,11 +84,13 @@ def end_task(step: Step, task: Task, ending: Ending, progress: Progress | None =
         finish_call(step, caller, caller.open_calls[delegation.call_id], within_result_cap(step, caller, outcome))
 
 
-def fail_task(step: Step, task: Task, failure: Failure, progress: Progress | None = None) -> None:
-    end_task(step, task, Ending(Status.ERROR, failure.message, failure=failure), progress)
+def fail_task(
+    step: Step, task: Task, failure: Failure, progress: Progress | None = None, *, refused: bool = False
+) -> None:
+    end_task(step, task, Ending(Status.ERROR, failure.message, failure=failure), progress, refused=refused)
 
 
-def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None) -> None:
+def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None, *, refused: bool = False) -> None:
     handle = step.session.handle_of(task)
     if progress is None and task.phase is Phase.AWAITING_MODEL:
         progress = step.progress(task.id)
@@ -104,10 +109,10 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None) -
     tokens = handle.usage.total_tokens
     own_tokens = handle.own_usage.total_tokens
     result = TaskResult(ending, handle.turns, tokens, own_tokens, task.usage, partial_text)
-    refused = progress is not None and progress.refused
+    stopped_mid_reply = not refused and _stopped_mid_reply(ending, progress)
     inbox_restored = bool(task.drained) and _restores_inbox(task, ending, refused=refused)
     was_current = handle.current is task
-    step.emit(TaskSettled(*task.id, result, inbox_restored, _stopped_mid_reply(ending, progress), refused))
+    step.emit(TaskSettled(*task.id, result, inbox_restored, stopped_mid_reply, refused))
     if was_current:
         set_state(step, handle, State.IDLE, task.id.number)
     step.revisit(handle.id)
@@ -122,8 +127,8 @@ def _restores_inbox(task: Task, ending: Ending, *, refused: bool) -> bool:
 
 
 def _stopped_mid_reply(ending: Ending, progress: Progress | None) -> bool:
-    """Whether there is an unfinished reply to show in later requests. One that was filtered or ran away is not."""
-    if progress is None or progress.refused or not progress.text.strip():
+    """Whether there is an unfinished reply to show in later requests. One that ran away is not."""
+    if progress is None or not progress.text.strip():
         return False
     return not (ending.failure and ending.failure.code is Code.RESPONSE_TOO_LARGE)
 

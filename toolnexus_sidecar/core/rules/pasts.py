@@ -17,7 +17,7 @@ from toolnexus_sidecar.core.values import Attachment
 _Attachments = tuple[Attachment, ...]
 
 
-class GivenHistory(NamedTuple):
+class GivenPast(NamedTuple):
     # A Refusal where a fork's source could not be read. It is raised only once the call is known to be no repeat.
     past: Past | Refusal
     # For an import: each list of attachments in it, with the field that it came from. A fork's are known to be sound.
@@ -25,13 +25,13 @@ class GivenHistory(NamedTuple):
     is_fork: bool = False
 
 
-def needs(given: GivenHistory | None) -> Iterator[HistoryKey]:
+def needs(given: GivenPast | None) -> Iterator[HistoryKey]:
     if given and isinstance(given.past, Past):
         yield from attachments.needs(given.past.attachments())
 
 
-def checked(session: Session, given: GivenHistory | None) -> Past | None:
-    """The history with its attachments completed. It changes nothing."""
+def checked(session: Session, given: GivenPast | None) -> Past | None:
+    """The history with its attachments completed. It emits no record."""
     if given is None:
         return None
     if isinstance(given.past, Refusal):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from toolnexus_sidecar.core.errors import invalid
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.records import KeyUsed, ScheduleEnded, ScheduleHeld, ScheduleMoved, ScheduleSet
+from toolnexus_sidecar.core.records import Hold, KeyUsed, ScheduleEnded, ScheduleHeld, ScheduleMoved, ScheduleSet
 from toolnexus_sidecar.core.rules import handles, idempotency, tasks
 from toolnexus_sidecar.core.rules.idempotency import Key
 from toolnexus_sidecar.core.state import Handle, HandleSchedule, Session
@@ -56,37 +56,36 @@ class DeleteSchedule(Input[None]):
             step.emit(ScheduleEnded(handle.id, 0, self.name))
 
 
-def fire(step: Step, handle: Handle, each: HandleSchedule) -> None:
+def fire(step: Step, handle: Handle, scheduled: HandleSchedule) -> None:
     """The schedule's time has come."""
-    schedule = each.schedule
+    schedule = scheduled.schedule
     if not handle.accepts_work:
         step.emit(ScheduleEnded(handle.id, 0, schedule.name))
-    elif schedule.every_ms and each.last_task in handle.tasks:
+    elif schedule.every_ms and scheduled.last_task in handle.tasks:
         # It has no timer until that task settles, so a task that waits for days costs no record for each time.
-        step.emit(ScheduleHeld(handle.id, 0, schedule.name, left_out=True))
+        step.emit(ScheduleHeld(handle.id, 0, schedule.name, Hold.END_OF_LAST_TASK))
     elif not tasks.has_room_in_queue(step, handle):
-        step.emit(ScheduleHeld(handle.id, 0, schedule.name))
+        step.emit(ScheduleHeld(handle.id, 0, schedule.name, Hold.ROOM_IN_QUEUE))
     elif step.overload:
-        step.emit(ScheduleHeld(handle.id, 0, schedule.name, until=after(step.now, _OVERLOAD_PAUSE_MS)))
+        step.emit(ScheduleHeld(handle.id, 0, schedule.name, after(step.now, _OVERLOAD_PAUSE_MS)))
     else:
-        _move_on(step, handle, schedule, handle.last_accepted + 1)
+        _move_on(step, handle, schedule, started_task=handle.last_accepted + 1)
         tasks.accept(step, handle, tasks.TaskInput(schedule.prompt, schedule.context))
 
 
 def release_held(step: Step, handle: Handle) -> None:
     """The handle's tasks may have moved on."""
-    for each in [each for each in handle.schedules.values() if each.held]:
-        if each.left_out:
-            if each.last_task not in handle.tasks:
-                _move_on(step, handle, each.schedule, 0)
-        elif tasks.has_room_in_queue(step, handle):
-            fire(step, handle, each)
+    for scheduled in list(handle.schedules.values()):
+        if scheduled.hold is Hold.END_OF_LAST_TASK and scheduled.last_task not in handle.tasks:
+            _move_on(step, handle, scheduled.schedule, started_task=0)
+        elif scheduled.hold is Hold.ROOM_IN_QUEUE and tasks.has_room_in_queue(step, handle):
+            fire(step, handle, scheduled)
 
 
-def _move_on(step: Step, handle: Handle, schedule: Schedule, task: int) -> None:
+def _move_on(step: Step, handle: Handle, schedule: Schedule, *, started_task: int) -> None:
     """To its first time after now, so that all the times that have passed count as one."""
     if not schedule.every_ms:
         step.emit(ScheduleEnded(handle.id, 0, schedule.name))
         return
     periods = max(0, step.now - schedule.time) // schedule.every_ms + 1
-    step.emit(ScheduleMoved(handle.id, task, schedule.name, after(schedule.time, periods * schedule.every_ms)))
+    step.emit(ScheduleMoved(handle.id, started_task, schedule.name, after(schedule.time, periods * schedule.every_ms)))

@@ -84,7 +84,7 @@ def give_slot(step: Step, task: Task) -> None:
     if _awaits_source(step, task):
         step.emit(SourceAwaited(*task.id))
     else:
-        _start(step, task, task.queued_prompt_utf8.decode(), task.queued_attachments)
+        _start(step, task, task.unstarted_prompt_utf8.decode(), task.unstarted_attachments)
 
 
 def _awaits_source(step: Step, task: Task) -> bool:

@@ -11,6 +11,7 @@ from toolnexus_sidecar.core.definitions import TASK_TOOL, Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.history import HistoryKey, task_keys
 from toolnexus_sidecar.core.model_requests import ModelRequestId
+from toolnexus_sidecar.core.objections import Objection, Workaround
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import (
     AnswerRejected,
@@ -22,7 +23,6 @@ from toolnexus_sidecar.core.records import (
     Spent,
     Stage,
 )
-from toolnexus_sidecar.core.refusals import Objection, WayOut
 from toolnexus_sidecar.core.rules import calls, compaction
 from toolnexus_sidecar.core.rules.endings import end_task, fail_task, within_result_cap
 from toolnexus_sidecar.core.state import Session, Task, TaskId
@@ -138,6 +138,9 @@ class ReplyArrived(ModelRequestEnded):
     def go_on(self, step: Step, task: Task) -> None:
         if task.compacting is None:
             self._take_turn(step, task)
+        elif self.reply.finish is Finish.TRUNCATED and compaction.may_ask_again_if_cut_short(task):
+            self.count_usage(step)
+            compaction.ask_again_with_more_room(step, task)
         elif not self.reply.calls and compaction.is_usable(task, self.reply.text):
             compaction.take_summary(step, task, self.reply.text, self.usage)
         else:
@@ -190,7 +193,7 @@ class SealsRefused(ModelRequestEnded):
     def go_on(self, step: Step, task: Task) -> None:
         self.count_usage(step)
         if task.compacting or not step.session.handle_of(task).has_seals:
-            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage, refused=True))
+            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage), refused=True)
             return
         step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=self.models, drops_seals=True))
 
@@ -202,11 +205,11 @@ class RequestRefused(ModelRequestEnded):
     failure: Failure
     partial_text: str
     objection: Objection
-    way_out: WayOut
+    workaround: Workaround
 
     def go_on(self, step: Step, task: Task) -> None:
         too_long = self.objection is Objection.TOO_LONG
-        omission, stand_in = self.way_out
+        omission, stand_in = self.workaround
         if stand_in and not too_long and compaction.is_usable(task, stand_in):
             compaction.take_summary(step, task, stand_in, self.usage)
             return
@@ -222,14 +225,16 @@ class RequestRefused(ModelRequestEnded):
         elif omission:
             step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=(model,), omits=omission))
         else:
-            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage, refused=True))
+            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage), refused=True)
 
 
-def _fail_request(step: Step, task: Task, failure: Failure, progress: Progress | None = None) -> None:
+def _fail_request(
+    step: Step, task: Task, failure: Failure, progress: Progress | None = None, *, refused: bool = False
+) -> None:
     if task.compacting:
-        compaction.give_up(step, task, failure)
+        compaction.give_up(step, task, failure, refused=refused)
     else:
-        fail_task(step, task, failure, progress)
+        fail_task(step, task, failure, progress, refused=refused)
 
 
 def stop_reason(step: Step, task: Task) -> Ending | None:

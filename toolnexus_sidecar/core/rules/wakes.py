@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from toolnexus_sidecar.core.definitions import DEFAULT_AGENT, PLAIN_ASSISTANT, Agent
+from toolnexus_sidecar.core.definitions import DEFAULT_AGENT, Agent
 from toolnexus_sidecar.core.entries import Past
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind, task_keys
 from toolnexus_sidecar.core.phases import Phase
-from toolnexus_sidecar.core.records import DeadlineSet, KeyUsed, Steered
-from toolnexus_sidecar.core.rules import attachments, handles, idempotency, pasts, retries, tasks
+from toolnexus_sidecar.core.records import DeadlineSet, KeyUsed
+from toolnexus_sidecar.core.rules import attachments, handles, idempotency, pasts, steering, task_retries, tasks
 from toolnexus_sidecar.core.rules.commands import Interrupt, NewSession, Resume, open_session
 from toolnexus_sidecar.core.rules.flow import decide
 from toolnexus_sidecar.core.rules.idempotency import Key
-from toolnexus_sidecar.core.rules.pasts import GivenHistory
+from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.state import Handle, Session, Task, TaskId
 from toolnexus_sidecar.core.step import Input, Step
@@ -57,7 +57,7 @@ class Wake(Input[WakeResult]):
         yield from attachments.needs(self.task.attachments)
         yield from handles.needs_to_wake(session, self.handle_id)
         if self.task.retry:
-            yield from retries.needs(session, session.handles.get(self.handle_id))
+            yield from task_retries.needs(session, session.handles.get(self.handle_id))
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
@@ -65,8 +65,8 @@ class Wake(Input[WakeResult]):
         handle = step.session.handle(self.handle_id)
         handles.check_open(handle)
         given = _checked(step, handle, self.task)
-        if self.if_busy is IfBusy.STEER and handle.current and not self.task.retry:
-            return _steer(step, handle, handle.current, given, self.key)
+        if task := _task_to_steer(handle, self.task, self.if_busy):
+            return _steer(step, task, given, self.key)
         step.catalog.check(_own_agent(step, handle))
         return _wake(step, handle, given, self.if_busy, self.key, step.session.sequence)
 
@@ -83,7 +83,7 @@ class StartRun(Input[WakeResult]):
     timeout_ms: int = 0
     key: Key | None = None
     handle_id: str = ""
-    history: GivenHistory | None = None
+    history: GivenPast | None = None
 
     @property
     def forks(self) -> bool:
@@ -97,16 +97,16 @@ class StartRun(Input[WakeResult]):
             yield from handles.needs_to_wake(session, self.handle_id)
         if self.task.retry and (handle := session.handles.get(self.handle_id) or self._conversation(session)):
             yield from handles.needs_to_wake(session, handle.id)
-            yield from retries.needs(session, handle)
+            yield from task_retries.needs(session, handle)
 
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
             return _as_first_answered(step, used)
         handle = self._named_handle(step) if self.handle_id else self._conversation(step.session)
         given = _checked(step, handle, self.task)
-        if self.if_busy is IfBusy.STEER and handle and handle.current and not self.task.retry:
-            return _steer(step, handle, handle.current, given, self.key)
-        if handle and not given.inline and (self.handle_id or (self.task.retry and not self.agent)):
+        if task := _task_to_steer(handle, self.task, self.if_busy):
+            return _steer(step, task, given, self.key)
+        if handle and self._keeps_handles_definition():
             given = given._replace(inline=step.session.inline_agent(handle.inline))
             agent = _own_agent(step, handle)
         else:
@@ -121,6 +121,10 @@ class StartRun(Input[WakeResult]):
         result = _wake(step, handle, given, self.if_busy, self.key, sequence)
         _set_timeout(step, result.task, self.timeout_ms)
         return result
+
+    def _keeps_handles_definition(self) -> bool:
+        """A run says what it runs, unless it names a handle, or is a retry that names no agent either."""
+        return not self.task.inline and bool(self.handle_id or (self.task.retry and not self.agent))
 
     def _named_handle(self, step: Step) -> Handle:
         handle = step.session.handle(self.handle_id)
@@ -187,14 +191,7 @@ class ContinueRun(Input[WakeResult]):
             return
         if self.handle_id not in ("", asked.run.handle):
             raise Refusal(Code.CONFLICT, f"handle_id is not the pending run's, {asked.run.handle}", field="handle_id")
-        _check_same_choice(session.task(*asked.run), self.choice, "the pending run's")
-
-
-def _check_same_choice(task: Task, choice: ModelChoice, whose: str) -> None:
-    if choice.model and PLAIN_ASSISTANT.on_model(choice.model).model_name != task.model_name:
-        raise Refusal(Code.CONFLICT, f"model is not {whose}, {quoted(task.model_name)}", field="model")
-    if choice.settings.over(task.settings) != task.settings:
-        raise Refusal(Code.CONFLICT, f"settings are not {whose}", field="settings")
+        steering.check_same_choice(session.task(*asked.run), self.choice, "the pending run's")
 
 
 def _as_first_answered(step: Step, used: KeyUsed) -> WakeResult:
@@ -209,7 +206,7 @@ def _own_agent(step: Step, handle: Handle) -> Agent:
 def _checked(step: Step, handle: Handle | None, given: TaskInput) -> TaskInput:
     """The input with what it only refers to: the task that it retries, and attachments by their digests."""
     if given.retry:
-        return retries.checked(step.session, handle, given)
+        return task_retries.checked(step.session, handle, given)
     if given.attachments:
         return given._replace(attachments=attachments.checked(step.session, "attachments", given.attachments))
     return given
@@ -226,20 +223,14 @@ def _check_wake(step: Step, given: TaskInput, *, has_inbox: bool) -> None:
         raise Refusal(Code.OVERLOADED, step.overload)
 
 
-def _steer(step: Step, handle: Handle, task: Task, given: TaskInput, key: Key | None) -> WakeResult:
-    _check_has_input(given, has_inbox=bool(handle.inbox))
-    if given.context and given.context != task.context:
-        raise Refusal(Code.CONFLICT, "context is not the current task's", field="context")
-    if given.inline and given.inline != step.session.agent_of(task):
-        raise Refusal(Code.CONFLICT, "definition is not the current task's", field="definition")
-    _check_same_choice(task, given.choice, "the current task's")
-    if len(task.steering) >= step.caps.inbox_cap:
-        message = (
-            f"{handle.id} has {len(task.steering)} inputs that its model has yet to see, which is limits.inbox_cap"
-        )
-        raise Refusal(Code.INBOX_FULL, message, handle_id=handle.id)
+def _task_to_steer(handle: Handle | None, given: TaskInput, if_busy: IfBusy) -> Task | None:
+    return handle.current if handle and if_busy is IfBusy.STEER and not given.retry else None
+
+
+def _steer(step: Step, task: Task, given: TaskInput, key: Key | None) -> WakeResult:
+    _check_has_input(given, has_inbox=bool(step.session.handle_of(task).inbox))
     sequence = step.session.sequence
-    step.emit(Steered(*task.id, given.prompt, handle.inbox.lines(), attachments.keep(step, given.attachments)))
+    steering.steer(step, task, given)
     if key:
         step.emit(KeyUsed(*task.id, *key, sequence, steered=True))
     return WakeResult(step.session.uid, task.id, False, sequence, steered=True)

@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core import refusals
+from toolnexus_sidecar.core import objections
 from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.model_requests import ModelRequest, ModelRequestId
@@ -192,7 +192,7 @@ class ModelEffects:
                 session_id=self._mailbox.session_id,
                 handle_id=attempt.task.handle,
             )
-            text, usage, _ = self.progress(attempt.task) or Progress("", NO_USAGE)
+            text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
             result = ModelRequestFailed(request.id, usage, _FAULT, text)
         if self._attempts.get(attempt.task) is attempt:
             attempt.result = self._mailbox.deliver(result, attempt.session_uid)
@@ -203,7 +203,8 @@ class ModelEffects:
         assert attempt.ticket is not None
         tasks = await read_tasks(context, source.transcript)
         try:
-            reply = await self._await_reply(attempt.ticket, await self._begin(attempt, request, tasks))
+            completion = await self._prepare_completion(attempt, request, tasks)
+            reply = await self._await_reply(attempt.ticket, completion)
         except ModelError as error:
             return self._failure(attempt, attempt.ticket, request, tasks, error)
         if request.compacting:
@@ -212,21 +213,23 @@ class ModelEffects:
         reply, reviewed = await review(context.checker, source.agent, source.toolset, dialect, reply)
         return ReplyArrived(request.id, reply.usage, reply, reviewed)
 
-    async def _begin(self, attempt: _Attempt, request: ModelRequest, tasks: list[Task]) -> Awaitable[Reply]:
+    async def _prepare_completion(
+        self, attempt: _Attempt, request: ModelRequest, tasks: list[Task]
+    ) -> Awaitable[Reply]:
         """Hands the prompt to the model, which lets go of it once it is encoded."""
         model = self._context.models[request.model]
         agent = request.source.agent
         feed = self._audience.feed
         clock = self._context.clock
         handle_id, number = attempt.task
-        is_watched = not attempt.is_summary
+        streams_deltas = not attempt.is_summary
 
         def on_text(text: str, offset: int) -> None:
-            if feed.readers and is_watched:
+            if feed.readers and streams_deltas:
                 feed.delta(handle_id, number, clock.now(), text, offset)
 
         def on_draft(part: Part, text: str, offset: int) -> None:
-            if feed.readers and is_watched:
+            if feed.readers and streams_deltas:
                 feed.delta(handle_id, number, clock.now(), text, offset, part)
 
         make_prompt = partial(request.prompt, tasks)
@@ -258,14 +261,14 @@ class ModelEffects:
     ) -> ModelRequestEnded:
         context = self._context
         failure = context.models[ticket.model].failure(error)
-        text, usage, _ = self.progress(attempt.task) or Progress("", NO_USAGE)
+        text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
         if error.remedy is Remedy.DROP_SEALS:
             return SealsRefused(request.id, usage, failure, text, ticket.models)
         if retry := context.gates.retry_after(ticket, error):
             retry = retry._replace(held_since=retry.held_since + context.clock.lead_ms())
         elif objection := error.objection:
             return RequestRefused(
-                request.id, usage, failure, text, objection, refusals.way_out(request, tasks, objection)
+                request.id, usage, failure, text, objection, objections.workaround(request, tasks, objection)
             )
         return ModelRequestFailed(request.id, usage, failure, text, retry)
 

@@ -21,11 +21,11 @@ def needs(session: Session, handle: Handle | None) -> Iterator[HistoryKey]:
     if session.missing([newest]):
         yield newest
     else:
-        yield from attachments.needs(session.task(handle.id, handle.last_accepted).queued_attachments)
+        yield from attachments.needs(session.task(handle.id, handle.last_accepted).unstarted_attachments)
 
 
 def checked(session: Session, handle: Handle | None, given: TaskInput) -> TaskInput:
-    """The input of the new task. It changes nothing."""
+    """The input of the new task. It emits no record."""
     if handle is None or not handle.last_accepted:
         raise invalid("retry", "is set, and the conversation has no task to go on from")
     newest = session.task(handle.id, handle.last_accepted)
@@ -38,7 +38,7 @@ def checked(session: Session, handle: Handle | None, given: TaskInput) -> TaskIn
     if newest.entries:
         return given
     # It never started, so the new task is simply the same one again.
-    prompt = newest.queued_prompt_utf8.decode()
-    if not (prompt or newest.queued_attachments or newest.is_retry or handle.inbox):
+    prompt = newest.unstarted_prompt_utf8.decode()
+    if not (prompt or newest.unstarted_attachments or newest.is_retry or handle.inbox):
         raise invalid("retry", f"is set, and task {handle.last_accepted} never started and has no input; send a prompt")
-    return given._replace(prompt=prompt, attachments=newest.queued_attachments, retry=newest.is_retry)
+    return given._replace(prompt=prompt, attachments=newest.unstarted_attachments, retry=newest.is_retry)

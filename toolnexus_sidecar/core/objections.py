@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from toolnexus_sidecar.core import compaction, prompts
+from toolnexus_sidecar.core import prompts, summaries
 from toolnexus_sidecar.core.entries import ReplyEntry, StopEntry
-from toolnexus_sidecar.core.framing import Omission, Omit, Position
+from toolnexus_sidecar.core.framing import Framing, Omission, Omit, Position
+from toolnexus_sidecar.core.messages import Exchange, PlacedMessage, UserMessage, has_files
 from toolnexus_sidecar.core.model_requests import ModelRequest
-from toolnexus_sidecar.core.prompts import Exchange, Line, Said
 from toolnexus_sidecar.core.state import Task
 
 
@@ -24,7 +24,7 @@ class Objection(Enum):
     UNCLEAR = auto()
 
 
-class WayOut(NamedTuple):
+class Workaround(NamedTuple):
     """What is left to try. At most one of the two is set."""
 
     omission: Omission | None = None
@@ -32,24 +32,29 @@ class WayOut(NamedTuple):
     stand_in: str = ""
 
 
-def way_out(request: ModelRequest, tasks: Sequence[Task], objection: Objection) -> WayOut:
-    lines = prompts.lines(request.source, tasks)
-    newest_reply = next((line for line in reversed(lines) if isinstance(line.message, Exchange)), None)
+def workaround(request: ModelRequest, tasks: Sequence[Task], objection: Objection) -> Workaround:
+    """The first suspects are the files of results, and then those of earlier inputs.
+
+    Where an earlier task has been refused too, with no reply since, there are more: the inputs that such tasks have
+    left unanswered, then their results, and last the entries that a Summary is asked for.
+    """
+    shown = prompts.shown_messages(request.source, tasks)
+    newest_reply = next((each for each in reversed(shown) if isinstance(each.message, Exchange)), None)
     # A retry is asked to show what was refused, so nothing is withheld from it.
-    last_refusal = None if prompts.is_retry(tasks[-1]) else _last_refusal(tasks)
+    last_refusal = None if tasks[-1].is_retry else _last_refusal(tasks)
     # A request for a Summary has no files.
     if newest_reply and objection is not Objection.TOO_LONG and not request.compacting:
-        has_taken_them = _last_replied_model(tasks) == request.model and not prompts.has_files(newest_reply.message)
-        are_suspect = objection is Objection.FILES or last_refusal or not has_taken_them
-        if are_suspect and (omission := _files(lines, Position(*newest_reply.position), request.model)):
-            return WayOut(omission)
+        model_has_taken_the_files = _last_replied_model(tasks) == request.model and not has_files(newest_reply.message)
+        files_are_suspect = objection is Objection.FILES or last_refusal or not model_has_taken_the_files
+        if files_are_suspect and (omission := _omit_files(shown, Position(*newest_reply.position), request.model)):
+            return Workaround(omission)
     if last_refusal is None:
-        return WayOut()
-    if omission := _unanswered(request, lines, newest_reply, last_refusal):
-        return WayOut(omission)
+        return Workaround()
+    if omission := _omit_unanswered(request.source.framing, shown, newest_reply, last_refusal):
+        return Workaround(omission)
     if request.compacting and request.compacting.overflow:
-        return WayOut(stand_in=compaction.stand_in_summary(request.source, tasks))
-    return WayOut()
+        return Workaround(stand_in=summaries.stand_in(request.source, tasks))
+    return Workaround()
 
 
 def _last_refusal(tasks: Sequence[Task]) -> Position | None:
@@ -69,21 +74,20 @@ def _last_replied_model(tasks: Sequence[Task]) -> str:
     return entry.request.model if entry and entry.request else ""
 
 
-def _files(lines: Sequence[Line], newest_reply: Position, model: str) -> Omission | None:
-    if any(isinstance(line.message, Exchange) and prompts.has_files(line.message) for line in lines):
+def _omit_files(shown: Sequence[PlacedMessage], newest_reply: Position, model: str) -> Omission | None:
+    if any(isinstance(each.message, Exchange) and has_files(each.message) for each in shown):
         return Omission(Omit.RESULT_FILES, newest_reply, model)
-    if any(line.position < newest_reply and prompts.has_files(line.message) for line in lines):
+    if any(each.position < newest_reply and has_files(each.message) for each in shown):
         return Omission(Omit.INPUT_FILES, newest_reply, model)
     return None
 
 
-def _unanswered(
-    request: ModelRequest, lines: Sequence[Line], newest_reply: Line | None, last_refusal: Position
+def _omit_unanswered(
+    framing: Framing, shown: Sequence[PlacedMessage], newest_reply: PlacedMessage | None, last_refusal: Position
 ) -> Omission | None:
-    """What earlier tasks have left that no provider has ever taken: first their inputs, and then their results."""
-    framing = request.source.framing
+    """For what earlier tasks have left, and no provider has ever taken."""
     start = max(newest_reply.position, framing.kept_from) if newest_reply else framing.kept_from
-    if any(isinstance(line.message, Said) and start <= line.position < last_refusal for line in lines):
+    if any(isinstance(each.message, UserMessage) and start <= each.position < last_refusal for each in shown):
         return Omission(Omit.INPUTS, last_refusal, since=Position(*start))
     if newest_reply and isinstance(newest_reply.message, Exchange) and newest_reply.message.results:
         withheld = Omission(Omit.RESULTS, Position(*newest_reply.position))
