@@ -80,7 +80,8 @@ def plan(wanted: WantedPlan, tasks: Sequence[Task]) -> Plan:
     request = MeasuredRequest(wanted.source, tasks)
     compacting = wanted.compacting
     if compacting.has_sizes:
-        return Plan(_with_cut(compacting, request, LEAST_TOKENS), request.size)
+        # A remainder that is small beside what stays anyway is not worth a further request.
+        return Plan(_with_cut(compacting, request, max(LEAST_TOKENS, compacting.keep_tokens / 2)), request.size)
     if 0 < compacting.context_tokens * _SURELY_TOO_LONG < request.own_input_tokens + wanted.fixed_tokens:
         return Plan(compacting, request.size)
     return _plan_after_overflow(wanted, request) if compacting.overflow else _plan_at_threshold(wanted, request)
