@@ -135,13 +135,17 @@ class Visit:
                         first_task = task.id.number + 1
             except (BadSnapshot, Raced) as error:
                 reloads += 1
-                if reloads > _MOST_RELOADS:
-                    raise
-                self._live.mailbox.note_history_error(error)
+                self._reload(error, reloads)
                 continue
             if not part.has_more:
                 yield part.sequence, None
                 return
+
+    def _reload(self, error: Exception, reloads: int) -> None:
+        """Has the session loaded anew after a read of its history has failed, unless that keeps happening."""
+        if reloads > _MOST_RELOADS:
+            raise error
+        self._live.mailbox.note_history_error(error)
 
     async def attachment(self, digest: str) -> AsyncGenerator[bytes]:
         """Its data, in pieces."""
@@ -154,7 +158,7 @@ class Visit:
 
     async def model_request(self, question: FindModelRequest) -> bytes:
         """The body of a request, made again."""
-        reloads_left = _MOST_RELOADS
+        reloads = 0
         while True:
             source = await self.read(question)
             if (model := self._context.models.get(source.model)) is None:
@@ -162,9 +166,7 @@ class Visit:
             try:
                 tasks = [task async for task in self._context.transcripts.tasks(source.transcript)]
             except (BadSnapshot, Raced) as error:
-                if not reloads_left:
-                    raise
-                reloads_left -= 1
-                self._live.mailbox.note_history_error(error)
+                reloads += 1
+                self._reload(error, reloads)
             else:
                 return model.redactor.data(model.encode(prompts.prompt(source, tasks)))

@@ -20,7 +20,7 @@ from toolnexus_sidecar.models.conversation import ShownCall, ShownReply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, rejected, transient
-from toolnexus_sidecar.models.parts import File, Part, Spelling
+from toolnexus_sidecar.models.parts import ContentPart, File, Spelling
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.models.usage import AnthropicUsage
 from toolnexus_sidecar.schemas.json_text import as_written, list_of, object_of, text_of, to_json
@@ -98,11 +98,11 @@ def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _file(kind: str, file: File) -> Part:
+def _file(kind: str, file: File) -> ContentPart:
     return {"type": kind, "source": {"type": "base64", "media_type": file.attachment.media_type, "data": file.base64()}}
 
 
-def _document(file: File) -> Part:
+def _document(file: File) -> ContentPart:
     return _file("document", file) | ({"title": file.attachment.name[:500]} if file.attachment.name else {})
 
 
@@ -127,7 +127,7 @@ def _said(reply: ShownReply) -> list[dict[str, Any]]:
 
 
 def _result(call: ShownCall, prompt: Prompt) -> dict[str, Any]:
-    content = _SPELLING.parts(call.result, call.attachments, prompt.data) if call.attachments else call.result
+    content = _SPELLING.text_or_parts(call.result, call.attachments, prompt.data)
     block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call.id, "content": content}
     return block | {"is_error": True} if call.failed else block
 

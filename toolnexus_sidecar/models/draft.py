@@ -11,7 +11,7 @@ from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import NO_USAGE, Usage, utf8_size
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_drafts import LiveDrafts
-from toolnexus_sidecar.models.live_text import LiveText
+from toolnexus_sidecar.models.live_text import LiveText, hold_half_pair
 from toolnexus_sidecar.models.think_tags import ThinkTags
 from toolnexus_sidecar.models.usage import Tokens, cost_micros
 from toolnexus_sidecar.schemas.json_text import valid_unicode
@@ -70,10 +70,7 @@ class Draft:
     def add_text(self, text: str) -> None:
         size = len(text)
         if self._held or not text.isascii():
-            text, self._held = self._held + text, ""
-            if "\ud800" <= text[-1:] <= "\udbff":
-                text, self._held = text[:-1], text[-1]
-            text = valid_unicode(text)
+            text, self._held = hold_half_pair(self._held + text)
             size = utf8_size(text)
         if not text:
             return

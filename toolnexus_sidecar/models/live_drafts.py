@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from toolnexus_sidecar.models.live_text import LiveText
+from toolnexus_sidecar.models.live_text import LiveText, hold_half_pair
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 
 _LONGEST_NAME = 256
@@ -51,12 +51,8 @@ class LiveDrafts:
         self._parts[index] = part
         if index not in self._texts:
             self._texts[index] = LiveText(self._key, partial(_pass_on, self._on_draft, self._parts, index))
-        if self._held or not text.isascii():
-            text = self._held.pop(index, "") + text
-            if "\ud800" <= text[-1:] <= "\udbff":
-                self._held[index] = text[-1]
-                text = text[:-1]
-            text = valid_unicode(text)
+        if (held := self._held.get(index, "")) or not text.isascii():
+            text, self._held[index] = hold_half_pair(held + text)
         self._texts[index].add(text)
 
     def finish(self) -> None:

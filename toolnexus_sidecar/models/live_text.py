@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from toolnexus_sidecar.core.values import utf8_size
 from toolnexus_sidecar.models.redaction import MARK
+from toolnexus_sidecar.schemas.json_text import valid_unicode
 
 # Text waits for the next piece once it ends with this much of the key. With less, ordinary words would wait too.
 _TELLING = 8
@@ -46,3 +47,10 @@ class LiveText:
             self._parts.append(text)
             self._on_text(text, self._offset)
             self._offset += utf8_size(text)
+
+
+def hold_half_pair(text: str) -> tuple[str, str]:
+    """The text as valid Unicode, and apart from it a last half of a surrogate pair, which the next piece completes."""
+    if "\ud800" <= text[-1:] <= "\udbff":
+        return valid_unicode(text[:-1]), text[-1]
+    return valid_unicode(text), ""

@@ -70,7 +70,8 @@ class OpenAIModel(Endpoint):
         messages: list[_Message] = []
         for message in alternating(self.history(prompt)):
             if isinstance(message, UserMessage):
-                messages.append(_from_user(message, prompt))
+                content = _SPELLING.text_or_parts(message.text, message.attachments, prompt.data)
+                messages.append({"role": "user", "content": content})
             else:
                 messages += self._said(message)
                 if prompt.attachments:
@@ -107,12 +108,6 @@ class OpenAIModel(Endpoint):
         if reply.calls and not reply.from_this_endpoint and (signature := self.profile.stand_in_signature):
             said["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": signature}}
         return messages
-
-
-def _from_user(said: UserMessage, prompt: Prompt) -> _Message:
-    if not said.attachments:
-        return {"role": "user", "content": said.text}
-    return {"role": "user", "content": _SPELLING.parts(said.text, said.attachments, prompt.data)}
 
 
 def _attachments_of_results(reply: ShownReply, prompt: Prompt) -> list[_Message]:

@@ -1,7 +1,7 @@
 """A message's text and attachments as the content parts of a request. Each style says how it spells a part."""
 
 import base64
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from toolnexus_sidecar.core import content, texts
 from toolnexus_sidecar.core.values import Attachment
 
-Part = dict[str, Any]
+ContentPart = dict[str, Any]
 
 
 class File(NamedTuple):
@@ -34,11 +34,11 @@ class File(NamedTuple):
 
 
 class Spelling(NamedTuple):
-    text: Callable[[str], Part]
-    image: Callable[[File], Part]
-    pdf: Callable[[File], Part]
+    text: Callable[[str], ContentPart]
+    image: Callable[[File], ContentPart]
+    pdf: Callable[[File], ContentPart]
 
-    def parts(self, text: str, attachments: Iterable[Attachment], data: Mapping[str, bytes]) -> list[Part]:
+    def parts(self, text: str, attachments: Iterable[Attachment], data: Mapping[str, bytes]) -> list[ContentPart]:
         """No provider takes a blank text, so that is left out."""
         parts = [self.text(text)] if text.strip() else []
         for attachment in attachments:
@@ -49,3 +49,9 @@ class Spelling(NamedTuple):
             else:
                 parts.append(self.pdf(file) if attachment.media_type == content.PDF else self.image(file))
         return parts
+
+    def text_or_parts(
+        self, text: str, attachments: Sequence[Attachment], data: Mapping[str, bytes]
+    ) -> str | list[ContentPart]:
+        """A text without attachments goes as it is, which every endpoint takes."""
+        return self.parts(text, attachments, data) if attachments else text

@@ -10,14 +10,14 @@ from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.prompts import Prompt
-from toolnexus_sidecar.core.values import Attachment, Finish, ModelCall
+from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.body import Assembler
 from toolnexus_sidecar.models.conversation import ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import classify, rejected, transient
-from toolnexus_sidecar.models.parts import Part, Spelling
+from toolnexus_sidecar.models.parts import ContentPart, Spelling
 from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
@@ -62,7 +62,7 @@ class ResponsesModel(Endpoint):
             body["instructions"] = prompt.system
         for message in alternating(self.history(prompt)):
             if isinstance(message, UserMessage):
-                items.append(_message("user", _content(message.text, message.attachments, prompt)))
+                items.append(_message("user", _SPELLING.text_or_parts(message.text, message.attachments, prompt.data)))
             else:
                 items += _items(message, prompt)
         body["input"] = items
@@ -76,12 +76,8 @@ class ResponsesModel(Endpoint):
         return body
 
 
-def _message(role: str, content: str | list[Part]) -> _Item:
+def _message(role: str, content: str | list[ContentPart]) -> _Item:
     return {"type": "message", "role": role, "content": content}
-
-
-def _content(text: str, attachments: tuple[Attachment, ...], prompt: Prompt) -> str | list[Part]:
-    return _SPELLING.parts(text, attachments, prompt.data) if attachments else text
 
 
 def _items(reply: ShownReply, prompt: Prompt) -> Iterator[_Item]:
@@ -104,7 +100,7 @@ def _items(reply: ShownReply, prompt: Prompt) -> Iterator[_Item]:
     if not said_something:
         yield _message("assistant", texts.NO_TEXT)
     for call in reply.calls:
-        output = _content(call.result, call.attachments, prompt)
+        output = _SPELLING.text_or_parts(call.result, call.attachments, prompt.data)
         yield {"type": "function_call_output", "call_id": call.id, "output": output}
 
 

@@ -36,14 +36,15 @@ def finish_call(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
     """Records the call's result, within the task's Bounds."""
     made = call.made
     bounds = step.session.agent_of(task).bounds
-    record = ToolRecord(made.id, made.name, made.arguments_json, outcome)
+    duration_ms = step.session.ran_ms(call)
+    record = ToolRecord(made.id, made.name, made.arguments_json, outcome, duration_ms)
     if outcome.code is Code.EVIDENCE_TOO_LARGE or task.evidence_bytes + record.size > bounds.evidence_cap:
         if outcome.code is not Code.TOOL_CANCELLED:
             outcome = evidence_too_large(call, bounds)
-        record = ToolRecord(made.id, made.name, "", outcome)
+        record = ToolRecord(made.id, made.name, "", outcome, duration_ms)
     if outcome.attachments:
-        outcome = replace(outcome, attachments=attachments.keep(step, outcome.attachments))
-    step.emit(CallFinished(*task.id, replace(record, outcome=outcome, duration_ms=step.session.ran_ms(call))))
+        record = replace(record, outcome=replace(outcome, attachments=attachments.keep(step, outcome.attachments)))
+    step.emit(CallFinished(*task.id, record))
     code = outcome.code
     if code is Code.EVIDENCE_TOO_LARGE or (code and code is not Code.TOOL_CANCELLED and bounds.stop_on_tool_error):
         step.pending_failures.setdefault(task.id, Failure(code, f"{made.name}: {outcome.text[:_QUOTED_ERROR]}"))
