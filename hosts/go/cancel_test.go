@@ -130,6 +130,41 @@ func TestACancelDuringAnOutageSaysSoAndInterruptsAfterIt(t *testing.T) {
 	equal(t, settled(t, client, request).Status, sidecar.TaskStatusInterrupted)
 }
 
+// A laggingContext holds open the moment in which a context has ended and has yet to cancel its children.
+type laggingContext struct{ context.Context }
+
+// Value hides the inner context, which the package context would otherwise register children with.
+func (laggingContext) Value(any) any { return nil }
+
+func (c laggingContext) AfterFunc(cancelChild func()) (stop func() bool) {
+	return context.AfterFunc(c.Context, func() { time.AfterFunc(200*time.Millisecond, cancelChild) })
+}
+
+func TestARunIsInterruptedWhereItSeesItsContextEndBeforeTheContextsChildrenDo(t *testing.T) {
+	ctx, client := shared().connect(t)
+	serve(t, client, openLedger().tool())
+	for _, streamed := range []bool{false, true} {
+		running, cancel := context.WithCancel(ctx)
+		request := ask(careful, "refund")
+		request.WaitFor = func(context.Context, *sidecar.Request) (*sidecar.Answer, error) {
+			cancel()
+			return nil, running.Err()
+		}
+
+		var err error
+		if streamed {
+			for _, err = range client.Stream(laggingContext{running}, request) {
+			}
+		} else {
+			_, err = client.Run(laggingContext{running}, request)
+		}
+
+		is(t, err, context.Canceled)
+		handle := must(client.Inspect(ctx, request.SessionID, "root/support.1"))
+		equal(t, sidecar.TaskStatusOf(handle.LastStatus), sidecar.TaskStatusInterrupted)
+	}
+}
+
 func TestClosingTheClientEndsItsCallsAndHosts(t *testing.T) {
 	ctx, client := shared().connect(t)
 	_, other := shared().connect(t)

@@ -37,7 +37,7 @@ func (c *Client) interruptWhenDone(ctx context.Context, run *sidecarv1.RunReques
 	i := &interrupter{done: make(chan error, 1)}
 	i.callCtx, i.endCalls = context.WithCancel(context.WithoutCancel(ctx))
 	request := &sidecarv1.InterruptRequest{SessionId: run.SessionId, IdempotencyKey: run.IdempotencyKey}
-	i.disarm = context.AfterFunc(ctx, func() {
+	fire := func() {
 		time.AfterFunc(interruptPatience, i.endCalls)
 		err := i.interrupt(c, request)
 		if err != nil && c.life.Err() == nil {
@@ -48,7 +48,19 @@ func (c *Client) interruptWhenDone(ctx context.Context, run *sidecarv1.RunReques
 			// The sidecar leaves a steered task running, so it will not end the call that waits for that task.
 			i.endCalls()
 		}
-	})
+	}
+	stop := context.AfterFunc(ctx, fire)
+	i.disarm = func() bool {
+		if !stop() {
+			return false
+		}
+		// A context ends a moment before it starts its AfterFuncs, so stop can succeed on one that has ended.
+		if ctx.Err() != nil {
+			go fire()
+			return false
+		}
+		return true
+	}
 	return i
 }
 
@@ -100,4 +112,23 @@ func stillRunning(err error) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrStillRunning, err)
+}
+
+// withPromptCancel is context.WithCancel, except that Err never lags behind that of the parent. A plain child ends a
+// moment after its parent, in which a run could stop because of the parent and yet count as not cancelled.
+func withPromptCancel(parent context.Context) (context.Context, context.CancelFunc) {
+	child, cancel := context.WithCancel(parent)
+	return promptChild{child, parent}, cancel
+}
+
+type promptChild struct {
+	context.Context
+	parent context.Context
+}
+
+func (c promptChild) Err() error {
+	if c.parent.Err() != nil {
+		<-c.Done()
+	}
+	return c.Context.Err()
 }

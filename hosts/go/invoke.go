@@ -64,7 +64,7 @@ func (h *Host) execute(ctx context.Context, invocation *Invocation) *ToolResult 
 		switch {
 		case err == nil:
 			result = output
-		case ctx.Err() != nil:
+		case h.stopped(ctx):
 			// Cut short, it may have taken effect. The sidecar's own timeout says so, and a plain failure would not.
 			result = nil
 		default:
@@ -73,6 +73,15 @@ func (h *Host) execute(ctx context.Context, invocation *Invocation) *ToolResult 
 		returned = true
 	}()
 	return <-results
+}
+
+// stopped reports that a tool's context has ended or is about to. A tool can notice the cause first: Close and
+// an abandoned Drain reach the context a moment later, and a socket that was given its deadline has a timer of its own.
+func (h *Host) stopped(ctx context.Context) bool {
+	if deadline, has := ctx.Deadline(); has && !time.Now().Before(deadline) {
+		return true
+	}
+	return ctx.Err() != nil || h.life.Err() != nil || h.client.life.Err() != nil
 }
 
 // logLate tells the one party that can see the cause: to the sidecar, the call just times out.

@@ -86,7 +86,7 @@ func (c *Client) Run(ctx context.Context, request RunRequest) (*RunResult, error
 // The run starts when the loop does, and leaving the loop early interrupts it.
 func (c *Client) Stream(ctx context.Context, request RunRequest) iter.Seq2[Update, error] {
 	return func(yield func(Update, error) bool) {
-		ctx, leave := context.WithCancel(ctx)
+		ctx, leave := withPromptCancel(ctx)
 		defer leave()
 		var seen cursor
 		left := false
