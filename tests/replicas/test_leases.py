@@ -6,10 +6,9 @@ import pytest
 from tests.replicas.support import owner, paused
 from tests.support.contract import eventually, fails, pb
 from tests.support.model import calls, hang
-from tests.support.postgres import query
+from tests.support.postgres import query, waits_to_read
 
 pytestmark = pytest.mark.postgres
-WAITING_FOR_A_LOCK = "SELECT 1 FROM pg_locks WHERE NOT granted"
 
 
 def test_a_live_replica_keeps_its_task_and_a_dead_one_loses_it(replicas, model, store):
@@ -45,16 +44,22 @@ def test_a_replica_that_wakes_after_its_lease_stores_no_reply_and_runs_no_call(r
     assert [event.model_replied.text for event in second.events() if event.HasField("model_replied")] == ["fresh"]
 
 
-@pytest.mark.parametrize("megabytes", [0, 24], ids=["idle", "receiving a long journal"])
-def test_a_replica_that_is_paused_with_a_row_lock_loses_it(replicas, store, megabytes):
+@pytest.mark.parametrize("megabytes", [1, 12], ids=["idle", "receiving more than its socket holds"])
+def test_a_replica_that_is_paused_with_a_row_lock_loses_it(replicas, model, store, megabytes):
     first, second = replicas(lease_ms=2000)
-    handle = second.handle()
+    # A running task that the first replica watches keeps the agent in its memory, so it has only the tools to read.
+    model.plays(hang(), "fine")
+    second.Wake(**second.handle(session_id="other", tools=["*"]), prompt="go")
+    model.request()
+    watching = first.Watch(session_id="other")
+    next(watching)
     for number in range(megabytes):
-        second.ask(second.handle(), "x" * 1_000_000 + str(number))
+        second.host({f"tool{number}_{part}": "" for part in range(2)}, description="x" * 500_000)
+    second.ask(handle := second.handle(tools=["*"]))
     with psycopg.connect(store) as blocker:
-        blocker.execute("LOCK TABLE sidecar_journal")
+        blocker.execute("LOCK TABLE sidecar_definitions")
         stuck = first.Post.later(**handle, item={"text": "stuck"}, idempotency_key="k")
-        eventually(lambda: query(store, WAITING_FOR_A_LOCK))
+        eventually(lambda: waits_to_read(store, "sidecar_definitions"))
         with paused(first):
             blocker.commit()
             second.Post(**handle, item={"text": "through"}, deadline=40)

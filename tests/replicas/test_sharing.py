@@ -222,7 +222,8 @@ def test_a_handle_is_not_missed_where_its_commit_is_overtaken(pair, name, url):
         uid = pair[0].Inspect(**early).handle.session_uid
         blocker.execute("SELECT FROM sidecar_handles WHERE uid = %s FOR UPDATE", [uid])
         overtaken = pair[0].Post.later(**early, item={"text": "x"})
-        eventually(lambda: query(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        blocked = "SELECT 1 FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
+        eventually(lambda: query(url, blocked, blocker.info.backend_pid))
         pair[0].Post(**late, item={"text": "x"})
         views_until(stream, "handles", lambda view: view.session_id == late["session_id"] and view.inbox_size)
     overtaken.result()

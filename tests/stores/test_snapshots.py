@@ -8,6 +8,7 @@ from tests.support.contract import eventually, fails, pb
 from tests.support.daemon import EAGER_SNAPSHOTS
 from tests.support.invariants import check_store
 from tests.support.model import calls
+from tests.support.postgres import waits_to_read
 from tests.support.sql import execute
 
 
@@ -128,7 +129,7 @@ def test_a_long_journal_is_folded_without_the_sessions_lock(daemons, store):
     with psycopg.connect(store) as blocker:
         blocker.execute("LOCK TABLE sidecar_journal")
         run = daemon.Run.later(session_id="long", agent="job", prompt="hi", new_handle=True)
-        eventually(lambda: execute(store, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        eventually(lambda: waits_to_read(store, "sidecar_journal"))
         assert execute(store, "SELECT id FROM sidecar_sessions FOR UPDATE NOWAIT") == [("long",)]
     assert run.result().result.status == pb.RUN_STATUS_DONE
     assert "the store is failing" not in daemon.log()

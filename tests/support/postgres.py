@@ -31,6 +31,15 @@ def query(url, sql, *values):
         return cursor.fetchall() if cursor.description else []
 
 
+def waits_to_read(url, table):
+    """Whether a SELECT is held up by a lock on the table. Other waits, such as for a session's row, come and go."""
+    waiting = (
+        "SELECT 1 FROM pg_locks WHERE NOT granted AND mode = 'AccessShareLock' AND relation = %s::regclass"
+        " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    )
+    return bool(query(url, waiting, table))
+
+
 def dump(url):
     """The database as plain SQL that psycopg can run, without psql's commands or the settings of this server."""
     command = [_program("pg_dump"), "--no-owner", "--no-privileges", "--rows-per-insert=1000", url]
