@@ -147,7 +147,8 @@ def test_a_call_at_a_crash_is_unknown_and_a_later_one_waits_for_the_server(sidec
     eventually(lambda: history(sidecar, "lost"))
     sidecar.sdk.kill()
     assert code(sidecar.record(lost)) == "TOOL_OUTCOME_UNKNOWN"
-    assert sidecar.source("sdk", "down").detail == "it could not be reached (connection refused)"
+    # A dying process may still take a connection and hang up on it. The next try finds nobody there.
+    eventually(lambda: sidecar.source("sdk", "down").detail == "it could not be reached (connection refused)")
     later = sidecar.begin("sdk_history")
     sidecar.sdk.start()
     assert sidecar.record(later).result.output == "[]"
