@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\xbf\x03\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64oes\x18\x02 \x01(\t\x12\x0c\n\x04soul\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05tools\x18\x05 \x03(\t\x12\x0c\n\x04team\x18\x06 \x03(\t\x12,\n\x06\x62udget\x18\x07 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12,\n\x06\x62ounds\x18\x08 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Bounds\x12\x18\n\x10require_approval\x18\t \x03(\t\x12\r\n\x05guard\x18\n \x01(\t\x12\x34\n\ncompletion\x18\x0b \x01(\x0b\x32 .toolnexus_sidecar.v1.Completion\x12 \n\x13\x61pproval_timeout_ms\x18\x0c \x01(\x03H\x00\x88\x01\x01\x12\x34\n\ncompaction\x18\x0e \x01(\x0b\x32 .toolnexus_sidecar.v1.Compaction\x12\x35\n\x08settings\x18\x0f \x01(\x0b\x32#.toolnexus_sidecar.v1.ModelSettingsB\x16\n\x14_approval_timeout_ms\"\x89\x01\n\rModelSettings\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11max_output_tokens\x18\x02 \x01(\x05H\x01\x88\x01\x01\x12\x18\n\x10reasoning_effort\x18\x03 \x01(\tB\x0e\n\x0c_temperatureB\x14\n\x12_max_output_tokens\"\x93\x01\n\nCompaction\x12\x10\n\x08\x64isabled\x18\x01 \x01(\x08\x12\x16\n\tat_tokens\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x18\n\x0bkeep_tokens\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\r\n\x05model\x18\x04 \x01(\t\x12\x14\n\x0cinstructions\x18\x05 \x01(\tB\x0c\n\n_at_tokensB\x0e\n\x0c_keep_tokens\"\xb2\x02\n\x06\x42udget\x12\x16\n\tmax_turns\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x17\n\nmax_tokens\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x1b\n\x0emax_tool_calls\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x18\n\x0bmax_wall_ms\x18\x04 \x01(\x03H\x03\x88\x01\x01\x12\x19\n\x0cmax_children\x18\x05 \x01(\x05H\x04\x88\x01\x01\x12\x1b\n\x0emax_concurrent\x18\x06 \x01(\x05H\x05\x88\x01\x01\x12\x16\n\tmax_depth\x18\x07 \x01(\x05H\x06\x88\x01\x01\x42\x0c\n\n_max_turnsB\r\n\x0b_max_tokensB\x11\n\x0f_max_tool_callsB\x0e\n\x0c_max_wall_msB\x0f\n\r_max_childrenB\x11\n\x0f_max_concurrentB\x0c\n\n_max_depth\"\xd2\x01\n\x06\x42ounds\x12\"\n\x15max_tool_result_bytes\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x1f\n\x12max_evidence_bytes\x18\x02 \x01(\x05H\x01\x88\x01\x01\x12\x1f\n\x12max_response_bytes\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x1a\n\x12stop_on_tool_error\x18\x04 \x01(\x08\x42\x18\n\x16_max_tool_result_bytesB\x15\n\x13_max_evidence_bytesB\x15\n\x13_max_response_bytes\"f\n\nCompletion\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x02 \x01(\t\x12\x19\n\x0cmax_attempts\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0f\n\r_max_attempts\"=\n\x0fPutAgentRequest\x12*\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Agent\"\x12\n\x10PutAgentResponse\":\n\x11ListAgentsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"Z\n\x12ListAgentsResponse\x12+\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x1b.toolnexus_sidecar.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xca\x01\n\x0c\x41gentService\x12Y\n\x08PutAgent\x12%.toolnexus_sidecar.v1.PutAgentRequest\x1a&.toolnexus_sidecar.v1.PutAgentResponse\x12_\n\nListAgents\x12\'.toolnexus_sidecar.v1.ListAgentsRequest\x1a(.toolnexus_sidecar.v1.ListAgentsResponseBJ\n\x14toolnexus.sidecar.v1B\nAgentProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\xd8\x03\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64oes\x18\x02 \x01(\t\x12\x0c\n\x04soul\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05tools\x18\x05 \x03(\t\x12\x0c\n\x04team\x18\x06 \x03(\t\x12,\n\x06\x62udget\x18\x07 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Budget\x12,\n\x06\x62ounds\x18\x08 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Bounds\x12\x18\n\x10require_approval\x18\t \x03(\t\x12\r\n\x05guard\x18\n \x01(\t\x12\x34\n\ncompletion\x18\x0b \x01(\x0b\x32 .toolnexus_sidecar.v1.Completion\x12 \n\x13\x61pproval_timeout_ms\x18\x0c \x01(\x03H\x00\x88\x01\x01\x12\x17\n\x0frequire_outcome\x18\r \x03(\t\x12\x34\n\ncompaction\x18\x0e \x01(\x0b\x32 .toolnexus_sidecar.v1.Compaction\x12\x35\n\x08settings\x18\x0f \x01(\x0b\x32#.toolnexus_sidecar.v1.ModelSettingsB\x16\n\x14_approval_timeout_ms\"\x89\x01\n\rModelSettings\x12\x18\n\x0btemperature\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11max_output_tokens\x18\x02 \x01(\x05H\x01\x88\x01\x01\x12\x18\n\x10reasoning_effort\x18\x03 \x01(\tB\x0e\n\x0c_temperatureB\x14\n\x12_max_output_tokens\"\x93\x01\n\nCompaction\x12\x10\n\x08\x64isabled\x18\x01 \x01(\x08\x12\x16\n\tat_tokens\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x18\n\x0bkeep_tokens\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\r\n\x05model\x18\x04 \x01(\t\x12\x14\n\x0cinstructions\x18\x05 \x01(\tB\x0c\n\n_at_tokensB\x0e\n\x0c_keep_tokens\"\xb2\x02\n\x06\x42udget\x12\x16\n\tmax_turns\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x17\n\nmax_tokens\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x1b\n\x0emax_tool_calls\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x18\n\x0bmax_wall_ms\x18\x04 \x01(\x03H\x03\x88\x01\x01\x12\x19\n\x0cmax_children\x18\x05 \x01(\x05H\x04\x88\x01\x01\x12\x1b\n\x0emax_concurrent\x18\x06 \x01(\x05H\x05\x88\x01\x01\x12\x16\n\tmax_depth\x18\x07 \x01(\x05H\x06\x88\x01\x01\x42\x0c\n\n_max_turnsB\r\n\x0b_max_tokensB\x11\n\x0f_max_tool_callsB\x0e\n\x0c_max_wall_msB\x0f\n\r_max_childrenB\x11\n\x0f_max_concurrentB\x0c\n\n_max_depth\"\xd2\x01\n\x06\x42ounds\x12\"\n\x15max_tool_result_bytes\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x1f\n\x12max_evidence_bytes\x18\x02 \x01(\x05H\x01\x88\x01\x01\x12\x1f\n\x12max_response_bytes\x18\x03 \x01(\x05H\x02\x88\x01\x01\x12\x1a\n\x12stop_on_tool_error\x18\x04 \x01(\x08\x42\x18\n\x16_max_tool_result_bytesB\x15\n\x13_max_evidence_bytesB\x15\n\x13_max_response_bytes\"f\n\nCompletion\x12\x10\n\x08verifier\x18\x01 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x02 \x01(\t\x12\x19\n\x0cmax_attempts\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0f\n\r_max_attempts\"=\n\x0fPutAgentRequest\x12*\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Agent\"\x12\n\x10PutAgentResponse\":\n\x11ListAgentsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"Z\n\x12ListAgentsResponse\x12+\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x1b.toolnexus_sidecar.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12\x44\x65leteAgentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteAgentResponse2\xae\x02\n\x0c\x41gentService\x12Y\n\x08PutAgent\x12%.toolnexus_sidecar.v1.PutAgentRequest\x1a&.toolnexus_sidecar.v1.PutAgentResponse\x12_\n\nListAgents\x12\'.toolnexus_sidecar.v1.ListAgentsRequest\x1a(.toolnexus_sidecar.v1.ListAgentsResponse\x12\x62\n\x0b\x44\x65leteAgent\x12(.toolnexus_sidecar.v1.DeleteAgentRequest\x1a).toolnexus_sidecar.v1.DeleteAgentResponseBJ\n\x14toolnexus.sidecar.v1B\nAgentProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,25 +33,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024toolnexus.sidecar.v1B\nAgentProtoP\001Z$toolnexus-sidecar/hosts/go/sidecarv1'
   _globals['_AGENT']._serialized_start=59
-  _globals['_AGENT']._serialized_end=506
-  _globals['_MODELSETTINGS']._serialized_start=509
-  _globals['_MODELSETTINGS']._serialized_end=646
-  _globals['_COMPACTION']._serialized_start=649
-  _globals['_COMPACTION']._serialized_end=796
-  _globals['_BUDGET']._serialized_start=799
-  _globals['_BUDGET']._serialized_end=1105
-  _globals['_BOUNDS']._serialized_start=1108
-  _globals['_BOUNDS']._serialized_end=1318
-  _globals['_COMPLETION']._serialized_start=1320
-  _globals['_COMPLETION']._serialized_end=1422
-  _globals['_PUTAGENTREQUEST']._serialized_start=1424
-  _globals['_PUTAGENTREQUEST']._serialized_end=1485
-  _globals['_PUTAGENTRESPONSE']._serialized_start=1487
-  _globals['_PUTAGENTRESPONSE']._serialized_end=1505
-  _globals['_LISTAGENTSREQUEST']._serialized_start=1507
-  _globals['_LISTAGENTSREQUEST']._serialized_end=1565
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=1567
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=1657
-  _globals['_AGENTSERVICE']._serialized_start=1660
-  _globals['_AGENTSERVICE']._serialized_end=1862
+  _globals['_AGENT']._serialized_end=531
+  _globals['_MODELSETTINGS']._serialized_start=534
+  _globals['_MODELSETTINGS']._serialized_end=671
+  _globals['_COMPACTION']._serialized_start=674
+  _globals['_COMPACTION']._serialized_end=821
+  _globals['_BUDGET']._serialized_start=824
+  _globals['_BUDGET']._serialized_end=1130
+  _globals['_BOUNDS']._serialized_start=1133
+  _globals['_BOUNDS']._serialized_end=1343
+  _globals['_COMPLETION']._serialized_start=1345
+  _globals['_COMPLETION']._serialized_end=1447
+  _globals['_PUTAGENTREQUEST']._serialized_start=1449
+  _globals['_PUTAGENTREQUEST']._serialized_end=1510
+  _globals['_PUTAGENTRESPONSE']._serialized_start=1512
+  _globals['_PUTAGENTRESPONSE']._serialized_end=1530
+  _globals['_LISTAGENTSREQUEST']._serialized_start=1532
+  _globals['_LISTAGENTSREQUEST']._serialized_end=1590
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=1592
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=1682
+  _globals['_DELETEAGENTREQUEST']._serialized_start=1684
+  _globals['_DELETEAGENTREQUEST']._serialized_end=1718
+  _globals['_DELETEAGENTRESPONSE']._serialized_start=1720
+  _globals['_DELETEAGENTRESPONSE']._serialized_end=1741
+  _globals['_AGENTSERVICE']._serialized_start=1744
+  _globals['_AGENTSERVICE']._serialized_end=2046
 # @@protoc_insertion_point(module_scope)

@@ -34,6 +34,7 @@ class Agent(_message.Message):
     GUARD_FIELD_NUMBER: _builtins.int
     COMPLETION_FIELD_NUMBER: _builtins.int
     APPROVAL_TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    REQUIRE_OUTCOME_FIELD_NUMBER: _builtins.int
     COMPACTION_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -75,6 +76,22 @@ class Agent(_message.Message):
     @_builtins.property
     def completion(self) -> Global___Completion: ...
     @_builtins.property
+    def require_outcome(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Tools, named and checked as in `require_approval`, whose outcome the model
+        must never guess. A call that started and would end as TOOL_TIMEOUT or
+        TOOL_OUTCOME_UNKNOWN, or with an HTTP tool's 5xx, suspends instead, on a
+        Request of kind "outcome" with the data {"name", "args", "invocationId"},
+        which never expires. An ok Answer says that it took effect, and its message
+        is the output. A host's Answer that is not ok says that it did not and no
+        longer can: the call fails as TOOL_UNAVAILABLE. The host's late result is
+        accepted, and answers the Request.
+
+        Where the task ends first, the call is TOOL_CANCELLED as started, and the
+        question stays: the next task of the handle, or of the one that delegated to
+        it, asks it before any model request, and the model is told the answer.
+        """
+
+    @_builtins.property
     def compaction(self) -> Global___Compaction: ...
     @_builtins.property
     def settings(self) -> Global___ModelSettings: ...
@@ -93,12 +110,13 @@ class Agent(_message.Message):
         guard: _builtins.str = ...,
         completion: Global___Completion | None = ...,
         approval_timeout_ms: _builtins.int | None = ...,
+        require_outcome: _abc.Iterable[_builtins.str] | None = ...,
         compaction: Global___Compaction | None = ...,
         settings: Global___ModelSettings | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "compaction", b"compaction", "completion", b"completion", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "compaction", b"compaction", "completion", b"completion", "does", b"does", "guard", b"guard", "model", b"model", "name", b"name", "require_approval", b"require_approval", "settings", b"settings", "soul", b"soul", "team", b"team", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms", "approval_timeout_ms", b"approval_timeout_ms", "bounds", b"bounds", "budget", b"budget", "compaction", b"compaction", "completion", b"completion", "does", b"does", "guard", b"guard", "model", b"model", "name", b"name", "require_approval", b"require_approval", "require_outcome", b"require_outcome", "settings", b"settings", "soul", b"soul", "team", b"team", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__approval_timeout_ms: _TypeAlias = _typing.Literal["approval_timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__approval_timeout_ms: _TypeAlias = _typing.Literal["_approval_timeout_ms", b"_approval_timeout_ms"]  # noqa: Y015
@@ -448,3 +466,37 @@ class ListAgentsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAgentsResponse: _TypeAlias = ListAgentsResponse  # noqa: Y015
+
+@_typing.final
+class DeleteAgentRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteAgentRequest: _TypeAlias = DeleteAgentRequest  # noqa: Y015
+
+@_typing.final
+class DeleteAgentResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteAgentResponse: _TypeAlias = DeleteAgentResponse  # noqa: Y015

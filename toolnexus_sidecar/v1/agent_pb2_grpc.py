@@ -45,6 +45,11 @@ class AgentServiceStub:
                 request_serializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.DeleteAgent = channel.unary_unary(
+                '/toolnexus_sidecar.v1.AgentService/DeleteAgent',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.DeleteAgentRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.DeleteAgentResponse.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer:
@@ -65,6 +70,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteAgent(self, request, context):
+        """Tasks that have started keep the definition; later ones fail as NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +89,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.ListAgents,
                     request_deserializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.ListAgentsRequest.FromString,
                     response_serializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'DeleteAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteAgent,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.DeleteAgentRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_agent__pb2.DeleteAgentResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +151,33 @@ class AgentService:
             '/toolnexus_sidecar.v1.AgentService/ListAgents',
             toolnexus__sidecar_dot_v1_dot_agent__pb2.ListAgentsRequest.SerializeToString,
             toolnexus__sidecar_dot_v1_dot_agent__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.AgentService/DeleteAgent',
+            toolnexus__sidecar_dot_v1_dot_agent__pb2.DeleteAgentRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_agent__pb2.DeleteAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -70,6 +70,10 @@ class _ErrorCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorCode.V
     """
     ERROR_CODE_EVIDENCE_TOO_LARGE: _ErrorCode.ValueType  # 35
     """RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes."""
+    ERROR_CODE_ACCOUNT_EXHAUSTED: _ErrorCode.ValueType  # 36
+    """The session's account cannot pay for the next request. The task is
+    incomplete at maxTokens.
+    """
     ERROR_CODE_NO_ANSWER: _ErrorCode.ValueType  # 37
     """The model gave neither an answer nor a call that could be read, though it
     was asked again. The task is incomplete at `completion`.
@@ -98,6 +102,11 @@ class _ErrorCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorCode.V
     ERROR_CODE_TOOL_CANCELLED: _ErrorCode.ValueType  # 58
     """The task ended first, or had no tool calls left. The error text says
     whether the tool had started.
+    """
+    ERROR_CODE_TOOL_CHANGED: _ErrorCode.ValueType  # 59
+    """Only another version of the tool is served now. It did not run. From its
+    next request on, the task has the new one. A call that had been dispatched
+    before is TOOL_OUTCOME_UNKNOWN instead.
     """
 
 class ErrorCode(_ErrorCode, metaclass=_ErrorCodeEnumTypeWrapper):
@@ -158,6 +167,10 @@ maxTokens and keeps the partial text.
 """
 ERROR_CODE_EVIDENCE_TOO_LARGE: ErrorCode.ValueType  # 35
 """RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes."""
+ERROR_CODE_ACCOUNT_EXHAUSTED: ErrorCode.ValueType  # 36
+"""The session's account cannot pay for the next request. The task is
+incomplete at maxTokens.
+"""
 ERROR_CODE_NO_ANSWER: ErrorCode.ValueType  # 37
 """The model gave neither an answer nor a call that could be read, though it
 was asked again. The task is incomplete at `completion`.
@@ -186,6 +199,11 @@ ERROR_CODE_TOOL_RESULT_TOO_LARGE: ErrorCode.ValueType  # 57
 ERROR_CODE_TOOL_CANCELLED: ErrorCode.ValueType  # 58
 """The task ended first, or had no tool calls left. The error text says
 whether the tool had started.
+"""
+ERROR_CODE_TOOL_CHANGED: ErrorCode.ValueType  # 59
+"""Only another version of the tool is served now. It did not run. From its
+next request on, the task has the new one. A call that had been dispatched
+before is TOOL_OUTCOME_UNKNOWN instead.
 """
 Global___ErrorCode: _TypeAlias = ErrorCode  # noqa: Y015
 

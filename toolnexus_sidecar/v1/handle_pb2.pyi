@@ -49,6 +49,8 @@ class _WaitingOnEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitingOn.V
     """A source of its tools is starting or down. It waits for at most that
     source's timeout, and a * then matches none of its tools.
     """
+    WAITING_ON_FUNDS: _WaitingOn.ValueType  # 9
+    """Beside MODEL: other requests have reserved what its account has left."""
 
 class WaitingOn(_WaitingOn, metaclass=_WaitingOnEnumTypeWrapper): ...
 
@@ -67,6 +69,8 @@ WAITING_ON_SOURCE: WaitingOn.ValueType  # 8
 """A source of its tools is starting or down. It waits for at most that
 source's timeout, and a * then matches none of its tools.
 """
+WAITING_ON_FUNDS: WaitingOn.ValueType  # 9
+"""Beside MODEL: other requests have reserved what its account has left."""
 Global___WaitingOn: _TypeAlias = WaitingOn  # noqa: Y015
 
 @_typing.final
@@ -98,11 +102,14 @@ class Session(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
     CLOSED_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     uid: _builtins.str
+    account: _builtins.str
+    """The Account that pays for it, if any."""
     closed: _builtins.bool
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -124,13 +131,14 @@ class Session(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         budget: _agent_pb2.Budget | None = ...,
         usage: Global___Usage | None = ...,
+        account: _builtins.str = ...,
         closed: _builtins.bool = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "closed", b"closed", "create_time", b"create_time", "id", b"id", "labels", b"labels", "uid", b"uid", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "budget", b"budget", "closed", b"closed", "create_time", b"create_time", "id", b"id", "labels", b"labels", "uid", b"uid", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,7 +33,7 @@ from toolnexus_sidecar.v1 import vocabulary_pb2 as toolnexus__sidecar_dot_v1_dot
 from toolnexus_sidecar.v1 import watch_pb2 as toolnexus__sidecar_dot_v1_dot_watch__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xe4\x05\n\nRunRequest\x12\x0f\n\x05\x61gent\x18\x01 \x01(\tH\x00\x12\x31\n\ndefinition\x18\x02 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.AgentH\x00\x12\x10\n\x06prompt\x18\x03 \x01(\tH\x01\x12.\n\x06\x61nswer\x18\x04 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.AnswerH\x01\x12\x0f\n\x05retry\x18\r \x01(\x08H\x01\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12<\n\x06labels\x18\x06 \x03(\x0b\x32,.toolnexus_sidecar.v1.RunRequest.LabelsEntry\x12\x12\n\ntimeout_ms\x18\x07 \x01(\x03\x12\x0e\n\x06\x64\x65tach\x18\x08 \x01(\x08\x12-\n\x07if_busy\x18\t \x01(\x0e\x32\x1c.toolnexus_sidecar.v1.IfBusy\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12>\n\x07\x63ontext\x18\x0b \x03(\x0b\x32-.toolnexus_sidecar.v1.RunRequest.ContextEntry\x12\x12\n\nnew_handle\x18\x0c \x01(\x08\x12\x35\n\x0b\x61ttachments\x18\x0e \x03(\x0b\x32 .toolnexus_sidecar.v1.Attachment\x12.\n\x07history\x18\x0f \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.History\x12\x11\n\thandle_id\x18\x10 \x01(\t\x12\r\n\x05model\x18\x11 \x01(\t\x12\x35\n\x08settings\x18\x12 \x01(\x0b\x32#.toolnexus_sidecar.v1.ModelSettings\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x05\n\x03whoB\x07\n\x05input\">\n\x0bRunResponse\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x1f.toolnexus_sidecar.v1.RunResult\"\x8b\x03\n\tRunResult\x12/\n\x06status\x18\x01 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.RunStatus\x12*\n\x05limit\x18\x02 \x01(\x0e\x32\x1b.toolnexus_sidecar.v1.Limit\x12\x0c\n\x04text\x18\x03 \x01(\t\x12.\n\x07pending\x18\x04 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\x12\x34\n\ntool_calls\x18\x05 \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolRecord\x12\r\n\x05turns\x18\x06 \x01(\x05\x12*\n\x05usage\x18\x07 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\r\n\x05model\x18\x08 \x01(\t\x12\x12\n\nsession_id\x18\t \x01(\t\x12\x11\n\thandle_id\x18\n \x01(\t\x12\x0c\n\x04task\x18\x0b \x01(\x05\x12.\n\x07\x66\x61ilure\x18\x0c \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Failure\"Y\n\x10StreamRunRequest\x12-\n\x03run\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.RunRequest\x12\x16\n\x0einclude_drafts\x18\x02 \x01(\x08\"q\n\x11StreamRunResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1b.toolnexus_sidecar.v1.Event\x12/\n\x06result\x18\x02 \x01(\x0b\x32\x1f.toolnexus_sidecar.v1.RunResult2\xb8\x01\n\nRunService\x12J\n\x03Run\x12 .toolnexus_sidecar.v1.RunRequest\x1a!.toolnexus_sidecar.v1.RunResponse\x12^\n\tStreamRun\x12&.toolnexus_sidecar.v1.StreamRunRequest\x1a\'.toolnexus_sidecar.v1.StreamRunResponse0\x01\x42H\n\x14toolnexus.sidecar.v1B\x08RunProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xf5\x05\n\nRunRequest\x12\x0f\n\x05\x61gent\x18\x01 \x01(\tH\x00\x12\x31\n\ndefinition\x18\x02 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.AgentH\x00\x12\x10\n\x06prompt\x18\x03 \x01(\tH\x01\x12.\n\x06\x61nswer\x18\x04 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.AnswerH\x01\x12\x0f\n\x05retry\x18\r \x01(\x08H\x01\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12<\n\x06labels\x18\x06 \x03(\x0b\x32,.toolnexus_sidecar.v1.RunRequest.LabelsEntry\x12\x12\n\ntimeout_ms\x18\x07 \x01(\x03\x12\x0e\n\x06\x64\x65tach\x18\x08 \x01(\x08\x12-\n\x07if_busy\x18\t \x01(\x0e\x32\x1c.toolnexus_sidecar.v1.IfBusy\x12\x17\n\x0fidempotency_key\x18\n \x01(\t\x12>\n\x07\x63ontext\x18\x0b \x03(\x0b\x32-.toolnexus_sidecar.v1.RunRequest.ContextEntry\x12\x12\n\nnew_handle\x18\x0c \x01(\x08\x12\x35\n\x0b\x61ttachments\x18\x0e \x03(\x0b\x32 .toolnexus_sidecar.v1.Attachment\x12.\n\x07history\x18\x0f \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.History\x12\x11\n\thandle_id\x18\x10 \x01(\t\x12\r\n\x05model\x18\x11 \x01(\t\x12\x35\n\x08settings\x18\x12 \x01(\x0b\x32#.toolnexus_sidecar.v1.ModelSettings\x12\x0f\n\x07\x61\x63\x63ount\x18\x13 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x05\n\x03whoB\x07\n\x05input\">\n\x0bRunResponse\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x1f.toolnexus_sidecar.v1.RunResult\"\x8b\x03\n\tRunResult\x12/\n\x06status\x18\x01 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.RunStatus\x12*\n\x05limit\x18\x02 \x01(\x0e\x32\x1b.toolnexus_sidecar.v1.Limit\x12\x0c\n\x04text\x18\x03 \x01(\t\x12.\n\x07pending\x18\x04 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\x12\x34\n\ntool_calls\x18\x05 \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolRecord\x12\r\n\x05turns\x18\x06 \x01(\x05\x12*\n\x05usage\x18\x07 \x01(\x0b\x32\x1b.toolnexus_sidecar.v1.Usage\x12\r\n\x05model\x18\x08 \x01(\t\x12\x12\n\nsession_id\x18\t \x01(\t\x12\x11\n\thandle_id\x18\n \x01(\t\x12\x0c\n\x04task\x18\x0b \x01(\x05\x12.\n\x07\x66\x61ilure\x18\x0c \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Failure\"Y\n\x10StreamRunRequest\x12-\n\x03run\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.RunRequest\x12\x16\n\x0einclude_drafts\x18\x02 \x01(\x08\"q\n\x11StreamRunResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1b.toolnexus_sidecar.v1.Event\x12/\n\x06result\x18\x02 \x01(\x0b\x32\x1f.toolnexus_sidecar.v1.RunResult2\xb8\x01\n\nRunService\x12J\n\x03Run\x12 .toolnexus_sidecar.v1.RunRequest\x1a!.toolnexus_sidecar.v1.RunResponse\x12^\n\tStreamRun\x12&.toolnexus_sidecar.v1.StreamRunRequest\x1a\'.toolnexus_sidecar.v1.StreamRunResponse0\x01\x42H\n\x14toolnexus.sidecar.v1B\x08RunProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,19 +46,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNREQUEST_CONTEXTENTRY']._loaded_options = None
   _globals['_RUNREQUEST_CONTEXTENTRY']._serialized_options = b'8\001'
   _globals['_RUNREQUEST']._serialized_start=382
-  _globals['_RUNREQUEST']._serialized_end=1122
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=1013
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=1058
-  _globals['_RUNREQUEST_CONTEXTENTRY']._serialized_start=1060
-  _globals['_RUNREQUEST_CONTEXTENTRY']._serialized_end=1106
-  _globals['_RUNRESPONSE']._serialized_start=1124
-  _globals['_RUNRESPONSE']._serialized_end=1186
-  _globals['_RUNRESULT']._serialized_start=1189
-  _globals['_RUNRESULT']._serialized_end=1584
-  _globals['_STREAMRUNREQUEST']._serialized_start=1586
-  _globals['_STREAMRUNREQUEST']._serialized_end=1675
-  _globals['_STREAMRUNRESPONSE']._serialized_start=1677
-  _globals['_STREAMRUNRESPONSE']._serialized_end=1790
-  _globals['_RUNSERVICE']._serialized_start=1793
-  _globals['_RUNSERVICE']._serialized_end=1977
+  _globals['_RUNREQUEST']._serialized_end=1139
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=1030
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=1075
+  _globals['_RUNREQUEST_CONTEXTENTRY']._serialized_start=1077
+  _globals['_RUNREQUEST_CONTEXTENTRY']._serialized_end=1123
+  _globals['_RUNRESPONSE']._serialized_start=1141
+  _globals['_RUNRESPONSE']._serialized_end=1203
+  _globals['_RUNRESULT']._serialized_start=1206
+  _globals['_RUNRESULT']._serialized_end=1601
+  _globals['_STREAMRUNREQUEST']._serialized_start=1603
+  _globals['_STREAMRUNREQUEST']._serialized_end=1692
+  _globals['_STREAMRUNRESPONSE']._serialized_start=1694
+  _globals['_STREAMRUNRESPONSE']._serialized_end=1807
+  _globals['_RUNSERVICE']._serialized_start=1810
+  _globals['_RUNSERVICE']._serialized_end=1994
 # @@protoc_insertion_point(module_scope)

@@ -89,6 +89,7 @@ class RunRequest(_message.Message):
     HANDLE_ID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The name of a registered agent."""
     prompt: _builtins.str
@@ -122,6 +123,8 @@ class RunRequest(_message.Message):
     Delegated work keeps its own. With an answer, one that is set and is not the
     pending run's is a CONFLICT.
     """
+    account: _builtins.str
+    """As in Spawn."""
     @_builtins.property
     def definition(self) -> _agent_pb2.Agent:
         """A definition for this run and for later wakes of its handle. Its name
@@ -169,10 +172,11 @@ class RunRequest(_message.Message):
         handle_id: _builtins.str = ...,
         model: _builtins.str = ...,
         settings: _agent_pb2.ModelSettings | None = ...,
+        account: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "definition", b"definition", "history", b"history", "input", b"input", "prompt", b"prompt", "retry", b"retry", "settings", b"settings", "who", b"who"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "attachments", b"attachments", "context", b"context", "definition", b"definition", "detach", b"detach", "handle_id", b"handle_id", "history", b"history", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "input", b"input", "labels", b"labels", "model", b"model", "new_handle", b"new_handle", "prompt", b"prompt", "retry", b"retry", "session_id", b"session_id", "settings", b"settings", "timeout_ms", b"timeout_ms", "who", b"who"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "agent", b"agent", "answer", b"answer", "attachments", b"attachments", "context", b"context", "definition", b"definition", "detach", b"detach", "handle_id", b"handle_id", "history", b"history", "idempotency_key", b"idempotency_key", "if_busy", b"if_busy", "input", b"input", "labels", b"labels", "model", b"model", "new_handle", b"new_handle", "prompt", b"prompt", "retry", b"retry", "session_id", b"session_id", "settings", b"settings", "timeout_ms", b"timeout_ms", "who", b"who"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["prompt", "answer", "retry"]  # noqa: Y015
     _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
@@ -247,7 +251,9 @@ class RunResult(_message.Message):
     def usage(self) -> _handle_pb2.Usage: ...
     @_builtins.property
     def failure(self) -> _failure_pb2.Failure:
-        """OUTPUT_TRUNCATED or NO_ANSWER, where that is why the run is incomplete."""
+        """OUTPUT_TRUNCATED, ACCOUNT_EXHAUSTED or NO_ANSWER, where that is why the run
+        is incomplete.
+        """
 
     def __init__(
         self,

@@ -132,7 +132,8 @@ class RuntimeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateSession(self, request, context):
-        """Changes labels or the budget. A lower budget binds running work at once.
+        """Changes labels or the budget, or gives the session an account. A lower budget
+        binds running work at once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -47,7 +47,9 @@ class RuntimeServiceStub:
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.DeleteSessionRequest, _runtime_pb2.DeleteSessionResponse]
     """Closes the session by force and erases it."""
     UpdateSession: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.UpdateSessionRequest, _runtime_pb2.UpdateSessionResponse]
-    """Changes labels or the budget. A lower budget binds running work at once."""
+    """Changes labels or the budget, or gives the session an account. A lower budget
+    binds running work at once.
+    """
     Spawn: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.SpawnRequest, _runtime_pb2.SpawnResponse]
     """Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
     member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
@@ -101,7 +103,9 @@ class RuntimeServiceAsyncStub(RuntimeServiceStub):
     DeleteSession: _aio.UnaryUnaryMultiCallable[_runtime_pb2.DeleteSessionRequest, _runtime_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Closes the session by force and erases it."""
     UpdateSession: _aio.UnaryUnaryMultiCallable[_runtime_pb2.UpdateSessionRequest, _runtime_pb2.UpdateSessionResponse]  # type: ignore[assignment]
-    """Changes labels or the budget. A lower budget binds running work at once."""
+    """Changes labels or the budget, or gives the session an account. A lower budget
+    binds running work at once.
+    """
     Spawn: _aio.UnaryUnaryMultiCallable[_runtime_pb2.SpawnRequest, _runtime_pb2.SpawnResponse]  # type: ignore[assignment]
     """Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
     member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
@@ -170,7 +174,9 @@ class RuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _runtime_pb2.UpdateSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runtime_pb2.UpdateSessionResponse, _abc.Awaitable[_runtime_pb2.UpdateSessionResponse]]:
-        """Changes labels or the budget. A lower budget binds running work at once."""
+        """Changes labels or the budget, or gives the session an account. A lower budget
+        binds running work at once.
+        """
 
     @_abc_1.abstractmethod
     def Spawn(

@@ -34,7 +34,7 @@ class Request(_message.Message):
     id: _builtins.str
     """Unique in its session. The sidecar replaces an empty or already used id."""
     kind: _builtins.str
-    """"approval", "input", "authorization", "question", or the host's own."""
+    """"approval", "input", "authorization", "question", "outcome", or the host's own."""
     prompt: _builtins.str
     url: _builtins.str
     data_json: _builtins.str
@@ -77,17 +77,31 @@ class Answer(_message.Message):
     DATA_JSON_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     ok: _builtins.bool
-    """True: the same call goes on, with the same arguments. False: it fails as
-    TOOL_DENIED.
+    """True: the same call goes on, with the same arguments unless arguments_json
+    is set. False: it fails as TOOL_DENIED.
     """
     data_json: _builtins.str
-    """A JSON object, or empty."""
+    """A JSON object, or empty: for the tool or guard that asked. On a Request that
+    `require_approval` opened it is only recorded. It never changes the arguments.
+    """
     reason: _builtins.str
     """With ok=false: "declined", "cancelled" or "expired"."""
     actor: _builtins.str
     """Who answered, for the record."""
+    message: _builtins.str
+    """For the model: why the call was declined or edited. It follows the result's
+    usual text.
+    """
+    arguments_json: _builtins.str
+    """With ok, on the approval of a call that has not run: the arguments to run it
+    with. A guard judges them anew. The result that the model sees ends with
+    them, and Reply.tool_calls keeps the model's. On any other Request, or where
+    they do not fit the schema: INVALID_REQUEST, and the Request stays open.
+    """
     def __init__(
         self,
         *,
@@ -96,10 +110,12 @@ class Answer(_message.Message):
         data_json: _builtins.str = ...,
         reason: _builtins.str = ...,
         actor: _builtins.str = ...,
+        message: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "data_json", b"data_json", "id", b"id", "ok", b"ok", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "arguments_json", b"arguments_json", "data_json", b"data_json", "id", b"id", "message", b"message", "ok", b"ok", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,6 +33,7 @@ class Tool(_message.Message):
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     CONNECTED_HOSTS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Matches [A-Za-z0-9_-]{1,64}. "task" is reserved."""
     description: _builtins.str
@@ -50,6 +51,14 @@ class Tool(_message.Message):
     """Set by the sidecar: "host", "mcp", "skill", "http", "a2a" or "builtin"."""
     connected_hosts: _builtins.int
     """Set by ListTools: the open streams that serve it."""
+    version: _builtins.str
+    """A call goes only to a stream with the version that its task saw. Where there
+    is no version, the same holds of the schema, key order and added optional
+    properties aside, for a call that a person approved: on every source, across
+    restarts and reloads. Once only others have been served for
+    `limits.host_grace_ms`, the call fails as TOOL_CHANGED. Keep a version across
+    compatible changes.
+    """
     def __init__(
         self,
         *,
@@ -60,10 +69,11 @@ class Tool(_message.Message):
         timeout_ms: _builtins.int | None = ...,
         source: _builtins.str = ...,
         connected_hosts: _builtins.int = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms", "timeout_ms", b"timeout_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms", "connected_hosts", b"connected_hosts", "description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "source", b"source", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms", "connected_hosts", b"connected_hosts", "description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "source", b"source", "timeout_ms", b"timeout_ms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__timeout_ms: _TypeAlias = _typing.Literal["timeout_ms"]  # noqa: Y015
     _WhichOneofArgType__timeout_ms: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms"]  # noqa: Y015
@@ -85,7 +95,7 @@ class ToolCall(_message.Message):
     name: _builtins.str
     arguments_json: _builtins.str
     """JSON text, so large integers survive; "{}" for none. It is as the model
-    wrote it, unless it was mended to fit the schema.
+    wrote it, unless it was mended to fit the schema or an Answer edited it.
     """
     def __init__(
         self,
@@ -119,7 +129,10 @@ class ToolResult(_message.Message):
     metadata_json: _builtins.str
     """A JSON object for the host's own use. The model does not see it."""
     error_kind: _builtins.str
-    """With an error: the host's own code for it, such as "missing_section"."""
+    """With an error: the host's own code for it, such as "missing_section". The
+    kind "outcome_unknown" says that the tool may have taken effect, so under
+    Agent.require_outcome the call suspends as if its host had been lost.
+    """
     @_builtins.property
     def pending(self) -> _suspension_pb2.Request:
         """After an ok Answer, the tool is invoked again with it."""
@@ -159,6 +172,7 @@ class ToolRecord(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     ERROR_CODE_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     DURATION_MS_FIELD_NUMBER: _builtins.int
     error_code: _failure_pb2.ErrorCode.ValueType
     """Set where the result is an error."""
@@ -170,17 +184,24 @@ class ToolRecord(_message.Message):
     def result(self) -> Global___ToolResult:
         """An output or an error, never pending."""
 
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[_suspension_pb2.Answer]:
+        """The Answers that it got, in order. Where they would take a message past
+        4 MiB, they come without their JSON and message; the events have those.
+        """
+
     def __init__(
         self,
         *,
         call: Global___ToolCall | None = ...,
         result: Global___ToolResult | None = ...,
         error_code: _failure_pb2.ErrorCode.ValueType = ...,
+        answers: _abc.Iterable[_suspension_pb2.Answer] | None = ...,
         duration_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "duration_ms", b"duration_ms", "error_code", b"error_code", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "call", b"call", "duration_ms", b"duration_ms", "error_code", b"error_code", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -337,6 +358,7 @@ class ServeToolsResponse(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     INVOKE_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
+    DRAINED_FIELD_NUMBER: _builtins.int
     MORE_INVOCATIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ready(self) -> Global___ToolsReady:
@@ -347,6 +369,10 @@ class ServeToolsResponse(_message.Message):
     @_builtins.property
     def cancel(self) -> Global___Cancellation: ...
     @_builtins.property
+    def drained(self) -> Global___ToolsDrained:
+        """No invocation follows. Cancels still do."""
+
+    @_builtins.property
     def more_invocations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Invocation]:
         """With `invoke`, on a `batched` stream: further invocations that were ready."""
 
@@ -356,13 +382,14 @@ class ServeToolsResponse(_message.Message):
         ready: Global___ToolsReady | None = ...,
         invoke: Global___Invocation | None = ...,
         cancel: Global___Cancellation | None = ...,
+        drained: Global___ToolsDrained | None = ...,
         more_invocations: _abc.Iterable[Global___Invocation] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "invoke", b"invoke", "kind", b"kind", "ready", b"ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "drained", b"drained", "invoke", b"invoke", "kind", b"kind", "ready", b"ready"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "invoke", b"invoke", "kind", b"kind", "more_invocations", b"more_invocations", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel", b"cancel", "drained", b"drained", "invoke", b"invoke", "kind", b"kind", "more_invocations", b"more_invocations", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["ready", "invoke", "cancel"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["ready", "invoke", "cancel", "drained"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -370,6 +397,26 @@ Global___ServeToolsResponse: _TypeAlias = ServeToolsResponse  # noqa: Y015
 
 @_typing.final
 class ToolsReady(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_ID_FIELD_NUMBER: _builtins.int
+    stream_id: _builtins.str
+    """For DrainTools."""
+    def __init__(
+        self,
+        *,
+        stream_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stream_id", b"stream_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolsReady: _TypeAlias = ToolsReady  # noqa: Y015
+
+@_typing.final
+class ToolsDrained(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -381,11 +428,14 @@ class ToolsReady(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ToolsReady: _TypeAlias = ToolsReady  # noqa: Y015
+Global___ToolsDrained: _TypeAlias = ToolsDrained  # noqa: Y015
 
 @_typing.final
 class Cancellation(_message.Message):
-    """Stop this invocation. Its result is no longer wanted."""
+    """Stop this invocation. Its result is no longer wanted, unless it is an output
+    all the same: under Agent.require_outcome that settles the call. Do not send
+    an error that the stop has caused, since that says that it took no effect.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -442,7 +492,8 @@ class CompleteToolCallResponse(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     accepted: _builtins.bool
     """False where the call had already ended without a result from a host: a
-    late result is discarded. The first result wins; a repeat answers true.
+    late result is discarded, unless Agent.require_outcome has left its outcome
+    open. The first result wins; a repeat answers true.
     """
     @_builtins.property
     def pending(self) -> _suspension_pb2.Request:
@@ -589,3 +640,71 @@ class ToolSource(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolSource: _TypeAlias = ToolSource  # noqa: Y015
+
+@_typing.final
+class DrainToolsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_ID_FIELD_NUMBER: _builtins.int
+    stream_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        stream_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stream_id", b"stream_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainToolsRequest: _TypeAlias = DrainToolsRequest  # noqa: Y015
+
+@_typing.final
+class DrainToolsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainToolsResponse: _TypeAlias = DrainToolsResponse  # noqa: Y015
+
+@_typing.final
+class DeleteToolRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteToolRequest: _TypeAlias = DeleteToolRequest  # noqa: Y015
+
+@_typing.final
+class DeleteToolResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteToolResponse: _TypeAlias = DeleteToolResponse  # noqa: Y015

@@ -55,6 +55,16 @@ class ToolServiceStub:
                 request_serializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
+        self.DrainTools = channel.unary_unary(
+                '/toolnexus_sidecar.v1.ToolService/DrainTools',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DrainToolsRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DrainToolsResponse.FromString,
+                _registered_method=True)
+        self.DeleteTool = channel.unary_unary(
+                '/toolnexus_sidecar.v1.ToolService/DeleteTool',
+                request_serializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DeleteToolRequest.SerializeToString,
+                response_deserializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DeleteToolResponse.FromString,
+                _registered_method=True)
 
 
 class ToolServiceServicer:
@@ -64,9 +74,10 @@ class ToolServiceServicer:
     def ServeTools(self, request, context):
         """Registers tools and streams their calls. Streams that serve the same name
         share its calls. A registration outlives its stream and the process, so
-        calls wait for a host that is restarting. The newest registration of a name
-        is what new tasks see, and a call prefers a stream that registered the
-        schema its task saw. A name that another source has is a CONFLICT.
+        calls wait for a host that is restarting. New tasks see the newest
+        registration of a name among the streams that take calls or, with none, the
+        last one seen. A call prefers a stream that registered the schema its task
+        saw; see Tool.version. A name that another source has is a CONFLICT.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -95,6 +106,21 @@ class ToolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DrainTools(self, request, context):
+        """Sends no more invocations on a stream of this sidecar. `drained` follows the
+        last one, so a host that runs what came before it loses nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTool(self, request, context):
+        """Forgets a host's tool. BUSY while a stream serves it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ToolServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -117,6 +143,16 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.ListTools,
                     request_deserializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.ListToolsRequest.FromString,
                     response_serializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'DrainTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainTools,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DrainToolsRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DrainToolsResponse.SerializeToString,
+            ),
+            'DeleteTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTool,
+                    request_deserializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DeleteToolRequest.FromString,
+                    response_serializer=toolnexus__sidecar_dot_v1_dot_tool__pb2.DeleteToolResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -228,6 +264,60 @@ class ToolService:
             '/toolnexus_sidecar.v1.ToolService/ListTools',
             toolnexus__sidecar_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
             toolnexus__sidecar_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.ToolService/DrainTools',
+            toolnexus__sidecar_dot_v1_dot_tool__pb2.DrainToolsRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_tool__pb2.DrainToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolnexus_sidecar.v1.ToolService/DeleteTool',
+            toolnexus__sidecar_dot_v1_dot_tool__pb2.DeleteToolRequest.SerializeToString,
+            toolnexus__sidecar_dot_v1_dot_tool__pb2.DeleteToolResponse.FromString,
             options,
             channel_credentials,
             insecure,

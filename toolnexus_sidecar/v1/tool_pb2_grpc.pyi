@@ -36,9 +36,10 @@ class ToolServiceStub:
     ServeTools: _grpc.UnaryStreamMultiCallable[_tool_pb2.ServeToolsRequest, _tool_pb2.ServeToolsResponse]
     """Registers tools and streams their calls. Streams that serve the same name
     share its calls. A registration outlives its stream and the process, so
-    calls wait for a host that is restarting. The newest registration of a name
-    is what new tasks see, and a call prefers a stream that registered the
-    schema its task saw. A name that another source has is a CONFLICT.
+    calls wait for a host that is restarting. New tasks see the newest
+    registration of a name among the streams that take calls or, with none, the
+    last one seen. A call prefers a stream that registered the schema its task
+    saw; see Tool.version. A name that another source has is a CONFLICT.
     """
     CompleteToolCall: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CompleteToolCallRequest, _tool_pb2.CompleteToolCallResponse]
     """Delivers a result, on any connection. Returns once it is stored."""
@@ -49,6 +50,12 @@ class ToolServiceStub:
     """
     ListTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]
     """Every tool that an agent can name, from all sources."""
+    DrainTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.DrainToolsRequest, _tool_pb2.DrainToolsResponse]
+    """Sends no more invocations on a stream of this sidecar. `drained` follows the
+    last one, so a host that runs what came before it loses nothing.
+    """
+    DeleteTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.DeleteToolRequest, _tool_pb2.DeleteToolResponse]
+    """Forgets a host's tool. BUSY while a stream serves it."""
 
 @_typing.type_check_only
 class ToolServiceAsyncStub(ToolServiceStub):
@@ -58,9 +65,10 @@ class ToolServiceAsyncStub(ToolServiceStub):
     ServeTools: _aio.UnaryStreamMultiCallable[_tool_pb2.ServeToolsRequest, _tool_pb2.ServeToolsResponse]  # type: ignore[assignment]
     """Registers tools and streams their calls. Streams that serve the same name
     share its calls. A registration outlives its stream and the process, so
-    calls wait for a host that is restarting. The newest registration of a name
-    is what new tasks see, and a call prefers a stream that registered the
-    schema its task saw. A name that another source has is a CONFLICT.
+    calls wait for a host that is restarting. New tasks see the newest
+    registration of a name among the streams that take calls or, with none, the
+    last one seen. A call prefers a stream that registered the schema its task
+    saw; see Tool.version. A name that another source has is a CONFLICT.
     """
     CompleteToolCall: _aio.UnaryUnaryMultiCallable[_tool_pb2.CompleteToolCallRequest, _tool_pb2.CompleteToolCallResponse]  # type: ignore[assignment]
     """Delivers a result, on any connection. Returns once it is stored."""
@@ -71,6 +79,12 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """
     ListTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]  # type: ignore[assignment]
     """Every tool that an agent can name, from all sources."""
+    DrainTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.DrainToolsRequest, _tool_pb2.DrainToolsResponse]  # type: ignore[assignment]
+    """Sends no more invocations on a stream of this sidecar. `drained` follows the
+    last one, so a host that runs what came before it loses nothing.
+    """
+    DeleteTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.DeleteToolRequest, _tool_pb2.DeleteToolResponse]  # type: ignore[assignment]
+    """Forgets a host's tool. BUSY while a stream serves it."""
 
 class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
     """Tools that run inside the host, which needs no port of its own."""
@@ -83,9 +97,10 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_tool_pb2.ServeToolsResponse], _abc.AsyncIterator[_tool_pb2.ServeToolsResponse]]:
         """Registers tools and streams their calls. Streams that serve the same name
         share its calls. A registration outlives its stream and the process, so
-        calls wait for a host that is restarting. The newest registration of a name
-        is what new tasks see, and a call prefers a stream that registered the
-        schema its task saw. A name that another source has is a CONFLICT.
+        calls wait for a host that is restarting. New tasks see the newest
+        registration of a name among the streams that take calls or, with none, the
+        last one seen. A call prefers a stream that registered the schema its task
+        saw; see Tool.version. A name that another source has is a CONFLICT.
         """
 
     @_abc_1.abstractmethod
@@ -114,5 +129,23 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListToolsResponse, _abc.Awaitable[_tool_pb2.ListToolsResponse]]:
         """Every tool that an agent can name, from all sources."""
+
+    @_abc_1.abstractmethod
+    def DrainTools(
+        self,
+        request: _tool_pb2.DrainToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.DrainToolsResponse, _abc.Awaitable[_tool_pb2.DrainToolsResponse]]:
+        """Sends no more invocations on a stream of this sidecar. `drained` follows the
+        last one, so a host that runs what came before it loses nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteTool(
+        self,
+        request: _tool_pb2.DeleteToolRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.DeleteToolResponse, _abc.Awaitable[_tool_pb2.DeleteToolResponse]]:
+        """Forgets a host's tool. BUSY while a stream serves it."""
 
 def add_ToolServiceServicer_to_server(servicer: ToolServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

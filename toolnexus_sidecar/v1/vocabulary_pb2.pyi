@@ -160,8 +160,8 @@ class GetVocabularyResponse(_message.Message):
     CONTRACT_REVISION_FIELD_NUMBER: _builtins.int
     contract_revision: _builtins.int
     """Goes up with each release that adds to the contract; the first sent none. A
-    sidecar ignores a field that it does not know, such as a run's model, so a
-    host must not set one that is newer than the revision that it reports.
+    sidecar ignores a field that it does not know, such as an edit or an account,
+    so a host must not set one that is newer than the revision that it reports.
     """
     @_builtins.property
     def task_statuses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
