@@ -90,6 +90,7 @@ class AgentSettings:
     budget: BudgetSettings = field(default_factory=BudgetSettings)
     bounds: BoundsSettings = field(default_factory=BoundsSettings)
     require_approval: tuple[str, ...] = ()
+    require_outcome: tuple[str, ...] = ()
     guard: str = ""
     completion: CompletionSettings = field(default_factory=CompletionSettings)
     approval_timeout_ms: int | None = None
@@ -121,6 +122,7 @@ class AgentSettings:
             budget=Budget(**asdict(self.budget)),
             bounds=Bounds(**asdict(self.bounds)),
             require_approval=self.require_approval,
+            require_outcome=self.require_outcome,
             guard=self.guard,
             completion=Completion(self.completion.verifier, schema, self.completion.max_attempts),
             approval_timeout_ms=self.approval_timeout_ms,

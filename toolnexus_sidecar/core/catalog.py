@@ -96,9 +96,10 @@ class Catalog:
             self._check_team(agent)
             description = texts.task_description(self.agents[name] for name in set(agent.team))
             tools[TASK_TOOL] = ToolSpec(TASK_TOOL, description, _TASK_SCHEMA, source="builtin")
-        for pattern in agent.require_approval:
-            if not any(matches(pattern, name) for name in tools):
-                raise unmatched_approval("require_approval", pattern)
+        for where, patterns in agent.requirements:
+            for pattern in patterns:
+                if not any(matches(pattern, name) for name in tools):
+                    raise unmatched_pattern(where, pattern)
         guard = self._tool(agent.guard, "guard") if agent.guard else None
         verifier = self._tool(hidden[1], "completion.verifier") if hidden[1] else None
         return Toolset(tuple(tools.values()), guard, verifier)
@@ -113,7 +114,7 @@ class Catalog:
         return self.tools[name]
 
 
-def unmatched_approval(where: str, pattern: str) -> Refusal:
+def unmatched_pattern(where: str, pattern: str) -> Refusal:
     return invalid(where, f"has {quoted(pattern)}, which matches none of the agent's tools")
 
 

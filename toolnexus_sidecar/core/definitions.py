@@ -1,7 +1,7 @@
 """Agents and tools as they are defined. The store keeps each Agent and Toolset once, under its digest."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import msgspec
@@ -70,11 +70,19 @@ class ToolSpec(Value, frozen=True):
     source: str = HOST_SOURCE
     # Added to the system prompt of an agent that has the tool.
     instructions: str = ""
+    version: str = ""
 
     @property
     def time_limit_ms(self) -> int:
         """How long a call may wait for a host, and then again how long it may run."""
         return DEFAULT_TOOL_TIMEOUT_MS if self.timeout_ms is None else self.timeout_ms
+
+
+class Offer(Value, frozen=True):
+    """A tool as a host's stream serves it. Of those with one name, the one with the highest rank is the newest."""
+
+    tool: ToolSpec
+    rank: int
 
 
 class Blob(Struct, frozen=True, array_like=True, dict=True, weakref=True):
@@ -102,6 +110,12 @@ class Agent(Blob, frozen=True, tag="agent"):
     approval_timeout_ms: int | None = None
     settings: ModelSettings = NO_SETTINGS
     compaction: Compaction = DEFAULT_COMPACTION
+    require_outcome: tuple[str, ...] = ()
+
+    @property
+    def requirements(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        """Each field that requires something of some of its tools, with the patterns in it."""
+        return ("require_approval", self.require_approval), ("require_outcome", self.require_outcome)
 
     @property
     def model_name(self) -> str:
@@ -139,6 +153,11 @@ class Toolset(Blob, frozen=True, tag="toolset"):
         """About how much it adds to each request."""
         texts = (tool.name + tool.description + tool.input_schema_json + tool.instructions for tool in self.tools)
         return sum(map(utf8_size, texts))
+
+    def renewed(self, newer: Mapping[str, ToolSpec]) -> "Toolset":
+        """With the specs in `newer` in place of those of the same names."""
+        guard, verifier = (newer.get(spec.name, spec) if spec else None for spec in (self.guard, self.verifier))
+        return Toolset(tuple(newer.get(tool.name, tool) for tool in self.tools), guard, verifier)
 
 
 PLAIN_ASSISTANT = Agent(DEFAULT_AGENT)

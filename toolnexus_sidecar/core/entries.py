@@ -12,7 +12,18 @@ from msgspec import Struct
 from toolnexus_sidecar.core.content import MESSAGE_TOKENS, attachment_tokens, text_tokens
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.framing import Framing, Size
-from toolnexus_sidecar.core.values import Attachment, InboxItem, Outcome, Reply, ToolRecord, Usage, Value, utf8_size
+from toolnexus_sidecar.core.values import (
+    Answer,
+    Attachment,
+    Doubt,
+    InboxItem,
+    Outcome,
+    Reply,
+    ToolRecord,
+    Usage,
+    Value,
+    utf8_size,
+)
 
 
 def message_size(text_bytes: int, attachments: tuple[Attachment, ...] = ()) -> Size:
@@ -31,15 +42,15 @@ def reply_size(reply: Reply) -> Size:
 
 
 class InputEntry(Value, frozen=True, tag="input"):
-    """A task's input, an input that steered it, or why its last reply was not taken for its answer."""
+    """A task's input, an input that steered it, or feedback: what the sidecar itself tells the model."""
 
     time: int
     prompt_utf8: bytes = b""
     inbox: tuple[InboxItem, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     feedback: str = ""
-    # The reply was no answer at all, as opposed to an answer that failed its Completion.
-    asked_again: bool = False
+    # The feedback is shown as it is. Otherwise it is the reason why an answer failed its Completion.
+    is_verbatim: bool = False
     # It opens a task that goes on from where the one before stopped short.
     retry: bool = False
 
@@ -77,6 +88,9 @@ class CallResult(Value, frozen=True):
     suspended: bool = False
     # For a `task` call that stopped short: the calls that its work had finished or started, in words for the model.
     stopped_work: str = ""
+    answers: tuple[Answer, ...] = ()
+    # What the model is shown after the result: the messages of those who approved the call, and their edit.
+    note: str = ""
 
     @property
     def outcome(self) -> Outcome:
@@ -84,11 +98,11 @@ class CallResult(Value, frozen=True):
 
     @property
     def record(self) -> ToolRecord:
-        return ToolRecord(self.call_id, self.name, self.arguments_json, self.outcome, self.ran_ms or 0)
+        return ToolRecord(self.call_id, self.name, self.arguments_json, self.outcome, self.ran_ms or 0, self.answers)
 
     @property
     def size(self) -> Size:
-        return message_size(len(self.text_utf8), self.attachments)
+        return message_size(len(self.text_utf8) + utf8_size(self.note), self.attachments)
 
 
 class TurnRequest(Value, frozen=True):
@@ -99,6 +113,8 @@ class TurnRequest(Value, frozen=True):
     framing: Framing
     # How many entries the task had then.
     entries: int
+    # The digest of the task's tools then.
+    toolset: str = ""
 
 
 class ReplyEntry(Struct, array_like=True, gc=False, tag="reply"):
@@ -168,6 +184,8 @@ class Past(Value, frozen=True):
 
     tasks: tuple[PastTask, ...]
     framing: Framing
+    # For a fork: those that its source had at that point.
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def first_task(self) -> int:

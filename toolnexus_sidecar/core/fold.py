@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from toolnexus_sidecar.core import records as r
 
 # Importing these fills FOLDS.
-from toolnexus_sidecar.core.folds import calls, handles, schedules, sessions, tasks, turns  # noqa: F401
+from toolnexus_sidecar.core.folds import calls, handles, outcomes, schedules, sessions, tasks, turns  # noqa: F401
 from toolnexus_sidecar.core.folds.common import FOLDS, touch
 from toolnexus_sidecar.core.history import HistoryKey, Kind, handle_keys, task_keys
 from toolnexus_sidecar.core.state import Session
@@ -28,6 +28,10 @@ def needs(session: Session, page: r.Page) -> Iterator[HistoryKey]:
         if isinstance(record, r.TaskStarted):
             yield HistoryKey(Kind.DEFINITION, record.agent)
             yield HistoryKey(Kind.DEFINITION, record.toolset)
+        elif isinstance(record, r.ToolsRenewed):
+            yield HistoryKey(Kind.DEFINITION, record.toolset)
+        elif isinstance(record, r.LateResultTaken):
+            yield HistoryKey(Kind.INVOCATION, record.id)
         elif isinstance(record, r.TaskAccepted):
             handle = session.handles.get(record.handle)
             if inline := record.inline or (handle.inline if handle else ""):

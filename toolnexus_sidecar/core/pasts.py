@@ -44,7 +44,8 @@ def copied(tasks: Sequence[Task]) -> Past:
     copies = (
         PastTask(tuple(map(_at_no_cost, task.entries)), task.inbox_restored and task is not last) for task in tasks
     )
-    return Past(tuple(copies), framing.shifted(-tasks[-1].id.number))
+    doubts = tuple(replace(doubt, told_in=0) for doubt in last.doubts)
+    return Past(tuple(copies), framing.shifted(-tasks[-1].id.number), doubts)
 
 
 def _at_no_cost(entry: Entry) -> Entry:

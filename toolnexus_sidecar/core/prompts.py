@@ -133,7 +133,7 @@ class _Walk:
 
     def _add_input(self, task: Task, entry: InputEntry, position: tuple[int, int], *, shows_inbox: bool) -> None:
         if entry.feedback:
-            text = entry.feedback if entry.asked_again else texts.feedback(entry.feedback)
+            text = entry.feedback if entry.is_verbatim else texts.feedback(entry.feedback)
             self.shown.append(PlacedMessage(position, UserMessage(text)))
             return
         text = texts.with_inbox(entry.prompt_utf8.decode(), entry.inbox if shows_inbox else ())
@@ -166,6 +166,8 @@ class _Walk:
             outcome = result.outcome
             if shows_stopped_work and result.stopped_work:
                 outcome = replace(outcome, text=f"{outcome.text}\n{result.stopped_work}")
+            if result.note:
+                outcome = replace(outcome, text=f"{outcome.text}\n{result.note}")
             results.append(outcome)
         framing = self._framing
         refused = framing.seals_valid_from is not None and position < framing.seals_valid_from

@@ -11,6 +11,7 @@ from toolnexus_sidecar.core.entries import TurnRequest
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.prompts import PromptSource
+from toolnexus_sidecar.core.records import Stage
 from toolnexus_sidecar.core.rules.attachments import no_attachment
 from toolnexus_sidecar.core.state import Session, Task, TaskId, no_task
 from toolnexus_sidecar.core.transcripts import Transcript
@@ -168,6 +169,7 @@ class FindModelRequest(HandleRead[PromptSource]):
         elif (task := session.find_task(self.handle_id, self.number)) and task.turn_request:
             yield HistoryKey(Kind.DEFINITION, task.agent)
             yield HistoryKey(Kind.DEFINITION, task.toolset)
+            yield from (HistoryKey(Kind.DEFINITION, request.toolset) for request in _turn_requests(task))
 
     def answer(self, session: Session) -> PromptSource:
         task = session.task(session.handle(self.handle_id).id, self.number)
@@ -176,8 +178,8 @@ class FindModelRequest(HandleRead[PromptSource]):
             message = f"task {self.number} of {self.handle_id} has made requests for {len(requests)} turns"
             raise Refusal(Code.NOT_FOUND, message, field="turn")
         request = requests[self.turn - 1] if self.turn else requests[-1]
-        source = model_requests.prompt_source(session, task, request.model, request.framing)
-        as_it_was = replace(task, entries=task.entries[: request.entries])
+        as_it_was = replace(task, entries=task.entries[: request.entries], toolset=request.toolset)
+        source = model_requests.prompt_source(session, as_it_was, request.model, request.framing)
         in_memory = {**source.transcript.in_memory, self.number: as_it_was}
         return source._replace(transcript=source.transcript._replace(in_memory=in_memory))
 
@@ -222,6 +224,22 @@ class FindInvocations(Read[dict[str, OpenInvocation | EndedInvocation]]):
 
     def answer(self, session: Session) -> dict[str, OpenInvocation | EndedInvocation]:
         return work_of(session, (), self.ids).invocations
+
+
+@dataclass(frozen=True, slots=True)
+class FindSchemaOfEdit(Read[str]):
+    """The schema that an edit of the call with this Request must fit. Empty where there is none to check."""
+
+    request_id: str
+
+    def needs(self, session: Session) -> Iterator[HistoryKey]:
+        yield HistoryKey(Kind.REQUEST, self.request_id)
+
+    def answer(self, session: Session) -> str:
+        asked = session.request(self.request_id)
+        if asked.answer or not asked.may_be_edited:
+            return ""
+        return session.tool_of(session.task(*asked.task), Stage.TOOL, asked.request.call_id).input_schema_json
 
 
 @dataclass(frozen=True, slots=True)

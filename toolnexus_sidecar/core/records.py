@@ -15,6 +15,7 @@ from toolnexus_sidecar.core.values import (
     Answer,
     Attachment,
     Budget,
+    Doubt,
     Failure,
     HandleView,
     InboxItem,
@@ -37,6 +38,9 @@ class Stage(StrEnum):
     APPROVAL = "approval"
     TOOL = "tool"
     VERIFIER = "verifier"
+    # Only for Requests: whether a call of this task took effect, and whether that of a Doubt did.
+    OUTCOME = "outcome"
+    EARLIER_OUTCOME = "earlier outcome"
 
 
 class Hold(StrEnum):
@@ -338,6 +342,37 @@ class InvocationEnded(Record, frozen=True, tag="end"):
     code: Code | None
 
 
+class LateResultTaken(Record, frozen=True, tag="late"):
+    """An invocation had ended with its outcome open, and its host's result has come after all."""
+
+    id: str
+
+
+class ToolOutdated(Record, frozen=True, tag="outdated"):
+    """Only another version of one of the task's tools is served now."""
+
+    name: str
+
+
+class ToolsRenewed(Record, frozen=True, tag="renew"):
+    """The task has the new versions of its outdated tools, from its next request on."""
+
+    # A digest.
+    toolset: str
+
+
+class DoubtKept(Record, frozen=True, tag="doubt"):
+    """The handle has a new Doubt, or news of one."""
+
+    doubt: Doubt
+
+
+class OutcomesTold(Record, frozen=True, tag="tell"):
+    """The task's model is told the news of all the handle's Doubts."""
+
+    text: str
+
+
 class RequestOpened(Record, frozen=True, tag="request"):
     public = True
     request: Request
@@ -396,6 +431,11 @@ AnyRecord = (
     | Dispatched
     | Requeued
     | InvocationEnded
+    | LateResultTaken
+    | ToolOutdated
+    | ToolsRenewed
+    | DoubtKept
+    | OutcomesTold
     | RequestOpened
     | RequestAnswered
     | CallFinished

@@ -16,7 +16,7 @@ from typing import NamedTuple, cast
 from msgspec import Struct, field
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
-from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, PastTask, ReplyEntry, TurnRequest
+from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, Past, PastTask, ReplyEntry, TurnRequest
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.framing import NO_SIZE, WHOLE, Compacting, Framing, Omission, Position, Size
 from toolnexus_sidecar.core.history import History, HistoryKey, Kind
@@ -33,6 +33,7 @@ from toolnexus_sidecar.core.values import (
     Answer,
     Attachment,
     Budget,
+    Doubt,
     InboxItem,
     Limit,
     ModelCall,
@@ -121,7 +122,7 @@ class Mutable(Struct, array_like=True, eq=False, gc=False):
 
 
 class Call(Mutable):
-    """A model's call that has no result yet."""
+    """A model's call that has no result yet. While a task asks about a Doubt, that earlier call is open in it too."""
 
     made: ModelCall
     wait: Wait | None = None
@@ -137,6 +138,17 @@ class Call(Mutable):
     waited_ms: int = 0
     # Its tool was dispatched, or its child was spawned.
     started: bool = False
+    answers: tuple[Answer, ...] = ()
+    # The arguments that the last edit gave it.
+    edited_json: str = ""
+    # A person has approved it, for whoever asked. It then runs only on a tool that takes its arguments the same way.
+    is_approved: bool = False
+    # The Request that `require_approval` opened was answered for the arguments that it has now.
+    has_required_approval: bool = False
+
+    @property
+    def arguments_json(self) -> str:
+        return self.edited_json or self.made.arguments_json
 
 
 class Invocation(Mutable):
@@ -177,11 +189,22 @@ class CallRequest(Mutable):
     task: TaskId
     run: TaskId
     stage: Stage
+    # The invocation that ended with it, or whose outcome it asks for.
+    invocation_id: str
     answer: Answer | None = None
     # It expired or was cancelled, so nobody gave the Answer.
     lapsed: bool = False
     # The session's sequence just before it was answered.
     answered_after: int = 0
+
+    @property
+    def may_be_edited(self) -> bool:
+        """It is the approval of a call that has not run."""
+        return self.stage in (Stage.GUARD, Stage.APPROVAL) and self.request.is_approval
+
+    @property
+    def asks_for_outcome(self) -> bool:
+        return self.stage in (Stage.OUTCOME, Stage.EARLIER_OUTCOME)
 
 
 class HandleSchedule(Mutable):
@@ -215,7 +238,7 @@ class Task(Mutable):
     unstarted_prompt_utf8: bytes = b""
     unstarted_attachments: tuple[Attachment, ...] = ()
     start_time: int = 0
-    # The digests of the definitions that it started with.
+    # The digests of the definitions that it started with. Its tools may be renewed later.
     agent: str = ""
     toolset: str = ""
     # Tasks of one handle have the same version for as long as their system prompt and tools stay the same.
@@ -245,6 +268,10 @@ class Task(Mutable):
     compactions: int = 0
     # The handle's framing when this task settled. A fork starts with it.
     framing: Framing | None = None
+    # Likewise, the handle's Doubts.
+    doubts: tuple[Doubt, ...] = ()
+    # The names of its tools of which only another version is served.
+    outdated_tools: tuple[str, ...] = ()
     # How many of its answers failed its Completion.
     rejections: int = 0
     # How often it was asked again since its last reply with an answer or a call.
@@ -267,7 +294,7 @@ class Task(Mutable):
     result: TaskResult | None = None
 
     @classmethod
-    def from_past(cls, task_id: TaskId, past_task: PastTask, framing: Framing) -> "Task":
+    def from_past(cls, task_id: TaskId, past_task: PastTask, past: Past) -> "Task":
         """One of the tasks that a handle starts with. It has entries, and nothing else of a task that has run."""
         first = past_task.entries[0] if past_task.entries else None
         return cls(
@@ -284,7 +311,8 @@ class Task(Mutable):
             is_retry=isinstance(first, InputEntry) and first.retry,
             inbox_restored=past_task.inbox_restored,
             turns=sum(isinstance(entry, ReplyEntry) for entry in past_task.entries),
-            framing=framing,
+            framing=past.framing,
+            doubts=past.doubts,
             entries=list(past_task.entries),
         )
 
@@ -377,6 +405,8 @@ class Handle(Mutable):
     usage: Usage = NO_USAGE
     own_usage: Usage = NO_USAGE
     schedules: dict[str, HandleSchedule] = field(default_factory=dict)
+    # By the ids of their invocations. None of its tasks makes a model request while one has no news.
+    doubts: dict[str, Doubt] = field(default_factory=dict)
     children_spawned: int = 0
     # An ordered set of ids.
     open_children: dict[str, None] = field(default_factory=dict)
@@ -514,6 +544,12 @@ class Session(Mutable):
             raise no_task(handle_id, number)
         return task
 
+    def request(self, request_id: str) -> CallRequest:
+        self.require()
+        if (asked := self.find_request(request_id)) is None:
+            raise Refusal(Code.NOT_FOUND, f"no Request {quoted(request_id)} in this session", field="answer.id")
+        return asked
+
     # These follow the ids in the state.
 
     def handle_of(self, task: Task) -> Handle:
@@ -560,7 +596,7 @@ class Session(Mutable):
         return cast(Agent, self.history.definitions[digest]) if digest else None
 
     def tool_of(self, task: Task, stage: Stage, call_id: str) -> ToolSpec:
-        """What an invocation of this stage runs, as the task saw it at its start."""
+        """What an invocation of this stage runs, as the task saw it."""
         toolset = self.toolset_of(task)
         if stage is Stage.TOOL:
             return toolset.by_name[task.open_calls[call_id].made.name]

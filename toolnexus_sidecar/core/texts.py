@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.entries import CallResult
-from toolnexus_sidecar.core.values import Attachment, Ending, InboxItem, Limit, Status, ToolRecord
+from toolnexus_sidecar.core.values import Answer, Attachment, Doubt, Ending, InboxItem, Limit, Status, ToolRecord
 
 INTERRUPTED = Ending(Status.INTERRUPTED, "interrupted")
 CLOSED = Ending(Status.CLOSED, "closed")
@@ -35,6 +35,8 @@ AFTER_STOPPED_REPLY = "The task stopped there, before it was done. Go on with it
 NOT_SUMMARIZED = "(A part of the conversation is missing here: the provider refused to summarize it.)"
 WITHHELD_OUTPUT = "(The tool ran and succeeded. The provider refused its output, so that is left out.)"
 WITHHELD_ERROR = "(The tool failed. The provider refused its error, so that is left out.)"
+
+NEWS_OF_OUTCOMES = "[From the runtime: the outcome of calls that were cancelled after they had started is now known]"
 
 # How much of each call of delegated work that stopped short is quoted, in bytes, and how many calls are.
 _QUOTED_CALL = 600
@@ -93,6 +95,37 @@ def _string(text: str) -> str:
 def call_json(name: str, arguments_json: str) -> str:
     """What a guard or an approver is shown. The arguments are spliced in as text: they see what the tool will get."""
     return f'{{"name": {_string(name)}, "args": {arguments_json}}}'
+
+
+def outcome_json(name: str, arguments_json: str, invocation_id: str) -> str:
+    return f'{{"name": {_string(name)}, "args": {arguments_json}, "invocationId": {_string(invocation_id)}}}'
+
+
+def with_message(text: str, message: str) -> str:
+    return f"{text}\n{message}" if message else text
+
+
+def answers_note(answers: Iterable[Answer], edited_json: str) -> str:
+    """What follows the result of a call that people have let go on. It ends with the arguments of their edit."""
+    lines = [f"[Message with the approval] {answer.message}" for answer in answers if answer.ok and answer.message]
+    if edited_json:
+        lines.append(f"[The approver changed the arguments of this call to] {edited_json}")
+    return "\n".join(lines)
+
+
+def took_no_effect(name: str, message: str) -> str:
+    return with_message(f"{name} did not finish; its host says that it took no effect, and no longer can", message)
+
+
+def tool_changed(name: str) -> str:
+    return f"{name} has changed since this call was made, and it did not run; read its new definition before any retry"
+
+
+def outcome_news(doubt: Doubt, outcome: str, *, took_effect: bool) -> str:
+    """The tool's text is quoted, so that it cannot pass for the user's."""
+    arguments = " ".join(shortened(doubt.arguments_json, _QUOTED_CALL).splitlines())
+    verdict = "took effect, and returned" if took_effect else "ended with the error"
+    return f"- {doubt.name} with {arguments} {verdict} {_string(outcome)}"
 
 
 def call_as_text(name: str, arguments_json: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import asdict
 
-from toolnexus_sidecar.core.catalog import unmatched_approval
+from toolnexus_sidecar.core.catalog import unmatched_pattern
 from toolnexus_sidecar.core.definitions import TASK_TOOL, Agent, ToolSpec, overlap
 from toolnexus_sidecar.core.errors import invalid, quoted
 from toolnexus_sidecar.core.values import Budget, ModelSettings, utf8_size
@@ -88,16 +88,17 @@ def check_agent(field: str, agent: Agent) -> None:
             check_name(f"{field}.{name}", tool)
     for member in agent.team:
         check_name(f"{field}.team", member)
-    for name, patterns in (("tools", agent.tools), ("require_approval", agent.require_approval)):
+    for name, patterns in (("tools", agent.tools), *agent.requirements):
         for pattern in patterns:
             if not _PATTERN.fullmatch(pattern):
                 raise invalid(f"{field}.{name}", f"has {quoted(pattern)}, which is no tool name or prefix with a *")
         if len(patterns) > 1024:
             raise invalid(f"{field}.{name}", f"has {len(patterns)} entries, and may have at most 1024")
     tools = {*agent.tools, TASK_TOOL} if agent.team else set(agent.tools)
-    for pattern in agent.require_approval:
-        if pattern not in tools and not any(overlap(pattern, tool) for tool in tools):
-            raise unmatched_approval(f"{field}.require_approval", pattern)
+    for name, patterns in agent.requirements:
+        for pattern in patterns:
+            if pattern not in tools and not any(overlap(pattern, tool) for tool in tools):
+                raise unmatched_pattern(f"{field}.{name}", pattern)
 
 
 def check_tool(field: str, tool: ToolSpec) -> None:
@@ -107,4 +108,5 @@ def check_tool(field: str, tool: ToolSpec) -> None:
         raise invalid(f"{field}.name", f'may not be "{TASK_TOOL}", which is reserved for delegation')
     check_size(f"{field}.input_schema_json", utf8_size(tool.input_schema_json), MEDIUM)
     check_size(f"{field}.description", utf8_size(tool.description), LARGE)
+    check_size(f"{field}.version", utf8_size(tool.version), SMALL)
     check_at_least(f"{field}.timeout_ms", tool.timeout_ms, 1)

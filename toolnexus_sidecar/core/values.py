@@ -12,6 +12,11 @@ from toolnexus_sidecar.core.errors import Code
 
 ROOT = "root"
 TIMER_CHANNEL = "timer"
+# The kinds of the Requests that the sidecar opens itself.
+APPROVAL = "approval"
+OUTCOME = "outcome"
+# The `error_kind` of an error that does not say whether the tool took effect.
+OUTCOME_UNKNOWN = "outcome_unknown"
 # The last instant that a protobuf Timestamp can hold.
 END_OF_TIME = 253_402_300_799_000
 
@@ -173,6 +178,10 @@ class Request(Value, frozen=True):
     handle_id: str = ""
     call_id: str = ""
 
+    @property
+    def is_approval(self) -> bool:
+        return self.kind in (APPROVAL, "")
+
 
 class Answer(Value, frozen=True):
     id: str
@@ -180,6 +189,21 @@ class Answer(Value, frozen=True):
     data_json: str = ""
     reason: str = ""
     actor: str = ""
+    message: str = ""
+    arguments_json: str = ""
+
+
+class Doubt(Value, frozen=True):
+    """A call under `require_outcome` whose task ended before anyone knew whether it had taken effect."""
+
+    invocation_id: str
+    call_id: str
+    name: str
+    arguments_json: str
+    # What the model is to be told, once the outcome is known.
+    news: str = ""
+    # The number of the task whose transcript has the news. The doubt is over when a reply has followed that.
+    told_in: int = 0
 
 
 class Outcome(Value, frozen=True):
@@ -198,6 +222,7 @@ class ToolRecord(Value, frozen=True):
     arguments_json: str
     outcome: Outcome
     duration_ms: int = 0
+    answers: tuple[Answer, ...] = ()
 
     @property
     def size(self) -> int:

@@ -186,12 +186,12 @@ def job(session: Session, invocation: Invocation) -> Job:
         call_id = f"{invocation.id}_{invocation.stage}"
         arguments = verifier_arguments(task, invocation.text)
     elif invocation.stage is Stage.GUARD:
-        made = task.open_calls[invocation.call_id].made
-        call_id = f"{made.id}_{invocation.stage}"
-        arguments = texts.call_json(made.name, made.arguments_json)
+        call = task.open_calls[invocation.call_id]
+        call_id = f"{invocation.call_id}_{invocation.stage}"
+        arguments = texts.call_json(call.made.name, call.arguments_json)
     else:
         call_id = invocation.call_id
-        arguments = task.open_calls[call_id].made.arguments_json
+        arguments = task.open_calls[call_id].arguments_json
     return Job(
         invocation.id,
         call_id,

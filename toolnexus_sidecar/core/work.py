@@ -12,7 +12,15 @@ from toolnexus_sidecar.core.compaction import WantedPlan
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
-from toolnexus_sidecar.core.records import Dispatched, InvocationEnded, InvocationOpened, KeyUsed, Record, Requeued
+from toolnexus_sidecar.core.records import (
+    Dispatched,
+    InvocationEnded,
+    InvocationOpened,
+    KeyUsed,
+    Record,
+    Requeued,
+    Stage,
+)
 from toolnexus_sidecar.core.state import Session, Setbacks, Task, TaskId
 
 
@@ -44,6 +52,8 @@ class OpenInvocation(NamedTuple):
     attempt: int
     sender: int
     open_time: int
+    # A person has approved its call, so it runs only on a tool that takes its arguments the same way.
+    is_approved: bool = False
 
 
 class EndedInvocation(NamedTuple):
@@ -102,6 +112,8 @@ def _invocation_status(session: Session, invocation_id: str) -> OpenInvocation |
     if invocation.phase is InvocationPhase.ENDED:
         timed_out = invocation.code is Code.TOOL_TIMEOUT
         return EndedInvocation(invocation.code and (Code.TOOL_TIMEOUT if timed_out else Code.TOOL_CANCELLED))
-    spec = session.tool_of(session.task(*invocation.task), invocation.stage, invocation.call_id)
+    task = session.task(*invocation.task)
+    spec = session.tool_of(task, invocation.stage, invocation.call_id)
+    is_approved = invocation.stage is Stage.TOOL and task.open_calls[invocation.call_id].is_approved
     running = invocation.phase is InvocationPhase.RUNNING
-    return OpenInvocation(spec, running, invocation.attempt, invocation.sender, invocation.open_time)
+    return OpenInvocation(spec, running, invocation.attempt, invocation.sender, invocation.open_time, is_approved)

@@ -37,6 +37,8 @@ class Context:
     transcripts: TranscriptCache
     broker: Broker
     observers: list[Observer]
+    # Names this process among the replicas.
+    process: str
     # These two deliver to sessions, so the engine sets them once it has a cache of those.
     sources: Sources = field(init=False)
     cluster: Cluster = field(init=False)

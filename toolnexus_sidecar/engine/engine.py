@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toolnexus_sidecar.config.settings import Limits
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
-from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.reads import FindInvocations
-from toolnexus_sidecar.core.step import Caps, Input, session_uid_of
+from toolnexus_sidecar.core.step import Caps, Input
 from toolnexus_sidecar.core.values import HandleView, SessionView, State
 from toolnexus_sidecar.engine.clock import WallClock
 from toolnexus_sidecar.engine.cluster.replicas import Replicas
@@ -20,6 +19,7 @@ from toolnexus_sidecar.engine.effects.model_gates import ModelGates
 from toolnexus_sidecar.engine.effects.sources import Sources, SourceStatus
 from toolnexus_sidecar.engine.erasure import Eraser
 from toolnexus_sidecar.engine.health import StoreHealth
+from toolnexus_sidecar.engine.hosts import Hosts
 from toolnexus_sidecar.engine.load import Load
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.refusals import shutting_down, store_unavailable
@@ -35,10 +35,11 @@ from toolnexus_sidecar.store.base import Store
 from toolnexus_sidecar.store.queries import HandleFilter, HandleKey
 from toolnexus_sidecar.store.session_list import SessionKey
 from toolnexus_sidecar.store.shared import SharedStore
-from toolnexus_sidecar.tools.broker import Broker, Worker
+from toolnexus_sidecar.tools.broker import Broker
 from toolnexus_sidecar.tools.source import Source
 
 _UPKEEP_SECONDS = 1.0
+_HOSTS_SECONDS = 0.25
 _LAST_STEPS_SECONDS = 3.0
 
 
@@ -60,6 +61,7 @@ class Engine:
         observers: Iterable[Observer] = (),
     ) -> None:
         clock = WallClock()
+        process = secrets.token_hex(8)
         self.load = Load(limits)
         self.models = dict(models)
         self._context = context = Context(
@@ -69,12 +71,13 @@ class Engine:
             clock=clock,
             load=self.load,
             health=StoreHealth(store),
-            registry=Registry(store, agents, models, self._review_source_waits),
+            registry=Registry(store, agents, models, process, self._review_source_waits),
             models=self.models,
             gates=ModelGates(models, clock.steady, self.load.room_for_model_requests),
             transcripts=TranscriptCache(store.queries),
             broker=Broker(),
             observers=list(observers),
+            process=process,
         )
         self.checker = context.checker
         self._sessions = sessions = SessionCache(context)
@@ -83,6 +86,7 @@ class Engine:
             Replicas(context, sessions, store) if isinstance(store, SharedStore) else Single(context, sessions)
         )
         context.health.on_change.append(self._store_changed)
+        self.hosts = Hosts(context, sessions)
         self._eraser = Eraser(context, sessions)
         self._loops: list[asyncio.Task[None]] = []
 
@@ -97,6 +101,8 @@ class Engine:
         upkeep = Upkeep(context, self._sessions)
         chores = (upkeep.tidy, upkeep.watch_clock, self._eraser.expire, self._eraser.finish_purges)
         self._loops = [asyncio.create_task(repeat(context.health, chore, _UPKEEP_SECONDS)) for chore in chores]
+        hosts = repeat(context.health, self.hosts.upkeep, _HOSTS_SECONDS, self.hosts.changed)
+        self._loops.append(asyncio.create_task(hosts))
 
     def became_reachable(self) -> None:
         """Hosts can connect from now on, so their grace starts here."""
@@ -222,7 +228,7 @@ class Engine:
             raise
         return follower
 
-    # Agents, tools and hosts
+    # Agents and tools
 
     async def catalog(self) -> Catalog:
         """With every registration that any replica has acknowledged."""
@@ -231,36 +237,18 @@ class Engine:
 
     async def put_agent(self, agent: Agent) -> None:
         self.refuse_if_draining()
-        await self._context.registry.put_agent(agent, self._context.cluster.refresh_registry)
+        await asyncio.shield(self._context.registry.put_agent(agent, self._context.cluster))
 
-    async def put_tools(self, tools: Sequence[ToolSpec]) -> None:
-        await self._context.sources.wait_for_sources_of([tool.name for tool in tools])
-        await self._context.registry.put_tools(tools, self._context.cluster.refresh_registry)
+    async def delete_agent(self, name: str) -> None:
+        self.refuse_if_draining()
+        await asyncio.shield(self._context.registry.delete_agent(name, self._context.cluster))
+
+    async def delete_tool(self, name: str) -> None:
+        self.refuse_if_draining()
+        await self._context.sources.wait_for_sources_of([name])
+        await asyncio.shield(self._context.registry.delete_tool(name, self._context.cluster))
 
     async def list_tools(self) -> ToolListing:
         await self._context.sources.wait_for_first_listings()
         tools = (await self.catalog()).tools
         return ToolListing(tools, self._context.broker.worker_count, self._context.sources.statuses())
-
-    async def attach(self, worker: Worker, running: Iterable[str]) -> None:
-        """Takes a host's claims first, so that nothing which it still runs is sent to it again."""
-        by_session: dict[str, list[str]] = {}
-        for invocation_id in running:
-            by_session.setdefault(session_uid_of(invocation_id), []).append(invocation_id)
-        await asyncio.gather(*(self._claim(worker, uid, ids) for uid, ids in by_session.items()))
-        await self._context.cluster.host_arrived([ticket.id for ticket in worker.tickets])
-        self._context.broker.attach(worker)
-
-    async def _claim(self, worker: Worker, uid: str, invocation_ids: list[str]) -> None:
-        session_id = await self._context.store.queries.session_id(uid) if uid.isalnum() else None
-        live = self._sessions.get(session_id) if session_id else None
-        if live is None or live.fault:
-            for invocation_id in invocation_ids:
-                worker.cancel(invocation_id, Code.TOOL_CANCELLED)
-            return
-        tools = live.effects.tools
-        with Visit(self._context, self._sessions, live.id) as visit:
-            await visit.read(FindInvocations(tuple(invocation_ids)), lambda found: tools.claim(found, worker))
-
-    def detach(self, worker: Worker) -> None:
-        self._context.broker.detach(worker)

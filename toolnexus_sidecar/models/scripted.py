@@ -31,7 +31,9 @@ class ScriptedModel(Model):
     async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
         said, turn, results = "", 1, list[str]()
         for message in _without_asking_again(prompt):
-            if isinstance(message, UserMessage):
+            if isinstance(message, UserMessage) and message.text.startswith(texts.NEWS_OF_OUTCOMES):
+                results.append(message.text)
+            elif isinstance(message, UserMessage):
                 said, turn, results = message.text, 1, []
             else:
                 turn, results = turn + 1, [result.text for result in message.results]

@@ -1,6 +1,6 @@
 """How the parts of a JSON Schema lead to one another, in any draft. A keyword of the wrong shape counts as absent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,18 +18,25 @@ _HOLD_ONE_OR_A_LIST = (
 )
 
 
+def subschemas(node: Node) -> dict[tuple[str, str | int], Node]:
+    """The schemas directly inside this one, each by its keyword and its name or index under that."""
+    found: dict[tuple[str, str | int], Node] = {}
+    for keyword, value in node.items():
+        members: Iterable[tuple[str | int, Any]] = ()
+        if keyword in _HOLD_A_MAP:
+            members = object_of(value).items()
+        elif keyword in _HOLD_ONE_OR_A_LIST:
+            members = enumerate(value if isinstance(value, list) else [value])
+        found |= {(keyword, name): member for name, member in members if isinstance(member, dict)}
+    return found
+
+
 def descendants(root: Node) -> Iterator[Node]:
     """The schema and every schema inside it. References are not followed."""
     nodes = [root]
     for node in nodes:
         yield node
-        children: list[Any] = []
-        for keyword, value in node.items():
-            if keyword in _HOLD_A_MAP:
-                children += object_of(value).values()
-            elif keyword in _HOLD_ONE_OR_A_LIST:
-                children += value if isinstance(value, list) else [value]
-        nodes += [child for child in children if isinstance(child, dict)]
+        nodes += subschemas(node).values()
 
 
 def draft_of(root: Node) -> str:

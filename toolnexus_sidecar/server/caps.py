@@ -13,7 +13,7 @@ from toolnexus_sidecar.engine.load import NO_ROOM_FOR_BYTES, Load
 
 _WATCHES = ("Watch", "WatchHandles")
 # These are what other calls wait for, so they are served however many calls are open.
-_UNCAPPED = ("CompleteToolCall", "CompleteToolCalls", "Interrupt", "CloseHandle", "Resume")
+_UNCAPPED = ("CompleteToolCall", "CompleteToolCalls", "DrainTools", "Interrupt", "CloseHandle", "Resume")
 
 
 class _Place(NamedTuple):

@@ -24,7 +24,6 @@ from toolnexus_sidecar.core.values import (
     NO_BUDGET,
     NO_SETTINGS,
     ROOT,
-    Answer,
     Budget,
     InboxItem,
     ModelChoice,
@@ -42,7 +41,6 @@ from toolnexus_sidecar.server.inbound_attachments import attachments
 from toolnexus_sidecar.store.queries import HandleFilter
 from toolnexus_sidecar.v1 import agent_pb2, handle_pb2, run_pb2, runtime_pb2, suspension_pb2, tool_pb2, watch_pb2
 
-_REASONS = ("declined", "cancelled", "expired")
 _YEAR_ONE = -62_135_596_800
 _LONGEST_SCHEDULED_PROMPT = 16 << 10
 _SHORTEST_PERIOD_MS = 1000
@@ -177,6 +175,7 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
             bounds.stop_on_tool_error,
         ),
         require_approval=tuple(given.require_approval),
+        require_outcome=tuple(given.require_outcome),
         guard=given.guard,
         completion=Completion(
             completion.verifier, completion.output_schema_json, _optional(completion, "max_attempts")
@@ -199,7 +198,8 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
 
 async def tool(field: str, given: tool_pb2.Tool, checker: Checker) -> ToolSpec:
     schema = given.input_schema_json
-    value = ToolSpec(given.name, given.description, schema, given.idempotent, _optional(given, "timeout_ms"))
+    timeout_ms = _optional(given, "timeout_ms")
+    value = ToolSpec(given.name, given.description, schema, given.idempotent, timeout_ms, version=given.version)
     validation.check_tool(field, value)
     if schema and (problem := await checker.schema_problem(schema) or object_schema_problem(schema)):
         raise invalid(f"{field}.input_schema_json", f"of {quoted(given.name)} {problem}")
@@ -214,25 +214,13 @@ def inbox_item(given: handle_pb2.InboxItem, field: str = "item") -> InboxItem:
     return item
 
 
-def _json_object(field: str, text: str) -> str:
+def json_object(field: str, text: str) -> str:
     try:
         if text:
             parse_object(text)
     except BadJson as error:
         raise invalid(field, str(error)) from None
     return text
-
-
-def answer(given: suspension_pb2.Answer) -> Answer:
-    check_size("answer", sum(map(utf8_size, (given.id, given.data_json, given.reason, given.actor))), MEDIUM)
-    if not given.id:
-        raise invalid("answer.id", "is required")
-    if given.ok and given.reason in _REASONS:
-        raise invalid("answer.reason", f"is {quoted(given.reason)}, which contradicts ok=true")
-    if not given.ok and given.reason not in ("", *_REASONS):
-        raise invalid("answer.reason", f"must be one of {', '.join(_REASONS)}, and is {quoted(given.reason)}")
-    reason = given.reason or ("" if given.ok else "declined")
-    return Answer(given.id, given.ok, _json_object("answer.data_json", given.data_json), reason, given.actor)
 
 
 def _timestamp(field: str, given: Timestamp) -> tuple[int, int]:
@@ -270,7 +258,7 @@ def task_input(request: runtime_pb2.WakeRequest | run_pb2.RunRequest, traceparen
 def _request(field: str, given: suspension_pb2.Request) -> Request:
     texts = (given.id, given.kind, given.prompt, given.url, given.data_json)
     check_size(field, sum(map(utf8_size, texts)), MEDIUM)
-    _json_object(f"{field}.data_json", given.data_json)
+    json_object(f"{field}.data_json", given.data_json)
     expires_at = _timestamp(f"{field}.expires_at", given.expires_at) if given.HasField("expires_at") else None
     return Request(*texts, expires_at)
 
@@ -279,7 +267,7 @@ def tool_result(given: tool_pb2.ToolResult, field: str = "result") -> Outcome | 
     metadata = given.metadata_json
     check_size(f"{field}.metadata_json", utf8_size(metadata), LARGE)
     check_size(f"{field}.error_kind", utf8_size(given.error_kind), SMALL)
-    _json_object(f"{field}.metadata_json", metadata)
+    json_object(f"{field}.metadata_json", metadata)
     kind = given.WhichOneof("outcome")
     if kind == "output":
         return Outcome(given.output, None, metadata, "", attachments(f"{field}.attachments", given.attachments))

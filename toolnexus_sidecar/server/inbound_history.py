@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core import pasts, validation
+from toolnexus_sidecar.core import pasts, texts, validation
 from toolnexus_sidecar.core.entries import CallResult, Entry, InputEntry, Past, ReplyEntry, SummaryEntry
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.reads import FindForkSource
@@ -18,7 +18,7 @@ from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.refusals import fork_source_erased
 from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.models.tool_calls import model_call
-from toolnexus_sidecar.server import inbound, inbound_attachments, outbound
+from toolnexus_sidecar.server import inbound, inbound_answers, inbound_attachments, outbound
 from toolnexus_sidecar.v1 import handle_pb2, run_pb2, runtime_pb2, tool_pb2
 
 _MOST_ENTRIES = 10_000
@@ -74,9 +74,9 @@ async def _settled_tasks(visit: Visit, handle_id: str, last_task: int) -> list[T
 def _content_bytes(entry: handle_pb2.Entry) -> int:
     """Without attachments, ids and names. The kinds of entry that it is not are empty, so they add nothing."""
     said, reply, result = entry.input, entry.reply, entry.tool.result
-    texts = [said.prompt, said.completion_feedback, *(item.text for item in said.inbox), entry.summary.text]
-    texts += [reply.text, reply.reasoning, *(call.arguments_json for call in reply.tool_calls)]
-    return sum(map(utf8_size, [*texts, result.output, result.error, result.metadata_json]))
+    parts = [said.prompt, said.completion_feedback, *(item.text for item in said.inbox), entry.summary.text]
+    parts += [reply.text, reply.reasoning, *(call.arguments_json for call in reply.tool_calls)]
+    return sum(map(utf8_size, [*parts, result.output, result.error, result.metadata_json]))
 
 
 class _Import:
@@ -130,7 +130,10 @@ class _Import:
         entry = InputEntry(when, given.prompt.encode(), inbox, attachments)
         if given.completion_feedback and not entry.is_empty:
             raise invalid(f"{field}.completion_feedback", "stands in place of the other fields, not beside them")
-        return replace(entry, feedback=given.completion_feedback)
+        feedback = given.completion_feedback
+        return replace(
+            entry, feedback=feedback, is_verbatim=feedback.startswith((texts.NEWS_OF_OUTCOMES, *texts.ASKING_AGAIN))
+        )
 
     def _reply(self, field: str, given: handle_pb2.Reply) -> Reply:
         calls = []
@@ -155,10 +158,18 @@ class _Import:
         entry = self._entries[-1]
         assert isinstance(entry, ReplyEntry)
         _, call = self._unanswered.pop(call_id)
+        answers = tuple(
+            inbound_answers.answer(each, f"{field}.answers[{index}]") for index, each in enumerate(given.answers)
+        )
+        arguments = next(
+            (each.arguments_json for each in reversed(answers) if each.arguments_json), call.arguments_json
+        )
+        # The message of the Answer to an outcome is the result itself.
+        remarks = (each for each in answers if each.message != outcome.text)
         entry.results[call_id] = CallResult(
             call_id,
             call.name,
-            call.arguments_json,
+            arguments,
             outcome.text.encode(),
             outcome.code and (_CODES.get(given.error_code) or outcome.code),
             outcome.metadata_json,
@@ -166,4 +177,6 @@ class _Import:
             outcome.attachments,
             when,
             ran_ms=inbound.count(f"{field}.duration_ms", given.duration_ms),
+            answers=answers,
+            note=texts.answers_note(remarks, "" if arguments == call.arguments_json else arguments),
         )

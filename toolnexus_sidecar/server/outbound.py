@@ -1,7 +1,9 @@
 """The core's values as the contract's messages."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from msgspec.structs import asdict
 
@@ -30,6 +32,7 @@ from toolnexus_sidecar.core.values import (
     WaitingOn,
 )
 from toolnexus_sidecar.core.views import Job, TaskReport
+from toolnexus_sidecar.server.paging import PAGE_BYTES
 from toolnexus_sidecar.v1 import agent_pb2, attachment_pb2, failure_pb2, handle_pb2, run_pb2, suspension_pb2, tool_pb2
 
 STATES = {state: vocabulary.handle_state_to_proto(state) for state in State}
@@ -119,7 +122,21 @@ def tool_record(value: ToolRecord) -> tool_pb2.ToolRecord:
         if outcome.attachments:
             result.attachments.extend(map(attachment, outcome.attachments))
     call = tool_pb2.ToolCall(id=value.call_id, name=value.name, arguments_json=value.arguments_json)
-    return tool_pb2.ToolRecord(call=call, result=result, error_code=CODES[outcome.code], duration_ms=value.duration_ms)
+    record = tool_pb2.ToolRecord(
+        call=call, result=result, error_code=CODES[outcome.code], duration_ms=value.duration_ms
+    )
+    if value.answers:
+        record.answers.extend(filter(None, map(answer, value.answers)))
+        _fit_answers(record, [record])
+    return record
+
+
+def _fit_answers(message: Message, records: Iterable[tool_pb2.ToolRecord]) -> None:
+    """Answers do not count against Bounds, so they may be what makes a message too large for a client."""
+    answers = [each for record in records for each in record.answers]
+    if answers and message.ByteSize() > PAGE_BYTES:
+        for each in answers:
+            each.data_json = each.arguments_json = each.message = ""
 
 
 def reply(value: Reply) -> handle_pb2.Reply:
@@ -172,12 +189,13 @@ def task_result(report: TaskReport) -> handle_pb2.TaskResult:
     message.tool_calls.extend(map(tool_record, report.evidence))
     if pending := request(report.pending):
         message.pending.CopyFrom(pending)
+    _fit_answers(message, message.tool_calls)
     return message
 
 
 def run_result(report: TaskReport, session_id: str, handle_id: str, model: str) -> run_pb2.RunResult:
     ending = report.result.ending
-    return run_pb2.RunResult(
+    message = run_pb2.RunResult(
         status=vocabulary.run_status_to_proto(ending.status),
         limit=_LIMITS[ending.limit],
         text=report.result.partial_text if ending.status is Status.INCOMPLETE else ending.text,
@@ -191,6 +209,8 @@ def run_result(report: TaskReport, session_id: str, handle_id: str, model: str) 
         task=report.number,
         failure=failure(ending.failure),
     )
+    _fit_answers(message, message.tool_calls)
+    return message
 
 
 def handle(view: HandleView, *, content: bool = True) -> handle_pb2.Handle:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolnexus_sidecar import vocabulary
+from toolnexus_sidecar.core.validation import check_name
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.server import inbound, outbound, paging
 from toolnexus_sidecar.server.rpc import Rpc
@@ -20,6 +21,11 @@ class AgentService:
         agent = await inbound.agent("agent", request.agent, self._engine.checker)
         await self._engine.put_agent(agent)
         return agent_pb2.PutAgentResponse()
+
+    async def DeleteAgent(self, request: agent_pb2.DeleteAgentRequest, rpc: Rpc) -> agent_pb2.DeleteAgentResponse:
+        check_name("name", request.name)
+        await self._engine.delete_agent(request.name)
+        return agent_pb2.DeleteAgentResponse()
 
     async def ListAgents(self, request: agent_pb2.ListAgentsRequest, rpc: Rpc) -> agent_pb2.ListAgentsResponse:
         most = paging.page_size(request.page_size)

@@ -15,7 +15,7 @@ from toolnexus_sidecar.core.views import TaskReport
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event, Reader
-from toolnexus_sidecar.server import events, inbound, inbound_history, outbound
+from toolnexus_sidecar.server import events, inbound, inbound_answers, inbound_history, outbound
 from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.v1 import run_pb2 as pb
 
@@ -50,9 +50,9 @@ async def _command(engine: Engine, request: pb.RunRequest, rpc: Rpc) -> _Command
     choice = inbound.model_choice(request)
     if request.HasField("answer"):
         inbound.pairs("context", request.context)
-        answer = inbound.answer(request.answer)
         key = inbound.key(request)
         rpc.where["session_id"] = inbound.session_id(request.session_id)
+        answer = await inbound_answers.answer_in_session(engine, request.session_id, request.answer)
         return _Command(request.session_id, False, ContinueRun(answer, timeout_ms, key, choice, request.handle_id))
     inline = None
     if request.HasField("definition"):

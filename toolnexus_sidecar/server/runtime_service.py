@@ -10,7 +10,7 @@ from toolnexus_sidecar.core.validation import check_name
 from toolnexus_sidecar.core.values import ROOT
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
-from toolnexus_sidecar.server import inbound, inbound_history, outbound
+from toolnexus_sidecar.server import inbound, inbound_answers, inbound_history, outbound
 from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import runtime_pb2 as pb
 
@@ -114,8 +114,8 @@ class RuntimeService:
         return pb.CloseHandleResponse()
 
     async def Resume(self, request: pb.ResumeRequest, rpc: Rpc) -> pb.ResumeResponse:
-        answer = inbound.answer(request.answer)
         with self._visit(request.session_id) as visit:
+            answer = await inbound_answers.answer_in_session(self._engine, visit.session_id, request.answer)
             self._engine.refuse_if_draining()
             await visit.submit(commands.Resume(answer))
         return pb.ResumeResponse()

@@ -42,9 +42,10 @@ _OPTIONS = {
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 100,
     "grpc.http2.max_ping_strikes": 0,
-    # Finds a host that vanished without closing its connection.
-    "grpc.keepalive_time_ms": 30_000,
-    "grpc.keepalive_timeout_ms": 60_000,
+    # Within 17 s, these find a host that has frozen, or has vanished without closing its connection.
+    "grpc.keepalive_time_ms": 5_000,
+    "grpc.keepalive_timeout_ms": 12_000,
+    "grpc.http2.ping_timeout_ms": 12_000,
     "grpc.enable_channelz": 0,
     # A peer is next door, so a fixed window does as well as probing for one, without a ping for every message.
     "grpc.http2.bdp_probe": 0,

@@ -5,6 +5,7 @@ import asyncio
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.rules.invocations import Complete, Receipt
+from toolnexus_sidecar.core.validation import check_name
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.refusals import shutting_down
 from toolnexus_sidecar.server import inbound, outbound, paging
@@ -39,22 +40,23 @@ class ToolService:
         tools = await self._tools(request)
         if len(request.running_invocation_ids) > _MOST_CLAIMS:
             raise invalid("running_invocation_ids", f"may have at most {_MOST_CLAIMS} entries")
-        await self._engine.put_tools(tools)
         host = HostStream(tools, capacity)
         try:
-            await self._engine.attach(host, request.running_invocation_ids)
-            await rpc.send(pb.ServeToolsResponse(ready=pb.ToolsReady()))
+            await self._engine.hosts.attach(host, request.running_invocation_ids)
+            await rpc.send(pb.ServeToolsResponse(ready=pb.ToolsReady(stream_id=host.id)))
             with self._streams.waking(host.ready.set):
                 await self._relay(host, rpc, batched=request.batched)
         finally:
-            self._engine.detach(host)
+            self._engine.hosts.detach(host)
 
     async def _relay(self, host: HostStream, rpc: Rpc, *, batched: bool) -> None:
         while not self._engine.stopped:
             await host.ready.wait()
             while not self._engine.stopped and (entry := host.take()):
                 invocation_id, job_or_reason = entry
-                if isinstance(job_or_reason, Code):
+                if job_or_reason is None:
+                    await rpc.send(pb.ServeToolsResponse(drained=pb.ToolsDrained()))
+                elif isinstance(job_or_reason, Code):
                     cancel = pb.Cancellation(invocation_id=invocation_id, reason=outbound.CODES[job_or_reason])
                     await rpc.send(pb.ServeToolsResponse(cancel=cancel))
                 else:
@@ -64,6 +66,17 @@ class ToolService:
                     await rpc.send(message)
             await rpc.keep_alive()
         raise shutting_down()
+
+    async def DrainTools(self, request: pb.DrainToolsRequest, rpc: Rpc) -> pb.DrainToolsResponse:
+        if not request.stream_id:
+            raise invalid("stream_id", "is required")
+        self._engine.hosts.drain(request.stream_id)
+        return pb.DrainToolsResponse()
+
+    async def DeleteTool(self, request: pb.DeleteToolRequest, rpc: Rpc) -> pb.DeleteToolResponse:
+        check_name("name", request.name)
+        await self._engine.delete_tool(request.name)
+        return pb.DeleteToolResponse()
 
     async def CompleteToolCall(self, request: pb.CompleteToolCallRequest, rpc: Rpc) -> pb.CompleteToolCallResponse:
         return _receipt(await self._submit(*_completion(request)))

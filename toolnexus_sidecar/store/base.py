@@ -1,9 +1,8 @@
 """What the engine asks of a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.ready import Append, HandleRow
 from toolnexus_sidecar.store import statements
 from toolnexus_sidecar.store.purging import PurgeBatch
@@ -61,9 +60,6 @@ class Store(ABC):
     @abstractmethod
     async def purge(self, batch: PurgeBatch) -> None:
         """Deletes some of the rows of erased sessions."""
-
-    async def register(self, entries: Iterable[Agent | ToolSpec]) -> None:
-        await self.write(statements.registering(entries))
 
     async def probe(self) -> None:
         """Returns where the store takes a write of some size again."""

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
+from toolnexus_sidecar.core.definitions import Agent, Offer, Toolset, ToolSpec
 from toolnexus_sidecar.core.records import Page
 from toolnexus_sidecar.core.values import HandleView, SessionView
 from toolnexus_sidecar.store.errors import Unreadable
@@ -17,6 +17,7 @@ PAGE = msgspec.msgpack.Decoder(Page)
 DEFINITION: msgspec.msgpack.Decoder[Agent | Toolset] = msgspec.msgpack.Decoder(Agent | Toolset)
 AGENT = msgspec.msgpack.Decoder(Agent)
 TOOL = msgspec.msgpack.Decoder(ToolSpec)
+OFFERS = msgspec.msgpack.Decoder(list[Offer])
 VIEW = msgspec.msgpack.Decoder(HandleView)
 SESSION_VIEW = msgspec.msgpack.Decoder(SessionView)
 

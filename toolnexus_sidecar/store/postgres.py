@@ -14,8 +14,9 @@ import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, Self
 
+from toolnexus_sidecar.core.definitions import Offer
 from toolnexus_sidecar.core.ready import Append
-from toolnexus_sidecar.store import attachments, statements
+from toolnexus_sidecar.store import attachments, codec, statements
 from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed
 from toolnexus_sidecar.store.postgres_link import BEGIN, Connection, connect, connect_migrated, translated
 from toolnexus_sidecar.store.postgres_pool import ConnectionLost, Pool, Server
@@ -51,6 +52,11 @@ _HEAD = (
 _NO_HEAD = f"SELECT ({REGISTRY_VERSION}), {_NOW}, {{}}, EXISTS (SELECT 1 FROM sidecar_sessions WHERE id = ?)"
 _TRANSACTION_STATUS = "SELECT pg_xact_status(?::xid8), (SELECT token FROM sidecar_boot)"
 _HOLDING = "INSERT INTO sidecar_holds {} ON CONFLICT (held) DO UPDATE SET held_until = excluded.held_until"
+_HOLD = _HOLDING.format(f"SELECT unnest(?::text[]), {_NOW} + ?")
+_LAPSED_OFFERS = (
+    "FROM sidecar_registry WHERE kind = 'offers'"
+    f" AND NOT EXISTS (SELECT 1 FROM sidecar_holds WHERE held = name AND held_until >= {_NOW})"
+)
 _STAMPED = {
     sql: sql.replace(" SET ", " SET written = pg_current_xact_id(), ") for sql in (statements.HANDLE, statements.VIEW)
 }
@@ -321,8 +327,17 @@ class PostgresStore(SharedStore):
             *(self.replica, list(tools), most),
         )
 
-    async def hold(self, invocation_ids: Collection[str], for_ms: int) -> None:
-        await self._do(_HOLDING.format(f"SELECT unnest(?::text[]), {_NOW} + ?"), sorted(invocation_ids), for_ms)
+    async def hold(self, ids: Collection[str], for_ms: int) -> None:
+        await self._do(_HOLD, sorted(ids), for_ms)
+
+    def offering(self, process: str, offers: Sequence[Offer], for_ms: int) -> list[Statement]:
+        if not offers:
+            return [(statements.UNREGISTER, ("offers", process))]
+        return [(statements.REGISTER, ("offers", process, codec.encode(offers))), (_HOLD, ([process], for_ms))]
+
+    async def drop_lapsed_offers(self) -> None:
+        if await self._do(f"SELECT 1 {_LAPSED_OFFERS}"):
+            await self._upkeep.run(statements.new_registry_version(), (f"DELETE {_LAPSED_OFFERS}", ()))
 
     async def held_for(self, invocation_id: str) -> int:
         rows = await self._do(f"SELECT held_until - {_NOW} FROM sidecar_holds WHERE held = ?", invocation_id)

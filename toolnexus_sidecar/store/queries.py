@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import structlog
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
+from toolnexus_sidecar.core.definitions import Agent, Offer, Toolset, ToolSpec
 from toolnexus_sidecar.core.records import Page
 from toolnexus_sidecar.core.values import HandleView, State
 from toolnexus_sidecar.store import codec
@@ -38,6 +38,8 @@ class Registered(NamedTuple):
     version: int
     agents: dict[str, Agent]
     tools: dict[str, ToolSpec]
+    # What the streams of each replica serve.
+    offers: dict[str, list[Offer]]
 
 
 class HandleFilter(NamedTuple):
@@ -132,11 +134,13 @@ class Queries:
 
     async def registered(self) -> Registered:
         # The version is read first, so that it is never newer than the entries.
-        registered = Registered(await self.registry_version(), {}, {})
+        registered = Registered(await self.registry_version(), {}, {}, {})
         for kind, name, body in await self.fetch("SELECT kind, name, body FROM sidecar_registry", ()):
             try:
                 if kind == "agent":
                     registered.agents[name] = codec.decode(codec.AGENT, body)
+                elif kind == "offers":
+                    registered.offers[name] = codec.decode(codec.OFFERS, body)
                 else:
                     registered.tools[name] = codec.decode(codec.TOOL, body)
             except Unreadable as error:

@@ -1,11 +1,13 @@
 """What a store that several replicas share adds to `base.Store`."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple
 
+from toolnexus_sidecar.core.definitions import Offer
 from toolnexus_sidecar.core.values import HandleView
 from toolnexus_sidecar.store.base import Store, Transaction
+from toolnexus_sidecar.store.statements import Statement
 
 # How long `handle_changes` can still tell of an erased handle.
 ERASED_SECONDS = 60
@@ -61,12 +63,20 @@ class SharedStore(Store):
         """Other replicas' sessions where a call of these tools has no host: the id, the position and such tools."""
 
     @abstractmethod
-    async def hold(self, invocation_ids: Collection[str], for_ms: int) -> None:
-        """Tells the other replicas that a host runs these invocations through this one."""
+    async def hold(self, ids: Collection[str], for_ms: int) -> None:
+        """Tells the other replicas that a host runs these invocations through this one, or that this process lives."""
 
     @abstractmethod
     async def held_for(self, invocation_id: str) -> int:
         """The milliseconds that are left of a hold."""
+
+    @abstractmethod
+    def offering(self, process: str, offers: Sequence[Offer], for_ms: int) -> list[Statement]:
+        """Tells the other replicas what this one's streams serve. That stands for as long as `process` is held."""
+
+    @abstractmethod
+    async def drop_lapsed_offers(self) -> None:
+        """Those of the replicas that have died."""
 
     @abstractmethod
     async def handle_changes(self, mark: str) -> HandleChanges:

@@ -79,20 +79,30 @@ def erasing(uid: str, last_rows: Iterable[HandleRow]) -> list[Statement]:
 
 
 def new_registry_version() -> Statement:
-    """It is random: after a failover to a standby that lags, a count would repeat itself."""
+    """It goes first in each change of the registry: its row lock puts those of all replicas in one order.
+
+    It is random: after a failover to a standby that lags, a count would repeat itself.
+    """
     return "UPDATE sidecar_meta SET number = ? WHERE name = 'registry'", (secrets.randbits(63),)
 
 
+REGISTER = (
+    "INSERT INTO sidecar_registry (kind, name, body) VALUES (?, ?, ?)"
+    " ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body"
+)
+UNREGISTER = "DELETE FROM sidecar_registry WHERE kind = ? AND name = ?"
+
+
+def _registry_key(entry: Agent | ToolSpec) -> tuple[str, str]:
+    return "agent" if isinstance(entry, Agent) else "tool", entry.name
+
+
 def registering(entries: Iterable[Agent | ToolSpec]) -> list[Statement]:
-    put = (
-        "INSERT INTO sidecar_registry (kind, name, body) VALUES (?, ?, ?)"
-        " ON CONFLICT (kind, name) DO UPDATE SET body = excluded.body"
-    )
-    # The version goes first: its row lock puts the registrations of all replicas in one order.
-    statements: list[Statement] = [new_registry_version()]
-    for entry in entries:
-        statements.append((put, ("agent" if isinstance(entry, Agent) else "tool", entry.name, codec.encode(entry))))
-    return statements
+    return [(REGISTER, (*_registry_key(entry), codec.encode(entry))) for entry in entries]
+
+
+def unregistering(entry: Agent | ToolSpec) -> Statement:
+    return UNREGISTER, _registry_key(entry)
 
 
 def probing(size: int) -> list[Statement]:

@@ -14,7 +14,7 @@ from prometheus_client import (
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from toolnexus_sidecar.core.records import CallFinished, Page, RequestOpened, Spent, TaskSettled
+from toolnexus_sidecar.core.records import CallFinished, Page, RequestOpened, Spent, Stage, TaskSettled
 from toolnexus_sidecar.core.state import Session, Task
 from toolnexus_sidecar.core.values import Status, Usage
 from toolnexus_sidecar.engine.engine import Engine
@@ -99,7 +99,7 @@ class Metrics(Observer):
         for record in page.records:
             if type(record) is Spent:
                 self._spent(record.usage)
-            elif type(record) is RequestOpened:
+            elif type(record) is RequestOpened and record.stage is not Stage.EARLIER_OUTCOME:
                 task = task_of(session, record)
                 name = calls.find(task, record.request.call_id).made.name
                 self._calls.labels(*self._tool(session, task, name), "false", "true").inc()

@@ -1,15 +1,17 @@
 """Matches invocations with the workers that serve their tools. Where they must wait, sessions take turns."""
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.views import Job
+from toolnexus_sidecar.schemas.compatibility import is_compatible
 from toolnexus_sidecar.tools.fair_queue import FairQueue, new_turn
 
 
@@ -25,8 +27,8 @@ class Worker(ABC):
         self.detached = False
 
     @property
-    def has_room(self) -> bool:
-        return not self.capacity or len(self.tickets) < self.capacity
+    def room(self) -> float:
+        return self.capacity - len(self.tickets) if self.capacity else math.inf
 
     @abstractmethod
     def start(self, job: Job) -> None: ...
@@ -48,13 +50,36 @@ class Holder(Protocol):
     def abandoned(self, ticket: "ToolTicket", *, delivered: bool) -> None:
         """The worker of a ticket whose dispatch was recorded is gone."""
 
+    def outdated(self, ticket: "ToolTicket") -> None:
+        """A ticket has left its queue, since only other versions of its tool are served."""
+
+
+class Need(NamedTuple):
+    """What an invocation asks of a worker. Tickets with the same need wait in one queue."""
+
+    # The tool as the task saw it.
+    spec: ToolSpec
+    is_approved: bool = False
+    # The tool may have run, so only a worker whose tool is idempotent may take it.
+    is_repeat: bool = False
+
+    def is_same_tool(self, offered: ToolSpec) -> bool:
+        spec = self.spec
+        if (offered.source, offered.version) != (spec.source, spec.version):
+            return False
+        return (
+            bool(spec.version)
+            or not self.is_approved
+            or is_compatible(spec.input_schema_json, offered.input_schema_json)
+        )
+
 
 @dataclass(eq=False, slots=True)
 class ToolTicket:
     """An open invocation, as this process deals with it."""
 
     id: str
-    spec: ToolSpec
+    need: Need
     session_id: str
     holder: Holder
     # The attempt that was recorded as dispatched, or zero.
@@ -62,7 +87,6 @@ class ToolTicket:
     # Its job was handed to a worker.
     started: bool = False
     worker: Worker | None = None
-    # Where it is not zero the tool may have run, so only a worker whose tool is idempotent may take the ticket.
     earlier_attempts: int = 0
     # Until this time on the monotonic clock, it waits for a worker with the schema that the model saw.
     any_schema_from: float = 0.0
@@ -71,16 +95,11 @@ class ToolTicket:
     # Counts up in the order in which tickets were placed.
     serial: int = 0
 
-    @property
-    def need(self) -> tuple[ToolSpec, bool]:
-        """Tickets with the same need wait in one queue."""
-        return self.spec, self.earlier_attempts > 0
-
 
 class Broker:
     def __init__(self) -> None:
         self._workers: dict[str, list[Worker]] = {}
-        self._queues: dict[tuple[ToolSpec, bool], FairQueue[ToolTicket]] = {}
+        self._queues: dict[Need, FairQueue[ToolTicket]] = {}
         self._serials = count(1)
 
     def room(self, uncapped: int) -> dict[str, int]:
@@ -92,9 +111,9 @@ class Broker:
             name: sum(each.capacity - len(each.tickets) if each.capacity else uncapped for each in workers)
             for name, workers in self._workers.items()
         }
-        for (spec, _), queue in self._queues.items():
-            if spec.name in room:
-                room[spec.name] -= sum(ticket.foreign for _, ticket in queue.firsts())
+        for need, queue in self._queues.items():
+            if need.spec.name in room:
+                room[need.spec.name] -= sum(ticket.foreign for _, ticket in queue.firsts())
         return room
 
     def worker_count(self, name: str) -> int:
@@ -114,11 +133,18 @@ class Broker:
                     del self._workers[name]
         worker.tools = {}
 
+    def drain(self, worker: Worker) -> None:
+        """The worker gets no more tickets, and keeps only those whose jobs it has been handed."""
+        self.retire(worker)
+        self._take_away(worker, {ticket for ticket in worker.tickets if not ticket.started})
+
     def detach(self, worker: Worker) -> None:
         self.retire(worker)
         worker.detached = True
-        tickets = worker.tickets
-        worker.tickets = set()
+        self._take_away(worker, worker.tickets)
+
+    def _take_away(self, worker: Worker, tickets: set[ToolTicket]) -> None:
+        worker.tickets = worker.tickets - tickets
         for ticket in sorted(tickets, key=lambda ticket: ticket.serial):
             ticket.worker = None
             if ticket.attempt:
@@ -159,18 +185,33 @@ class Broker:
             if not queue:
                 del self._queues[ticket.need]
 
+    def _workers_for(self, need: Need) -> list[Worker]:
+        name = need.spec.name
+        return [each for each in self._workers.get(name, ()) if need.is_same_tool(each.tools[name])]
+
+    def unmet_needs(self) -> Iterator[Need]:
+        """Those of the waiting tickets whose tool no worker here has in the right version."""
+        return (need for need in list(self._queues) if not self._workers_for(need))
+
+    def give_up(self, need: Need) -> None:
+        """Nobody will meet this need. Tickets that are still left to the hosts of other processes go on waiting."""
+        now = time.monotonic()
+        for ticket in list(self._queues[need]):
+            if now >= ticket.any_schema_from:
+                self._dequeue(ticket)
+                ticket.holder.outdated(ticket)
+
     def _choose(self, ticket: ToolTicket) -> Worker | None:
         """While any worker has the schema that the model saw, the call waits for room on one of those."""
-        spec = ticket.spec
-        workers = [each for each in self._workers.get(spec.name, ()) if each.tools[spec.name].source == spec.source]
-        if ticket.earlier_attempts:
+        spec = ticket.need.spec
+        workers = self._workers_for(ticket.need)
+        if ticket.need.is_repeat:
             workers = [each for each in workers if each.tools[spec.name].idempotent]
         same = [each for each in workers if each.tools[spec.name].input_schema_json == spec.input_schema_json]
         if same or time.monotonic() < ticket.any_schema_from:
             workers = same
-        if len(workers) > 1:
-            workers.sort(key=lambda worker: (len(worker.tickets), worker.last_chosen))
-        return next((worker for worker in workers if worker.has_room), None)
+        best = min(workers, key=lambda worker: (-worker.room, len(worker.tickets), worker.last_chosen), default=None)
+        return best if best and best.room > 0 else None
 
     def serve_queues(self) -> None:
         while self._queues and (match := self._next_match()):

@@ -34,6 +34,9 @@ class FairQueue(Generic[_T]):
     def __bool__(self) -> bool:
         return bool(self._parties)
 
+    def __iter__(self) -> Iterator[_T]:
+        return (item for party in self._parties.values() for item in party.items)
+
     def add(self, session_id: str, item: _T) -> None:
         if session_id not in self._parties:
             self._parties[session_id] = _Party(new_turn(), OrderedDict())

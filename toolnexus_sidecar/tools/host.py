@@ -1,6 +1,7 @@
 """A host's ServeTools stream, as a worker."""
 
 import asyncio
+import secrets
 from collections.abc import Iterable
 
 from toolnexus_sidecar.core.definitions import ToolSpec
@@ -10,15 +11,23 @@ from toolnexus_sidecar.tools.broker import Worker
 
 
 class HostStream(Worker):
-    """What waits to be written is at most one message for each invocation that the host was given."""
+    """What waits to be written is at most one message for each invocation that the host was given, and `drained`."""
 
     def __init__(self, tools: Iterable[ToolSpec], capacity: int) -> None:
         super().__init__(tools, capacity)
-        self._outbox: dict[str, Job | Code] = {}
+        self.id = secrets.token_hex(16)
+        self.is_drained = False
+        # By the id of the invocation. None says that no invocation follows.
+        self._outbox: dict[str, Job | Code | None] = {}
         self.ready = asyncio.Event()
 
     def start(self, job: Job) -> None:
         self._outbox[job.id] = job
+        self.ready.set()
+
+    def end_invocations(self) -> None:
+        self.is_drained = True
+        self._outbox[""] = None
         self.ready.set()
 
     def cancel(self, invocation_id: str, reason: Code) -> None:
@@ -32,8 +41,8 @@ class HostStream(Worker):
             del self._outbox[invocation_id]
         return unsent
 
-    def take(self) -> tuple[str, Job | Code] | None:
-        """The next invocation to run, or to cancel for the given reason."""
+    def take(self) -> tuple[str, Job | Code | None] | None:
+        """The next invocation to run, or to cancel for the given reason, or the news that the stream is drained."""
         for invocation_id in self._outbox:
             return invocation_id, self._outbox.pop(invocation_id)
         self.ready.clear()

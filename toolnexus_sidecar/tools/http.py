@@ -7,11 +7,12 @@ from urllib.parse import quote, unquote, unquote_plus, urlencode, urlsplit
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from toolnexus_sidecar.config.http_tools import PLACEHOLDER, HttpToolSettings
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code, quoted
-from toolnexus_sidecar.core.values import Outcome
+from toolnexus_sidecar.core.values import OUTCOME_UNKNOWN, Outcome
 from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.schemas.json_text import valid_unicode_json
 from toolnexus_sidecar.tools.outcomes import MOST_BYTES, TOO_LARGE, Oversized, placeholder
@@ -74,7 +75,9 @@ class HttpTools(Source):
         status = f"HTTP {response.status_code}"
         if response.is_success:
             return self._redactors[job.name].outcome(text or status, failed=False)
-        return self._redactors[job.name].outcome(f"{status}: {text}" if text else status, failed=True)
+        failure = self._redactors[job.name].outcome(f"{status}: {text}" if text else status, failed=True)
+        # A service may fail, or its gateway give up, after the work is done.
+        return replace(failure, error_kind=OUTCOME_UNKNOWN) if response.is_server_error else failure
 
 
 def _body_text(response: httpx.Response, body: bytes) -> str:

@@ -18,8 +18,9 @@ from toolnexus_sidecar.core.folds.common import (
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.phases import INVOCATION_TRANSITIONS, InvocationPhase, Phase
 from toolnexus_sidecar.core.records import Stage
-from toolnexus_sidecar.core.state import CallRequest, Invocation, Session, Task, Wait
+from toolnexus_sidecar.core.state import Call, CallRequest, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.timers import TimerKind
+from toolnexus_sidecar.core.values import Answer, ModelCall
 
 
 @folds(r.CeilingHit)
@@ -127,12 +128,15 @@ def _request_opened(session: Session, record: r.RequestOpened) -> None:
     task = task_of(session, record)
     request = record.request
     session.serial += 1
-    session.requests[request.id] = CallRequest(request, task.id, task.run, record.stage)
+    session.requests[request.id] = CallRequest(request, task.id, task.run, record.stage, record.invocation_id)
+    if record.stage is Stage.EARLIER_OUTCOME:
+        doubt = session.handles[record.handle].doubts[record.invocation_id]
+        task.open_calls[doubt.call_id] = Call(ModelCall(doubt.name, doubt.arguments_json, id=doubt.call_id))
     call = task.open_calls[request.call_id]
     call.request_id = request.id
     call.asked_by = record.stage
-    if record.invocation_id:
-        # That invocation ended earlier in this page, so it has not left memory.
+    if record.stage in (Stage.GUARD, Stage.TOOL):
+        # Its invocation ended earlier in this page, so it has not left memory.
         session.history.unsaved[HistoryKey(Kind.INVOCATION, record.invocation_id)].request = request
     if request.expires_at:
         seconds, nanos = request.expires_at
@@ -154,9 +158,25 @@ def _request_answered(session: Session, record: r.RequestAnswered) -> None:
     session.timers.clear((TimerKind.REQUEST, request_id, 0))
     call = task.open_calls[asked.request.call_id]
     call.request_id = ""
-    call.answer = record.answer
     set_wait(task, call, None)
     _count_open_requests(session, task, -1)
+    if asked.stage is Stage.EARLIER_OUTCOME:
+        del task.open_calls[call.made.id]
+    else:
+        _take_answer(call, asked, record.answer)
+
+
+def _take_answer(call: Call, asked: CallRequest, answer: Answer) -> None:
+    call.answers += (answer,)
+    call.answer = answer
+    call.is_approved |= answer.ok and asked.request.is_approval
+    if answer.arguments_json not in ("", call.arguments_json):
+        call.edited_json = answer.arguments_json
+        # To a guard, and to `require_approval`, it is a new call.
+        call.answer = None
+        call.has_required_approval = False
+    if asked.stage is Stage.APPROVAL:
+        call.has_required_approval = answer.ok
 
 
 @folds(r.CallFinished)
@@ -168,6 +188,8 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
     outcome = finished.outcome
     stopped_short = call.child_id and outcome.code
     stopped_work = texts.stopped_work(session.task(call.child_id, 1).results()) if stopped_short else ""
+    # The message of the Answer to an outcome is the result itself.
+    answers = finished.answers[:-1] if call.asked_by is Stage.OUTCOME else finished.answers
     reply = task.last_reply
     assert reply is not None
     reply.results[finished.call_id] = result = CallResult(
@@ -185,6 +207,8 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
         sequence=session.sequence,
         suspended=call.asked_by is not None,
         stopped_work=stopped_work,
+        answers=finished.answers,
+        note=texts.answers_note(answers, call.edited_json) if answers else "",
     )
     task.evidence_bytes += finished.size
     add_content(session, task, result.size)

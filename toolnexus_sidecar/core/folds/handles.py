@@ -36,8 +36,9 @@ def _past_added(session: Session, record: r.PastAdded) -> None:
     past = record.past
     handle.first_task = past.first_task
     handle.framing = past.framing
+    handle.doubts = {doubt.invocation_id: doubt for doubt in past.doubts}
     for number, past_task in enumerate(past.tasks, past.first_task):
-        task = Task.from_past(TaskId(handle.id, number), past_task, past.framing)
+        task = Task.from_past(TaskId(handle.id, number), past_task, past)
         session.history.unsaved[HistoryKey(Kind.TASK, *task.id)] = task
         handle.has_seals |= any(entry.reply.replay for entry in task.replies())
         if number >= past.framing.first_task:

@@ -2,6 +2,8 @@
 
 import bisect
 
+from msgspec.structs import replace
+
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.definitions import model_name_or_default
 from toolnexus_sidecar.core.entries import InputEntry, StopEntry
@@ -115,12 +117,31 @@ def _take_definitions(session: Session, handle: Handle, task: Task, record: r.Ta
     agent = session.agent_of(task)
     task.model_name = agent.on_model(task.choice.model).model_name
     task.settings = task.choice.settings.over(agent.settings)
-    # The digests are taken anew from the values, since those in the record depend on the format that stored them.
-    digest = agent.digest_without_settings + session.toolset_of(task).digest
+    digest = _prompt_digest(session, task)
     if digest != handle.prompt_digest:
         handle.prompt_version += 1
         handle.prompt_digest = digest
     task.prompt_version = handle.prompt_version
+
+
+def _prompt_digest(session: Session, task: Task) -> str:
+    """It is taken from the values, since the digests in records depend on the format that stored them."""
+    return session.agent_of(task).digest_without_settings + session.toolset_of(task).digest
+
+
+@folds(r.ToolOutdated)
+def _tool_outdated(session: Session, record: r.ToolOutdated) -> None:
+    task_of(session, record).outdated_tools += (record.name,)
+
+
+@folds(r.ToolsRenewed)
+def _tools_renewed(session: Session, record: r.ToolsRenewed) -> None:
+    handle = session.handles[record.handle]
+    task = task_of(session, record)
+    task.outdated_tools = ()
+    task.toolset = record.toolset
+    handle.prompt_digest = _prompt_digest(session, task)
+    handle.framing = replace(handle.framing, intact_from=task.end)
 
 
 @folds(r.Steered)
@@ -148,6 +169,7 @@ def _task_settled(session: Session, record: r.TaskSettled) -> None:
     if task.steering:
         show_steering(session, task)
     task.framing = handle.framing if task.entries else None
+    task.doubts = tuple(handle.doubts.values())
     task.compacting = None
     session.update_time = session.time
     session.unsettled_tasks -= 1

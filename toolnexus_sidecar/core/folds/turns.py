@@ -40,7 +40,7 @@ def _model_requested(session: Session, record: r.ModelRequested) -> None:
         if task.steering:
             show_steering(session, task)
         framing = handle.framing.omitting(task.omissions, task.end) if task.omissions else handle.framing
-        task.turn_request = TurnRequest(task.last_request.model, framing, len(task.entries))
+        task.turn_request = TurnRequest(task.last_request.model, framing, len(task.entries), task.toolset)
     _spend(session, task, _ONE_REQUEST)
     set_phase(session, task, Phase.AWAITING_MODEL)
 
@@ -67,6 +67,8 @@ def _model_replied(session: Session, record: r.ModelReplied) -> None:
     assert task.turn_request is not None
     handle.framing = task.turn_request.framing
     task.omissions = ()
+    if handle.doubts:
+        handle.doubts = {key: doubt for key, doubt in handle.doubts.items() if not doubt.told_in}
     handle.surplus_tokens = reply.usage.prompt_tokens - handle.shown_size.tokens
     add_entry(session, task, ReplyEntry(reply, session.time, {}, task.turn_request))
     task.open_calls = {made.id: Call(made) for made in reply.calls}
@@ -157,4 +159,4 @@ def _answer_rejected(session: Session, record: r.AnswerRejected) -> None:
 def _asked_again(session: Session, record: r.AskedAgain) -> None:
     task = task_of(session, record)
     task.times_asked_again += 1
-    add_entry(session, task, InputEntry(session.time, feedback=record.text, asked_again=True))
+    add_entry(session, task, InputEntry(session.time, feedback=record.text, is_verbatim=True))

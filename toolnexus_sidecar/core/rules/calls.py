@@ -3,19 +3,16 @@
 import json
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from toolnexus_sidecar.core import budgets, texts
 from toolnexus_sidecar.core.definitions import TASK_TOOL, matches_any
 from toolnexus_sidecar.core.errors import Code, Refusal
-from toolnexus_sidecar.core.records import CeilingHit, InvocationOpened, RequestAnswered, RequestOpened, Spent, Stage
-from toolnexus_sidecar.core.rules import handles, tasks
+from toolnexus_sidecar.core.records import CeilingHit, InvocationOpened, RequestAnswered, Spent, Stage, ToolsRenewed
+from toolnexus_sidecar.core.rules import doubts, handles, outcomes, requests, tasks
 from toolnexus_sidecar.core.rules.endings import evidence_too_large, finish_call, within_result_cap
 from toolnexus_sidecar.core.state import Call, CallRequest, Invocation, Task
 from toolnexus_sidecar.core.step import Step
-from toolnexus_sidecar.core.values import Answer, Outcome, Request, Usage, after, utf8_size
+from toolnexus_sidecar.core.values import APPROVAL, Answer, Outcome, Request, Usage, after, utf8_size
 
-APPROVAL = "approval"
 _PAST_CEILING = Outcome("cancelled: no tool calls were left (maxToolCalls), and it did not run", Code.TOOL_CANCELLED)
 
 
@@ -27,10 +24,7 @@ def admit(step: Step, task: Task, problems: Mapping[int, str]) -> None:
     for call in admitted:
         if task.id in step.pending_failures:
             break
-        if step.session.toolset_of(task).guard:
-            invoke(step, task, Stage.GUARD, call.made.id)
-        else:
-            _seek_approval(step, task, call)
+        _seek_guard(step, task, call)
 
 
 def _check_calls(step: Step, task: Task, problems: Mapping[int, str]) -> list[Call]:
@@ -68,18 +62,26 @@ def invoke(step: Step, task: Task, stage: Stage, call_id: str = "", text: str = 
     step.revisit(task.id.handle)
 
 
+def _seek_guard(step: Step, task: Task, call: Call) -> None:
+    if step.session.toolset_of(task).guard:
+        invoke(step, task, Stage.GUARD, call.made.id)
+    else:
+        _seek_approval(step, task, call)
+
+
 def _seek_approval(step: Step, task: Task, call: Call) -> None:
     agent = step.session.agent_of(task)
     made = call.made
-    if not matches_any(agent.require_approval, made.name):
+    if call.has_required_approval or not matches_any(agent.require_approval, made.name):
         _execute(step, task, call)
         return
     expires_at = None
     if agent.approval_timeout_ms is not None:
         seconds, millis = divmod(after(step.now, agent.approval_timeout_ms), 1000)
         expires_at = (seconds, millis * 1_000_000)
-    data = texts.call_json(made.name, made.arguments_json)
-    _ask(step, task, call, Stage.APPROVAL, Request("", APPROVAL, f"Approve {made.name}?", "", data, expires_at))
+    data = texts.call_json(made.name, call.arguments_json)
+    request = Request("", APPROVAL, f"Approve {made.name}?", "", data, expires_at)
+    requests.ask(step, task, made.id, Stage.APPROVAL, request)
 
 
 def _execute(step: Step, task: Task, call: Call) -> None:
@@ -90,7 +92,7 @@ def _execute(step: Step, task: Task, call: Call) -> None:
 
 
 def _delegate(step: Step, task: Task, call: Call) -> None:
-    arguments = json.loads(call.made.arguments_json)
+    arguments = json.loads(call.arguments_json)
     team = step.session.agent_of(task).team
     if arguments["agent"] not in team:
         finish_call(step, task, call, Outcome(texts.outside_team(arguments["agent"], team), Code.TOOL_FAILED))
@@ -108,26 +110,17 @@ def _delegate(step: Step, task: Task, call: Call) -> None:
     tasks.accept(step, child, tasks.TaskInput(arguments["prompt"], {}))
 
 
-def _ask(step: Step, task: Task, call: Call, stage: Stage, request: Request, invocation_id: str = "") -> None:
-    request_id = request.id if _is_usable_id(step, request.id) else step.new_id("req")
-    request = replace(request, id=request_id, handle_id=task.id.handle, call_id=call.made.id)
-    step.emit(RequestOpened(*task.id, request, stage, invocation_id))
-    step.revisit(task.id.handle)
-
-
-def _is_usable_id(step: Step, given: str) -> bool:
-    """A Request keeps the id that its tool gave it, unless the session has used that id or may yet make it."""
-    return bool(given) and not given.startswith(step.id_prefix("req")) and step.session.find_request(given) is None
-
-
 def resolve(step: Step, task: Task, invocation: Invocation, result: Outcome | Request) -> None:
     """Goes on from the end of an invocation of a call's guard or tool."""
     call = task.open_calls[invocation.call_id]
     if isinstance(result, Request):
         if invocation.answer is None:
-            _ask(step, task, call, invocation.stage, result, invocation.id)
+            requests.ask(step, task, call.made.id, invocation.stage, result, invocation.id)
             return
         result = Outcome(f"unresolved: {result.prompt}", Code.TOOL_FAILED)
+    elif outcomes.is_unknown(result) and doubts.needs_outcome(step.session, task, invocation):
+        outcomes.ask_about_call(step, task, call, invocation.id)
+        return
     elif invocation.code is None:
         result = within_result_cap(step, task, result)
     if invocation.stage is not Stage.GUARD:
@@ -142,14 +135,34 @@ def answer(step: Step, asked: CallRequest, given: Answer, *, lapsed: bool = Fals
     """Releases the one call that asked, at the point where it stopped."""
     task = step.session.task(*asked.task)
     call = task.open_calls[asked.request.call_id]
+    arguments_before = call.arguments_json
     step.emit(RequestAnswered(*task.id, given, lapsed))
     step.revisit(task.id.handle)
-    if not given.ok:
-        finish_call(step, task, call, Outcome(f"declined/expired: {asked.request.prompt}", Code.TOOL_DENIED))
+    if asked.asks_for_outcome:
+        outcomes.settle(step, asked, outcomes.outcome_of(call, given))
+    elif not given.ok:
+        text = texts.with_message(f"declined/expired: {asked.request.prompt}", given.message)
+        finish_call(step, task, call, Outcome(text, Code.TOOL_DENIED))
+    elif call.arguments_json != arguments_before:
+        _go_on_edited(step, task, call)
     elif asked.stage is not Stage.GUARD:
         _execute(step, task, call)
-    elif asked.request.kind in (APPROVAL, ""):
+    elif asked.request.is_approval:
         _seek_approval(step, task, call)
     else:
         # The guard asked for something other than a yes, such as a code, so only it can judge the Answer.
         invoke(step, task, Stage.GUARD, call.made.id)
+
+
+def _go_on_edited(step: Step, task: Task, call: Call) -> None:
+    bounds = step.session.agent_of(task).bounds
+    if task.evidence_bytes + utf8_size(call.arguments_json) > bounds.evidence_cap:
+        finish_call(step, task, call, evidence_too_large(call, bounds))
+    else:
+        _seek_guard(step, task, call)
+
+
+def renew_tools(step: Step, task: Task) -> None:
+    """Only between turns, since a reply's calls were made for the tools that its request showed."""
+    newer = {name: spec for name in task.outdated_tools if (spec := step.catalog.tools.get(name))}
+    step.emit(ToolsRenewed(*task.id, step.keep(step.session.toolset_of(task).renewed(newer))))

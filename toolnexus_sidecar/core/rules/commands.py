@@ -158,14 +158,13 @@ class Resume(Input[CallRequest]):
         yield HistoryKey(Kind.REQUEST, self.answer.id)
 
     def rule(self, step: Step) -> CallRequest:
-        step.session.require()
-        asked = step.session.find_request(self.answer.id)
+        asked = step.session.request(self.answer.id)
         name = quoted(self.answer.id)
-        if asked is None:
-            raise Refusal(Code.NOT_FOUND, f"no Request {name} in this session", field="answer.id")
         where = {"handle_id": asked.task.handle, "task": str(asked.task.number)}
         if asked.answer is None:
             handles.check_open(step.session.handles[asked.task.handle])
+            if self.answer.arguments_json and not asked.may_be_edited:
+                raise invalid("answer.arguments_json", f"is set, and {name} is no approval of a call that has not run")
             calls.answer(step, asked, self.answer)
         elif asked.lapsed:
             raise Refusal(Code.CLOSED, f"the Request {name} is closed: {asked.answer.reason}", **where)

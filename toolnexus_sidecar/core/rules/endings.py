@@ -6,8 +6,8 @@ from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.phases import Phase
-from toolnexus_sidecar.core.records import CallFinished, InvocationEnded, RequestAnswered, Spent, TaskSettled
-from toolnexus_sidecar.core.rules import attachments
+from toolnexus_sidecar.core.records import CallFinished, InvocationEnded, RequestAnswered, Spent, Stage, TaskSettled
+from toolnexus_sidecar.core.rules import attachments, doubts
 from toolnexus_sidecar.core.rules.handles import set_state
 from toolnexus_sidecar.core.state import Call, Handle, Task
 from toolnexus_sidecar.core.step import Progress, Step
@@ -37,11 +37,11 @@ def finish_call(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
     made = call.made
     bounds = step.session.agent_of(task).bounds
     duration_ms = step.session.ran_ms(call)
-    record = ToolRecord(made.id, made.name, made.arguments_json, outcome, duration_ms)
+    record = ToolRecord(made.id, made.name, call.arguments_json, outcome, duration_ms, call.answers)
     if outcome.code is Code.EVIDENCE_TOO_LARGE or task.evidence_bytes + record.size > bounds.evidence_cap:
         if outcome.code is not Code.TOOL_CANCELLED:
             outcome = evidence_too_large(call, bounds)
-        record = ToolRecord(made.id, made.name, "", outcome, duration_ms)
+        record = replace(record, arguments_json="", outcome=outcome)
     if outcome.attachments:
         record = replace(record, outcome=replace(outcome, attachments=attachments.keep(step, outcome.attachments)))
     step.emit(CallFinished(*task.id, record))
@@ -105,6 +105,8 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None, *
     for call in list(task.open_calls.values()):
         _cancel_call(step, task, call, ending)
     step.pending_failures.pop(task.id, None)
+    if task.delegation:
+        doubts.hand_to_caller(step, handle)
 
     partial_text = "" if ending.status is Status.DONE else _partial_text(task, progress)
     tokens = handle.usage.total_tokens
@@ -141,6 +143,7 @@ def _partial_text(task: Task, progress: Progress | None) -> str:
 
 
 def _cancel_call(step: Step, task: Task, call: Call, ending: Ending) -> None:
+    doubts.keep_if_outcome_is_open(step, task, call)
     if call.invocation_id:
         step.emit(InvocationEnded(*task.id, call.invocation_id, Code.TOOL_CANCELLED))
     if call.request_id:
@@ -151,7 +154,8 @@ def _cancel_call(step: Step, task: Task, call: Call, ending: Ending) -> None:
         shared = ending.status in (Status.CLOSED, Status.INCOMPLETE)
         _settle(step, child.tasks[1], ending if shared else texts.INTERRUPTED, None)
         close_now(step, child)
-    finish_call(step, task, call, _STARTED if call.started else _NOT_STARTED)
+    if call.asked_by is not Stage.EARLIER_OUTCOME:
+        finish_call(step, task, call, _STARTED if call.started else _NOT_STARTED)
 
 
 def drop_queue(step: Step, handle: Handle, ending: Ending) -> None:

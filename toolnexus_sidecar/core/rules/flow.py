@@ -9,7 +9,7 @@ from toolnexus_sidecar.core import budgets, texts
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import ClockWentBack
-from toolnexus_sidecar.core.rules import calls, handles, invocations, schedules, tasks, turns
+from toolnexus_sidecar.core.rules import calls, handles, invocations, outcomes, schedules, tasks, turns
 from toolnexus_sidecar.core.rules.endings import close_now, end_task, fail_task
 from toolnexus_sidecar.core.state import Handle, Task
 from toolnexus_sidecar.core.step import Input, Step
@@ -132,5 +132,16 @@ def _advance_task(step: Step, handle: Handle, task: Task) -> None:
         end_task(step, task, texts.exhausted(Limit.MAX_WALL_MS))
     else:
         handles.set_state(step, handle, State.RUNNING, task.id.number)
-        if task.phase is Phase.READY and not task.open_calls and (ending := turns.stop_reason(step, task)):
-            end_task(step, task, ending)
+        if task.phase is Phase.READY and not task.open_calls:
+            _prepare_turn(step, handle, task)
+
+
+def _prepare_turn(step: Step, handle: Handle, task: Task) -> None:
+    """All that must come before the task's next model request."""
+    if ending := turns.stop_reason(step, task):
+        end_task(step, task, ending)
+        return
+    if task.outdated_tools:
+        calls.renew_tools(step, task)
+    if handle.doubts:
+        outcomes.ask_or_tell(step, handle, task)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import HOST_SOURCE
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.phases import InvocationPhase
-from toolnexus_sidecar.core.records import Dispatched, InvocationEnded, Requeued, Stage
-from toolnexus_sidecar.core.rules import attachments, calls, turns
+from toolnexus_sidecar.core.records import Dispatched, InvocationEnded, Requeued, Stage, ToolOutdated
+from toolnexus_sidecar.core.rules import attachments, calls, outcomes, turns
 from toolnexus_sidecar.core.state import Invocation, Session
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.values import Outcome, Request, after
@@ -58,7 +59,7 @@ def _time_to_run_ms(session: Session, invocation: Invocation) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Complete(Input[Receipt]):
-    """The result of an invocation. One that comes after the invocation has ended changes nothing."""
+    """The result of an invocation. One that comes after its end changes nothing, unless its outcome is still open."""
 
     invocation_id: str
     result: Outcome | Request
@@ -78,15 +79,20 @@ class Complete(Input[Receipt]):
         if invocation is None or not invocation.attempt or self.by_host != (invocation.source == HOST_SOURCE):
             message = f"no invocation {quoted(self.invocation_id)} in this session"
             raise Refusal(Code.NOT_FOUND, message, field="invocation_id")
+        result = self.result
         if invocation.phase is not InvocationPhase.ENDED:
-            result = self.result
-            if isinstance(result, Outcome) and result.attachments:
-                complete = attachments.checked(step.session, "result.attachments", result.attachments)
-                result = replace(result, attachments=complete)
-            _end(step, invocation, None, result)
+            _end(step, invocation, None, _with_attachments(step, result) if isinstance(result, Outcome) else result)
+        elif (handle := outcomes.awaiting_handle(step.session, invocation)) and isinstance(result, Outcome):
+            outcomes.take_late_result(step, handle, invocation, _with_attachments(step, result))
         ended = step.session.find_invocation(self.invocation_id)
         assert ended is not None
         return Receipt(ended.code is None, ended.request)
+
+
+def _with_attachments(step: Step, outcome: Outcome) -> Outcome:
+    if not outcome.attachments:
+        return outcome
+    return replace(outcome, attachments=attachments.checked(step.session, "result.attachments", outcome.attachments))
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +119,27 @@ class AttemptLost(Input[None]):
             step.emit(Requeued(*invocation.task, invocation.id, delivered=True, deadline=wait_deadline))
         else:
             _end(step, invocation, _UNKNOWN.code, _UNKNOWN)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChanged(Input[None]):
+    """An invocation waits for a version of its tool that nobody serves any more, while another is served."""
+
+    invocation_id: str
+
+    def rule(self, step: Step) -> None:
+        invocation = step.session.invocations.get(self.invocation_id)
+        if not invocation or invocation.phase is not InvocationPhase.WAITING:
+            return
+        name = invocation.tool
+        if name not in step.session.task(*invocation.task).outdated_tools:
+            step.emit(ToolOutdated(*invocation.task, name))
+        if invocation.attempt or invocation.answer:
+            text = f"{name} had started, and only another version of it is served now; it may have taken effect"
+            outcome = Outcome(text, Code.TOOL_OUTCOME_UNKNOWN)
+        else:
+            outcome = Outcome(texts.tool_changed(name), Code.TOOL_CHANGED)
+        _end(step, invocation, outcome.code, outcome)
 
 
 def time_out(step: Step, invocation: Invocation) -> None:

@@ -61,4 +61,4 @@ def _with_attachments(past: Past, change: Callable[[_Attachments], _Attachments]
         return entry
 
     tasks = tuple(replace(task, entries=tuple(map(changed, task.entries))) for task in past.tasks)
-    return Past(tasks, past.framing)
+    return replace(past, tasks=tasks)

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+from toolnexus_sidecar.core.definitions import Offer
 from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.core.values import HandleView
 from toolnexus_sidecar.store.base import Transaction
 from toolnexus_sidecar.store.purging import PurgeBatch
+from toolnexus_sidecar.store.statements import Statement
 
 
 class Cluster(ABC):
@@ -50,6 +52,10 @@ class Cluster(ABC):
     @abstractmethod
     async def refresh_registry(self) -> None:
         """Brings in what other processes have registered."""
+
+    @abstractmethod
+    def sharing(self, offers: Sequence[Offer]) -> list[Statement]:
+        """The writes that tell other processes what the streams of this one serve."""
 
     @abstractmethod
     async def host_arrived(self, claimed: Sequence[str]) -> None:

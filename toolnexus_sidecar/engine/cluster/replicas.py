@@ -8,6 +8,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
+from toolnexus_sidecar.core.definitions import Offer
 from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.core.values import HandleView
 from toolnexus_sidecar.engine.clock import CLOCK_JUMP_MS
@@ -17,9 +18,10 @@ from toolnexus_sidecar.engine.refusals import store_unavailable
 from toolnexus_sidecar.engine.session_cache import SessionCache
 from toolnexus_sidecar.engine.upkeep import repeat
 from toolnexus_sidecar.store.base import Transaction
-from toolnexus_sidecar.store.errors import StoreFailed
+from toolnexus_sidecar.store.errors import Raced, StoreFailed
 from toolnexus_sidecar.store.purging import PurgeBatch
 from toolnexus_sidecar.store.shared import ERASED_SECONDS, SharedStore
+from toolnexus_sidecar.store.statements import Statement, new_registry_version
 
 _POLL_SECONDS = 0.25
 # The least time between two hints, and between two looks that hints cause.
@@ -34,6 +36,8 @@ _RELEASES = 25
 _QUEUED_SESSIONS = 32
 # A hold outlasts the grace by one interval between its renewals.
 _HOLD_MARGIN = 1.25
+# However short the lease, the offers of a replica stand for this long without a sign of life.
+_LEAST_OFFERS_MS = 2000
 # A hint is the uids of sessions that have changed, and any of these words.
 _CALL_HAS_NO_HOST = "wanted"
 _LEASES_WERE_RELEASED = "orphans"
@@ -50,6 +54,7 @@ class Replicas(Cluster):
         self._store = store
         self._lease_seconds = context.limits.lease_ms / 1000
         self._grace_seconds = max(context.limits.host_grace_ms / 1000, self.least_grace_seconds)
+        self._offers_ms = max(context.limits.lease_ms, _LEAST_OFFERS_MS)
         # The words of the next hint to send, and of those that have come.
         self._to_hint: set[str] = set()
         self._hinted: set[str] = set()
@@ -72,6 +77,7 @@ class Replicas(Cluster):
             (self._renew_leases, self._lease_seconds / 4, None),
             (self._give_up_old_leases, min(_POLL_SECONDS, self._lease_seconds / 10), None),
             (self._renew_holds, self._grace_seconds / 4, None),
+            (self._renew_offers, self._offers_ms / 1000 / 4, None),
             (self._claim_sessions, _POLL_SECONDS, self._leases_were_released),
             (self._serve_others, _POLL_SECONDS, self._call_has_no_host),
             (self._follow_all, _POLL_SECONDS, None),
@@ -91,13 +97,14 @@ class Replicas(Cluster):
             loop.cancel()
         await asyncio.gather(*self._loops, return_exceptions=True)
         if self._context.health.ok:
-            with contextlib.suppress(StoreFailed):
+            with contextlib.suppress(StoreFailed, Raced):
                 for _ in range(_RELEASES):
                     locked = await self._store.release()
                     await self._store.hint(f"{_LEASES_WERE_RELEASED} {_TOO_MANY_TO_LIST}")
                     if not locked:
                         break
                     await asyncio.sleep(_COALESCE_SECONDS)
+                await self._store.write([new_registry_version(), *self.sharing(())])
 
     async def begin(self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int) -> Transaction:
         context = self._context
@@ -202,6 +209,17 @@ class Replicas(Cluster):
                 self._sessions.request_write_step(session_id)
 
     # Hosts
+
+    def sharing(self, offers: Sequence[Offer]) -> list[Statement]:
+        return self._store.offering(self._context.process, offers, self._offers_ms)
+
+    async def _renew_offers(self) -> None:
+        if self._context.registry.has_streams:
+            await self._store.hold([self._context.process], self._offers_ms)
+        # After an outage, the replicas that are alive get their chance to renew first.
+        if not self._context.health.has_failed or self._context.health.steady_for() > self._offers_ms / 1000:
+            await self._store.drop_lapsed_offers()
+        await self.refresh_registry()
 
     async def host_arrived(self, claimed: Sequence[str]) -> None:
         await self._hold(claimed)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
+from toolnexus_sidecar.core.definitions import Offer
 from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.core.values import HandleView
 from toolnexus_sidecar.engine.clock import CLOCK_JUMP_MS
@@ -12,6 +13,7 @@ from toolnexus_sidecar.engine.session_cache import SessionCache
 from toolnexus_sidecar.engine.upkeep import repeat
 from toolnexus_sidecar.store import purging
 from toolnexus_sidecar.store.base import Transaction
+from toolnexus_sidecar.store.statements import Statement
 
 _POLL_SECONDS = 0.25
 _SESSIONS_AT_ONCE = 200
@@ -76,6 +78,9 @@ class Single(Cluster):
 
     async def refresh_registry(self) -> None:
         """Nobody else registers anything."""
+
+    def sharing(self, offers: Sequence[Offer]) -> list[Statement]:
+        return []
 
     async def host_arrived(self, claimed: Sequence[str]) -> None:
         """There is no other process to tell."""

@@ -12,7 +12,7 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.records import Page, RequestAnswered
 from toolnexus_sidecar.core.rules.invocations import AttemptLost, Complete
 from toolnexus_sidecar.core.step import Input
-from toolnexus_sidecar.core.values import Outcome
+from toolnexus_sidecar.core.values import OUTCOME_UNKNOWN, Outcome
 from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.engine.registry import Registry
 from toolnexus_sidecar.tools.broker import Broker, Worker
@@ -21,7 +21,9 @@ from toolnexus_sidecar.tools.source import NotSent, OutcomeUnknown, Source
 
 _log = structlog.get_logger()
 _LISTING_PATIENCE_SECONDS = 3.0
-_FAULT = Outcome("the tool failed inside the sidecar; it may have taken effect", Code.TOOL_FAILED)
+_FAULT = Outcome(
+    "the tool failed inside the sidecar; it may have taken effect", Code.TOOL_FAILED, error_kind=OUTCOME_UNKNOWN
+)
 
 # Puts an input into the mailbox of the session with the given id.
 Deliver = Callable[[str, Input[Any]], None]
@@ -127,7 +129,8 @@ class Sources:
         tools = {tool.name: tool for worker in reversed(self._workers) for tool in worker.listed or ()}
         awaited = frozenset(worker.source.prefix for worker in self._workers if worker.is_awaited)
         down = {worker.source.prefix: worker.source.name for worker in self._workers if worker.status.state == "down"}
-        self._registry.set_source_tools(tools, awaited, down)
+        served = [tool for worker in self._workers if worker.status.state == "ready" for tool in worker.listed or ()]
+        self._registry.set_source_tools(tools, served, awaited, down)
 
     def statuses(self) -> list[SourceStatus]:
         return [worker.status for worker in self._workers]

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 
 from toolnexus_sidecar.core.definitions import HOST_SOURCE
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.rules.invocations import AttemptLost, Dispatch
+from toolnexus_sidecar.core.rules.invocations import AttemptLost, Dispatch, ToolChanged
 from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.core.work import EndedInvocation, OpenInvocation
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.mailbox import Envelope, Mailbox
 from toolnexus_sidecar.store.errors import StoreFailed
-from toolnexus_sidecar.tools.broker import ToolTicket, Worker
+from toolnexus_sidecar.tools.broker import Need, ToolTicket, Worker
 
 _Statuses = Mapping[str, OpenInvocation | EndedInvocation]
 
@@ -27,9 +27,10 @@ class ToolEffects:
         self._tickets: dict[str, ToolTicket] = {}
         # An ordered set of the tickets that have a worker, and whose dispatch has yet to be recorded.
         self._assigned: dict[ToolTicket, None] = {}
-        # For each orphan, the wait after which it is lost, and then the delivery that says so.
+        # For each orphan, the wait after which it is lost.
         self._graces: dict[ToolTicket, asyncio.Task[None]] = {}
-        self._loss_deliveries: dict[ToolTicket, Envelope] = {}
+        # The delivery that says that a ticket is lost or outdated.
+        self._deliveries: dict[ToolTicket, Envelope] = {}
         # The attempts that a failed step dispatched, by invocation. That step may have been stored all the same.
         self._unsent: dict[str, int] = {}
 
@@ -59,6 +60,9 @@ class ToolEffects:
             self._start_grace(ticket)
         else:
             self._deliver_loss(ticket, delivered=False)
+
+    def outdated(self, ticket: ToolTicket) -> None:
+        self._deliveries[ticket] = self._mailbox.deliver(ToolChanged(ticket.id))
 
     def claim(self, statuses: _Statuses, worker: Worker) -> None:
         """A host that has reconnected is still running these invocations. It must cancel those that have ended."""
@@ -97,7 +101,7 @@ class ToolEffects:
         waited_seconds = (context.clock.now() - status.open_time) / 1000
         self._tickets[invocation_id] = ticket = ToolTicket(
             invocation_id,
-            status.spec,
+            Need(status.spec, status.is_approved, is_repeat=status.attempt > 0),
             self._mailbox.session_id,
             self,
             earlier_attempts=status.attempt,
@@ -109,7 +113,9 @@ class ToolEffects:
 
     def _adopt(self, invocation_id: str, status: OpenInvocation) -> ToolTicket:
         """Makes the ticket of an invocation that is dispatched already."""
-        ticket = ToolTicket(invocation_id, status.spec, self._mailbox.session_id, self, status.attempt, started=True)
+        ticket = ToolTicket(
+            invocation_id, Need(status.spec), self._mailbox.session_id, self, status.attempt, started=True
+        )
         self._tickets[invocation_id] = ticket
         return ticket
 
@@ -129,7 +135,7 @@ class ToolEffects:
                 # A replica that drains would never run out of work if it served the sessions of others.
                 self._drop(ticket)
                 continue
-            offered = ticket.worker.tools.get(ticket.spec.name)
+            offered = ticket.worker.tools.get(ticket.need.spec.name)
             ticket.attempt = ticket.earlier_attempts + 1
             grants.append(Dispatch(ticket.id, offered is not None and offered.idempotent, self._context.sender))
         return grants
@@ -173,8 +179,8 @@ class ToolEffects:
         self._assigned.pop(ticket, None)
         if grace := self._graces.pop(ticket, None):
             grace.cancel()
-        if loss := self._loss_deliveries.pop(ticket, None):
-            loss.withdrawn = True
+        if delivery := self._deliveries.pop(ticket, None):
+            delivery.withdrawn = True
 
     # Orphans
 
@@ -184,7 +190,7 @@ class ToolEffects:
     async def _wait_out_grace(self, ticket: ToolTicket) -> None:
         context = self._context
         # A source's call cannot outlive the process that made it.
-        host_grace = context.limits.host_grace_ms / 1000 if ticket.spec.source == HOST_SOURCE else 0
+        host_grace = context.limits.host_grace_ms / 1000 if ticket.need.spec.source == HOST_SOURCE else 0
         left = grace = max(host_grace, context.cluster.least_grace_seconds)
         while left > 0:
             await asyncio.sleep(max(left, 0.01))
@@ -200,7 +206,7 @@ class ToolEffects:
 
     def _deliver_loss(self, ticket: ToolTicket, *, delivered: bool) -> None:
         loss = AttemptLost(ticket.id, ticket.attempt, delivered, self._context.sender)
-        self._loss_deliveries[ticket] = self._mailbox.deliver(loss)
+        self._deliveries[ticket] = self._mailbox.deliver(loss)
 
 
 def _is_current(ticket: ToolTicket, status: OpenInvocation) -> bool:
