@@ -49,7 +49,12 @@ export function timerMs(ms: number): number {
 
 /** The pause after `failures` failures in a row: from 25 ms to a second, with jitter. */
 export function backOff(failures: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
-  const ms = Math.min(25 * 2 ** failures, 1000) * (0.5 + Math.random() / 2);
+  return pauseWithJitter(Math.min(25 * 2 ** failures, 1000), ...signals);
+}
+
+/** Waits for between half of `longestMs` and all of it, or rejects with the reason of the first signal to abort. */
+export function pauseWithJitter(longestMs: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
+  const ms = longestMs * (0.5 + Math.random() / 2);
   const timer = new AbortController();
   return unlessAborted(setTimeout(ms, undefined, { signal: timer.signal }), ...signals).finally(() => timer.abort());
 }

@@ -3,6 +3,7 @@ import { onAbort, unlessAborted } from "./abort.js";
 import type { Connection } from "./connection.js";
 import * as v1 from "./gen/v1.js";
 import { answerToWire, required } from "./messages.js";
+import { openCallOf } from "./outcome-request.js";
 import type { WaitFor } from "./run-types.js";
 import { watch } from "./watch.js";
 
@@ -31,6 +32,18 @@ export async function ask(
     unsubscribe();
     asking.abort();
   }
+}
+
+/**
+ * Keeps a call's outcome from `waitFor`, whose yes or no to an approval would be taken for whether the call took effect.
+ * The run waits for a lookup that is served here. Without one, it returns as pending.
+ */
+export function exceptOutcomes(waitFor: WaitFor, hasLookup: (toolName: string) => boolean): WaitFor {
+  return (request, context) => {
+    const call = openCallOf(request);
+    if (!call) return waitFor(request, context);
+    return hasLookup(call.toolName) ? new Promise<never>(() => {}) : undefined;
+  };
 }
 
 async function untilClosed(connection: Connection, sessionId: string, request: v1.Request, signal: AbortSignal) {

@@ -1,4 +1,4 @@
-import { ErrorCode } from "./gen/v1.js";
+import { ErrorCode, type Invocation } from "./gen/v1.js";
 import { isLimit, type Limit } from "./gen/vocabulary.js";
 
 /** `name` where it is a Limit, and undefined for anything else. */
@@ -30,6 +30,9 @@ export class SidecarError extends Error {
     this.field = metadata.field;
   }
 }
+
+/** Tells the app of a failure that has no caller to be thrown to. */
+export type ReportError = (error: unknown, invocation?: Invocation) => void;
 
 export function invalid(field: string, problem: string): SidecarError {
   return new SidecarError(ErrorCode.INVALID_REQUEST, `${field} ${problem}`, { field });

@@ -1,7 +1,7 @@
 export type { CallOptions, ConnectOptions } from "./connection.js";
 export { canonicalLimit, SidecarError } from "./errors.js";
 export type { Entry, Request, ToolRecord, ToolResult, Usage } from "./gen/v1.js";
-export { ErrorCode, IfBusy } from "./gen/v1.js";
+export { ErrorCode, IfBusy, Period } from "./gen/v1.js";
 export {
   HANDLE_STATES,
   HandleState,
@@ -18,6 +18,7 @@ export {
 } from "./gen/vocabulary.js";
 export { dataOf, parseJson } from "./json.js";
 export type {
+  Account,
   Agent,
   Answer,
   Attachment,
@@ -28,6 +29,7 @@ export type {
   ModelSettings,
   Schedule,
   Session,
+  Spend,
   TaskResult,
 } from "./messages.js";
 export {
@@ -42,6 +44,15 @@ export {
 export type { JsonSchema, Schema } from "./schema.js";
 export type { ServeOptions, ToolServer } from "./serve.js";
 export { connect, type Sidecar } from "./sidecar.js";
-export type { Invocation, OutputWithAttachments, PendingRequest, Suspension, Tool, ToolDefinition } from "./tool.js";
-export { authRequired, pending, pendingOf, ToolError, tool, withAttachments } from "./tool.js";
+export type {
+  Invocation,
+  Outcome,
+  OutcomeQuery,
+  OutputWithAttachments,
+  PendingRequest,
+  Suspension,
+  Tool,
+  ToolDefinition,
+} from "./tool.js";
+export { authRequired, OutcomeUnknownError, pending, pendingOf, ToolError, tool, withAttachments } from "./tool.js";
 export type { HandleChanges } from "./watch.js";

@@ -32,9 +32,22 @@ export type Schedule = Init<v1.Schedule> & Pick<v1.Schedule, "name" | "prompt">;
 
 export type Session = With<v1.Session, { usage: v1.Usage }>;
 
+export type Account = With<v1.Account, { usage: v1.Usage }>;
+
+/** What one account spent on one model in one day. */
+export type Spend = With<v1.Spend, { day: Date; usage: v1.Usage }>;
+
 export interface Answer {
   id: string;
   ok: boolean;
+  /**
+   * With `ok`, on the approval of a call: all the arguments to run it with, in place of the model's. Where the sidecar
+   * refuses them, the call that sent them throws INVALID_REQUEST and the Request stays open.
+   */
+  args?: Record<string, unknown>;
+  /** For the model: why the call was declined or edited. On a Request of kind "outcome", the tool's output. */
+  message?: string;
+  /** For the tool or guard that asked. It never changes the arguments. */
   data?: Record<string, unknown>;
   /** With `ok: false`: "declined", "cancelled" or "expired". */
   reason?: string;
@@ -80,10 +93,13 @@ function refuseUnknown(given: unknown, kept: unknown, path: string): void {
   }
 }
 
-export function answerToWire({ data, ...answer }: Answer): v1.Answer {
+export function answerToWire({ data, args, ...answer }: Answer): v1.Answer {
   // The wire would take anything truthy, such as the text "false", for an approval.
   if (typeof answer.ok !== "boolean") throw invalid("answer.ok", "must be true or false");
-  return build(v1.Answer, { ...answer, dataJson: stringifyJson(data) });
+  const edit = args === undefined ? {} : { argumentsJson: stringifyJson(args) };
+  // A value that has no JSON form would be sent as no edit, and the call would run with the model's arguments.
+  if (edit.argumentsJson?.startsWith("{") === false) throw invalid("answer.args", "must be an object");
+  return build(v1.Answer, { ...answer, ...edit, dataJson: stringifyJson(data) });
 }
 
 export function filterToWire({ states = [], ...filter }: HandleFilter): v1.HandleFilter {
@@ -124,6 +140,14 @@ export function handleFromWire(handle: v1.Handle): Handle {
 
 export function sessionFromWire(session: v1.Session): Session {
   return { ...session, usage: v1.Usage.create(session.usage) };
+}
+
+export function accountFromWire(account: v1.Account): Account {
+  return { ...account, usage: v1.Usage.create(account.usage) };
+}
+
+export function spendFromWire(spend: v1.Spend): Spend {
+  return { ...spend, day: required(spend.day, "day"), usage: v1.Usage.create(spend.usage) };
 }
 
 export function eventFromWire({ stateChanged: change, taskSettled, ...event }: v1.Event): Event {

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { invalid } from "./errors.js";
+import { invalid, SidecarError } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import { LIMIT_BY_WIRE, RUN_STATUS_BY_WIRE } from "./gen/vocabulary.js";
 import { answerToWire, build, required } from "./messages.js";
@@ -39,6 +39,13 @@ export async function runResult<Output>(wire: v1.RunResult, schema?: Schema<Outp
   const parsed = await parseWith(schema, result.text);
   if (parsed.problem !== undefined) throw new OutputError(parsed.problem, result);
   return { ...result, output: parsed.value };
+}
+
+/** The refusal of an Answer from `waitFor`, with what the caller needs in order to answer the Request again. */
+export function refusedAnswer(cause: SidecarError, halted: v1.RunResult): SidecarError {
+  const message = `${cause.message} (the Request ${halted.pending?.id} is still open)`;
+  const metadata = { ...placeOf(halted), ...(cause.field && { field: cause.field }) };
+  return new SidecarError(cause.code, message, metadata, { cause });
 }
 
 /** Where a run is, as the metadata of an ErrorInfo. */

@@ -6,7 +6,10 @@ import type { Schema } from "./schema.js";
 /** `true` and `false` stand for `{ ok }`. Undefined leaves the Request open, and the run returns as pending. */
 export type Decision = boolean | Omit<Answer, "id"> | undefined;
 
-/** `signal` aborts once no decision is wanted: the run was stopped, or the Request expired or was answered elsewhere. */
+/**
+ * `signal` aborts once no decision is wanted: the run was stopped, or the Request expired or was answered elsewhere.
+ * It is never given a Request that `requireOutcome` opened.
+ */
 export type WaitFor = (
   request: v1.Request,
   context: { sessionId: string; signal: AbortSignal },
@@ -27,6 +30,8 @@ export type RunOptions<Output = undefined> = (
   settings?: ModelSettings;
   sessionId?: string;
   labels?: Record<string, string>;
+  /** The account that pays for the session. A session that exists and does not have this one is a CONFLICT. */
+  account?: string;
   /** Passed to the run's tools. The model does not see it. */
   context?: Record<string, string>;
   /** Images and documents that go with the prompt. */

@@ -3,17 +3,17 @@
 // That names the first call's key, by which the sidecar stops a task that the call started and spares one that it steered.
 import { randomUUID } from "node:crypto";
 import { backOff, onAbort, sharedController, timerMs, unlessAborted, within } from "./abort.js";
-import { ask } from "./ask.js";
+import { ask, exceptOutcomes } from "./ask.js";
 import type { Connection } from "./connection.js";
 import { Cursor, type Deltas } from "./cursor.js";
 import { hasCode, SidecarError } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import { type Event, required } from "./messages.js";
-import { placeOf, runRequest, runResult } from "./run-messages.js";
+import { placeOf, refusedAnswer, runRequest, runResult } from "./run-messages.js";
 import type { RunOptions, RunResult, RunStream } from "./run-types.js";
 import { isUnavailable, wasNeverSent } from "./status.js";
 
-const { CLOSED, CONFLICT, INTERRUPTED, NOT_FOUND, RUN_TIMEOUT, UNAVAILABLE } = v1.ErrorCode;
+const { CLOSED, CONFLICT, INTERRUPTED, INVALID_REQUEST, NOT_FOUND, RUN_TIMEOUT, UNAVAILABLE } = v1.ErrorCode;
 
 /** How long a stopped run waits to hear that it was interrupted, before it says that it has not heard. */
 export const CONFIRM_MS = 5000;
@@ -25,6 +25,7 @@ const DEADLINE_GRACE_MS = 1000;
 export class Run<Output> implements RunStream<Output> {
   readonly #connection: Connection;
   readonly #options: RunOptions<Output>;
+  readonly #hasLookup: (toolName: string) => boolean;
   readonly #first: v1.RunRequest;
   readonly #cursor: Cursor | undefined;
   readonly #includeDrafts: boolean;
@@ -40,9 +41,15 @@ export class Run<Output> implements RunStream<Output> {
   #ending: { result: RunResult<Output> } | { error: unknown } | undefined;
 
   /** With `deltas` the run is streamed. */
-  constructor(connection: Connection, options: RunOptions<Output>, deltas?: Deltas) {
+  constructor(
+    connection: Connection,
+    options: RunOptions<Output>,
+    hasLookup: (toolName: string) => boolean,
+    deltas?: Deltas,
+  ) {
     this.#connection = connection;
     this.#options = options;
+    this.#hasLookup = hasLookup;
     this.#first = runRequest(options);
     this.#mayExist = Boolean(options.idempotencyKey);
     this.#cursor = deltas && new Cursor(0, deltas);
@@ -114,7 +121,7 @@ export class Run<Output> implements RunStream<Output> {
   }
 
   async *#converse(): AsyncGenerator<Event, v1.RunResult> {
-    const { waitFor } = this.#options;
+    const waitFor = this.#options.waitFor && exceptOutcomes(this.#options.waitFor, this.#hasLookup);
     let accepted = this.#first;
     let result = yield* this.#follow(accepted);
     while (result.pending && waitFor) {
@@ -130,6 +137,7 @@ export class Run<Output> implements RunStream<Output> {
           accepted = request;
           continue;
         } catch (error) {
+          if (hasCode(error, INVALID_REQUEST)) throw refusedAnswer(error, result);
           if (!hasCode(error, CLOSED, CONFLICT)) throw error;
           refusal = error;
         }

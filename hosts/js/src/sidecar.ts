@@ -5,8 +5,10 @@ import { type CallOptions, Connection, type ConnectOptions } from "./connection.
 import { hasCode } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import {
+  type Account,
   type Agent,
   type Answer,
+  accountFromWire,
   answerToWire,
   build,
   type Event,
@@ -18,7 +20,9 @@ import {
   required,
   type Schedule,
   type Session,
+  type Spend,
   sessionFromWire,
+  spendFromWire,
   type TaskResult,
   taskResultFromWire,
 } from "./messages.js";
@@ -30,6 +34,10 @@ import type { Tool } from "./tool.js";
 import { type HandleChanges, watch, watchHandles } from "./watch.js";
 
 const { RuntimeServiceService: runtime, WatchServiceService: views, AgentServiceService: agents } = v1;
+const { AccountServiceService: accounts } = v1;
+
+/** How long closing waits for the outputs of tools that were aborted. */
+const LATE_OUTPUT_MS = 2000;
 
 /** The fields of the contract's request, of which `Needed` are required, and a signal. */
 type Args<Request, Needed extends keyof Request = never> = Init<Request> & Pick<Request, Needed> & CallOptions;
@@ -48,7 +56,8 @@ export async function connect(options: ConnectOptions = {}): Promise<Sidecar> {
 
 export class Sidecar {
   readonly #connection: Connection;
-  readonly #servers = new Set<ToolServer>();
+  readonly #servers = new Set<ToolLoop>();
+  readonly #hasLookup = (toolName: string): boolean => [...this.#servers].some((server) => server.hasLookup(toolName));
 
   /** @internal */
   constructor(connection: Connection) {
@@ -58,7 +67,12 @@ export class Sidecar {
   /** Returns once the tools are registered, and serves them until they or this connection are closed. */
   async serveTools(tools: readonly Tool[], options: ServeOptions = {}): Promise<ToolServer> {
     const loop = new ToolLoop(this.#connection, tools, options);
-    const close = (): Promise<boolean> => loop.close().finally(() => this.#servers.delete(loop));
+    const close = async (): Promise<boolean> => {
+      const drained = await loop.close();
+      // Closing the connection waits for the outputs of aborted tools, so the loop stays listed until those have ended.
+      void loop.idle().then(() => this.#servers.delete(loop));
+      return drained;
+    };
     this.#servers.add(loop);
     try {
       await loop.start();
@@ -70,11 +84,11 @@ export class Sidecar {
   }
 
   async run<Output = undefined>(options: RunOptions<Output>): Promise<RunResult<Output>> {
-    return new Run(this.#connection, options).result();
+    return new Run(this.#connection, options, this.#hasLookup).result();
   }
 
   stream<Output = undefined>({ includeDrafts, ...options }: StreamOptions<Output>): RunStream<Output> {
-    return new Run(this.#connection, options, { includeDeltas: true, includeDrafts });
+    return new Run(this.#connection, options, this.#hasLookup, { includeDeltas: true, includeDrafts });
   }
 
   /** Gives the session's id. */
@@ -83,7 +97,7 @@ export class Sidecar {
     return (await this.#connection.call(runtime.createSession, request, signal)).sessionId;
   }
 
-  /** Changes labels or the budget, and gives the session as it then is. */
+  /** Changes labels or the budget, or sets the account, and gives the session as it then is. */
   async updateSession({ signal, ...fields }: Args<v1.UpdateSessionRequest, "sessionId">): Promise<Session> {
     const request = build(v1.UpdateSessionRequest, fields);
     const { session } = await this.#connection.call(runtime.updateSession, request, signal);
@@ -91,20 +105,7 @@ export class Sidecar {
   }
 
   async deleteSession({ signal, ...fields }: Args<v1.DeleteSessionRequest, "sessionId">): Promise<void> {
-    const request = build(v1.DeleteSessionRequest, fields);
-    let mayBeDeleted = false;
-    await this.#connection
-      .retrying(
-        () => this.#connection.once(runtime.deleteSession, request, signal),
-        signal,
-        (error) => {
-          mayBeDeleted ||= !wasNeverSent(error);
-          return true;
-        },
-      )
-      .catch((error: unknown) => {
-        if (!(mayBeDeleted && hasCode(error, v1.ErrorCode.NOT_FOUND))) throw error;
-      });
+    await this.#delete(runtime.deleteSession, build(v1.DeleteSessionRequest, fields), signal);
   }
 
   async spawn({ signal, ...fields }: Args<v1.SpawnRequest, "agent">): Promise<Handle> {
@@ -190,6 +191,44 @@ export class Sidecar {
     await this.#connection.call(agents.putAgent, build(v1.PutAgentRequest, { agent }), signal);
   }
 
+  /** Tasks that have started keep the definition. */
+  async deleteAgent({ signal, ...fields }: Args<v1.DeleteAgentRequest, "name">): Promise<void> {
+    await this.#delete(agents.deleteAgent, build(v1.DeleteAgentRequest, fields), signal);
+  }
+
+  /** Forgets a host's tool. BUSY while a host serves it. */
+  async deleteTool({ signal, ...fields }: Args<v1.DeleteToolRequest, "name">): Promise<void> {
+    await this.#delete(v1.ToolServiceService.deleteTool, build(v1.DeleteToolRequest, fields), signal);
+  }
+
+  /** Creates the account or replaces its ceilings, so a ceiling that is left out is lifted. What it has spent stays. */
+  async putAccount(account: Init<v1.Account> & { id: string }, { signal }: CallOptions = {}): Promise<Account> {
+    const stored = await this.#connection.call(accounts.putAccount, build(v1.PutAccountRequest, { account }), signal);
+    return accountFromWire(required(stored.account, "account"));
+  }
+
+  async getAccount({ signal, ...fields }: Args<v1.GetAccountRequest, "id">): Promise<Account> {
+    const { account } = await this.#connection.call(accounts.getAccount, build(v1.GetAccountRequest, fields), signal);
+    return accountFromWire(required(account, "account"));
+  }
+
+  /** Erases the account with its spend. BUSY while a session names it. */
+  async deleteAccount({ signal, ...fields }: Args<v1.DeleteAccountRequest, "id">): Promise<void> {
+    await this.#delete(accounts.deleteAccount, build(v1.DeleteAccountRequest, fields), signal);
+  }
+
+  async *listAccounts({ signal, ...fields }: Args<v1.ListAccountsRequest> = {}): AsyncGenerator<Account> {
+    const request = build(v1.ListAccountsRequest, fields);
+    for await (const page of this.#pages(accounts.listAccounts, request, signal))
+      yield* page.accounts.map(accountFromWire);
+  }
+
+  /** One row for each account, model and day. Without `account` it covers them all. */
+  async *listSpend({ signal, ...fields }: Args<v1.ListSpendRequest> = {}): AsyncGenerator<Spend> {
+    const request = build(v1.ListSpendRequest, fields);
+    for await (const page of this.#pages(accounts.listSpend, request, signal)) yield* page.spend.map(spendFromWire);
+  }
+
   /** A session's stored events and then its live ones, once each, across restarts. Ends once the root is closed. */
   watch({ signal, ...fields }: Args<v1.WatchRequest, "sessionId">): AsyncGenerator<Event> {
     const includeDeltas = fields.includeDeltas || fields.includeDrafts;
@@ -200,7 +239,7 @@ export class Sidecar {
     return watchHandles(this.#connection, filterToWire(filter), signal);
   }
 
-  /** The sessions that have all of `labels`, the most recently updated first. */
+  /** The sessions that have all of `labels`, and `account` where it is given, the most recently updated first. */
   async *listSessions({ signal, ...fields }: Args<v1.ListSessionsRequest> = {}): AsyncGenerator<Session> {
     const request = build(v1.ListSessionsRequest, fields);
     for await (const page of this.#pages(views.listSessions, request, signal))
@@ -232,8 +271,30 @@ export class Sidecar {
   /** Drains the tools, then fails open calls as CLOSED. Their runs go on in the sidecar. */
   async close(): Promise<void> {
     await Promise.all([...this.#servers].map((server) => server.close()));
+    await within(LATE_OUTPUT_MS, Promise.all([...this.#servers].map((server) => server.idle())));
     await within(CONFIRM_MS, Promise.all(this.#connection.interrupts));
     this.#connection.close();
+  }
+
+  /** NOT_FOUND counts as success where an earlier attempt, whose reply was lost, may have done the deleting. */
+  async #delete<Request, Response>(
+    method: MethodDefinition<Request, Response>,
+    request: Request,
+    signal?: AbortSignal,
+  ): Promise<void> {
+    let mayBeDeleted = false;
+    await this.#connection
+      .retrying(
+        () => this.#connection.once(method, request, signal),
+        signal,
+        (error) => {
+          mayBeDeleted ||= !wasNeverSent(error);
+          return true;
+        },
+      )
+      .catch((error: unknown) => {
+        if (!(mayBeDeleted && hasCode(error, v1.ErrorCode.NOT_FOUND))) throw error;
+      });
   }
 
   /** Joins the pieces of a stream. One that breaks is read again from its start. */

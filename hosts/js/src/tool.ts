@@ -1,4 +1,5 @@
 // Tools as plain functions, and what they return.
+import { randomUUID } from "node:crypto";
 import { invalid } from "./errors.js";
 import * as v1 from "./gen/v1.js";
 import { stringifyJson } from "./json.js";
@@ -7,26 +8,58 @@ import { parseWith, type Schema, schemaJson } from "./schema.js";
 
 /** `id` is the idempotency key to hand to whatever the tool calls. */
 export interface Invocation extends v1.Invocation {
-  /** Aborts once the result is no longer wanted. */
+  /**
+   * Aborts once the call is to stop. Throw if you stop: nothing is then delivered. An output that is returned after
+   * the abort is still delivered, and says that the call took effect.
+   */
   signal: AbortSignal;
 }
+
+/** A call that started, and whose result the sidecar never got. */
+export interface OutcomeQuery {
+  /** The `id` of the Invocation that `run` was given, here or in another process. */
+  invocationId: string;
+  /** Not checked against `input`, since the call may have been made to an earlier version of the tool. */
+  args: Record<string, unknown>;
+  sessionId: string;
+  /** The session's. */
+  labels: Record<string, string>;
+  /** Aborts once the Request is closed, the tool is no longer served, or the lookup has taken 30 s. */
+  signal: AbortSignal;
+}
+
+/** `output` is for the model: text, or a value to send as JSON. */
+export type Outcome = { tookEffect: true; output: unknown } | { tookEffect: false } | "unknown";
 
 export interface ToolDefinition<Args> {
   name: string;
   description?: string;
   /** zod or JSON Schema. Without it, any object is accepted. */
   input?: Schema<Args>;
+  /** A call runs only on the version that its task saw, or fails as TOOL_CHANGED. Keep it across compatible changes. */
+  version?: string;
   /** Safe to run again with the same invocation id, where its host was lost. */
   idempotent?: boolean;
   /** Default 60 s. */
   timeoutMs?: number;
   /** Returns text, a value to send as JSON, or the result of `withAttachments`, `pending` or `authRequired`. */
   run(args: Args, invocation: Invocation): unknown;
+  /**
+   * Looks an invocation up in your own records, to answer this tool's Requests of kind "outcome", which an agent's
+   * `requireOutcome` opens. After "unknown", a throw or any other value, the Request stays open and this is asked again.
+   *
+   * `{ tookEffect: false }` means "it did not, and no longer can", and the model may then make the call again. This is
+   * never asked while this process runs the invocation, but another process may still be running it. So fence the id in
+   * your database before you say so, for example with a row under the unique key that `run` would insert.
+   */
+  lookUpOutcome?(query: OutcomeQuery): Outcome | Promise<Outcome>;
 }
 
 export interface Tool {
   /** @internal */
   readonly spec: v1.Tool;
+  /** @internal */
+  readonly lookUpOutcome?: (query: OutcomeQuery) => Outcome | Promise<Outcome>;
   /** Checks the arguments and runs the function. Rejects where that throws anything but a ToolError. */
   invoke(argumentsJson: string, invocation: Invocation): Promise<v1.ToolResult>;
 }
@@ -39,6 +72,19 @@ export class ToolError extends Error {
   constructor(message: string, options: ErrorOptions & { kind?: string } = {}) {
     super(message, options);
     this.kind = options.kind ?? "";
+  }
+}
+
+/** The ToolResult.error_kind of a call that may have taken effect. */
+export const OUTCOME_UNKNOWN = "outcome_unknown";
+
+/**
+ * Throw this where the tool cannot tell whether it took effect. Under `requireOutcome` the call then suspends on a
+ * Request of kind "outcome". Otherwise the model is shown the message, as that of any ToolError.
+ */
+export class OutcomeUnknownError extends ToolError {
+  constructor(message: string, options: ErrorOptions = {}) {
+    super(message, { ...options, kind: OUTCOME_UNKNOWN });
   }
 }
 
@@ -61,6 +107,7 @@ export interface PendingRequest {
   /** "approval", "input", "authorization", "question", or your own. */
   kind: string;
   prompt: string;
+  /** Default: a new one. The sidecar replaces an id that the session has used before. */
   id?: string;
   url?: string;
   data?: Record<string, unknown>;
@@ -68,8 +115,8 @@ export interface PendingRequest {
 }
 
 /** Return this from a tool to suspend its call. After an ok Answer it runs again, with `invocation.answer`. */
-export function pending({ data, ...request }: PendingRequest): Suspension {
-  return new Suspension(build(v1.Request, { ...request, dataJson: stringifyJson(data) }));
+export function pending({ id, data, ...request }: PendingRequest): Suspension {
+  return new Suspension(build(v1.Request, { ...request, id: id || randomUUID(), dataJson: stringifyJson(data) }));
 }
 
 /** Suspends the call until someone has signed in at `url`. */
@@ -84,10 +131,14 @@ export function pendingOf(result: unknown): v1.Request | undefined {
 }
 
 export function tool<Args = Record<string, unknown>>(definition: ToolDefinition<Args>): Tool {
-  const { input, run, ...fields } = definition;
+  const { input, run, lookUpOutcome, ...fields } = definition;
   if (typeof run !== "function") throw invalid("run", `of the tool ${JSON.stringify(fields.name)} must be a function`);
+  if (lookUpOutcome !== undefined && typeof lookUpOutcome !== "function") {
+    throw invalid("lookUpOutcome", `of the tool ${JSON.stringify(fields.name)} must be a function`);
+  }
   return {
     spec: build(v1.Tool, { ...fields, inputSchemaJson: input && schemaJson(input) }),
+    lookUpOutcome: lookUpOutcome?.bind(definition),
     async invoke(argumentsJson, invocation) {
       const args = await parseWith(input, argumentsJson);
       if (args.problem !== undefined) return failure(`invalid arguments: ${args.problem}`, "invalid_arguments");
@@ -105,7 +156,7 @@ export function tool<Args = Record<string, unknown>>(definition: ToolDefinition<
   };
 }
 
-function outputText(value: unknown): string {
+export function outputText(value: unknown): string {
   // As JSON an Error is "{}", which would pass for success.
   if (value instanceof Error) throw value;
   return typeof value === "string" ? value : stringifyJson(value);

@@ -95,6 +95,27 @@ for (const method of ["run", "streamRun"]) {
   });
 }
 
+for (const method of ["run", "streamRun"]) {
+  for (const first of ["abort", "break"]) {
+    test(`an abort that lands together with a broken ${method} interrupts it, where the ${first} is first`, async (t) => {
+      const sessionId = `${method}-${first}`;
+      const broken = await relay(daemon, {});
+      // With no wait, the break alone would end the run without interrupting it.
+      const host = await daemon.connect({ address: broken.address, waitMs: 0 });
+      const stop = new AbortController();
+      const options = { agent: "slow", prompt, sessionId, signal: stop.signal };
+      const rejected = assert.rejects(method === "run" ? host.run(options) : host.stream(options).result(), ABORTED);
+      await until(async () => (await slowIn(sessionId).catch(() => undefined))?.state === "running");
+      if (first === "abort") stop.abort();
+      broken.close();
+      stop.abort();
+      t.after((await relay(daemon, {}, broken.address)).close);
+      await rejected;
+      assert.equal((await slowIn(sessionId)).lastStatus, "interrupted");
+    });
+  }
+}
+
 test("leaving a stream interrupts its run, unless it is detached", async () => {
   for (const [sessionId, detach] of [
     ["left", false],

@@ -12,13 +12,14 @@ interface Hooks {
   before?(method: string, request: unknown): unknown;
   /** True loses the reply to a unary call. */
   after?(method: string, error: grpc.ServiceError | null): boolean | undefined;
-  /** How many times a stream's message is passed on, or "cut" to break the stream in its place. */
-  message?(method: string, message: unknown): number | "cut";
+  /** How many times a stream's message is passed on, or "cut" to break the stream in its place. It may hold it back. */
+  message?(method: string, message: unknown): number | "cut" | Promise<number | "cut">;
   /** Reports no contract revision, as the first release does. */
   old?: boolean;
 }
 
 const SERVICES: grpc.ServiceDefinition[] = [
+  v1.AccountServiceService,
   v1.AgentServiceService,
   v1.RunServiceService,
   v1.RuntimeServiceService,
@@ -43,6 +44,14 @@ export async function relayedHost(t: TestContext, daemon: Daemon, hooks: Hooks):
   return host;
 }
 
+/** A hook that holds back news of a call's timeout until its tool has started, however slow the machine is. */
+export function timeoutAfter(started: Promise<void>): Hooks["message"] {
+  return async (method, message) => {
+    if (method === "watchHandles" || (message as v1.ServeToolsResponse).cancel) await started;
+    return 1;
+  };
+}
+
 export async function relay(daemon: Daemon, hooks: Hooks, address = "127.0.0.1:0"): Promise<Relay> {
   const anySize = { "grpc.max_receive_message_length": -1 };
   const upstream = new grpc.Client(daemon.address, grpc.credentials.createInsecure(), anySize);
@@ -64,7 +73,7 @@ export async function relay(daemon: Daemon, hooks: Hooks, address = "127.0.0.1:0
         call.on("cancelled", () => source.cancel());
         try {
           for await (const message of source) {
-            const times = hooks.message?.(name, message) ?? 1;
+            const times = (await hooks.message?.(name, message)) ?? 1;
             if (times === "cut") throw BROKEN;
             for (let sent = 0; sent < times; sent++) call.write(message);
           }

@@ -12,7 +12,7 @@ const { requirementOf }: typeof import("../dist/revision.js") = await internal("
 /** The SHA-256 of the sorted names of all that a request could hold in the first release. It never changes. */
 const RELEASED_NAMES_DIGEST = "37428ffe89fe9bb4a7740b55e19353e2bbbc92ca1b9807b71e69f0ea355d6f4d";
 /** The same for the members of the types that revision 1 lists whole. It is fixed once that revision is released. */
-const REVISION_1_NAMES_DIGEST = "53411d7434d83ea577bc4b83bb6c71da16e86d74fdb81e9c77a33f346efb9f0f";
+const REVISION_1_NAMES_DIGEST = "c65ddc97f0d6094438761d07d267451c6623d3f96046906b98a21d97526b50fa";
 
 test("every request field and enum value is released or has a revision", () => {
   const members = [

@@ -93,6 +93,41 @@ test("an old sidecar is sent nothing of conversations", async (t) => {
   for (const [name, call] of Object.entries(rpcs)) await refused(call(), { ...tooNew(name), field: undefined });
 });
 
+test("an old sidecar is sent no edit, message, version, required outcome or account", async (t) => {
+  const [sidecar, old] = await through(t, "old");
+  const refused = async (call: Promise<unknown>, error: object) => {
+    await assert.rejects(call, error);
+    assert.deepEqual(old.calls.splice(0), ["getVocabulary"]);
+  };
+  const [sessionId, account] = ["s", "acme"];
+  const edit = { id: "r", ok: true, args: {} };
+  const explained = { id: "r", ok: false, message: "too much" };
+  const agent = { name: "strict", requireOutcome: ["snap"] };
+  for (const send of [...SENDERS.map(([, each]) => each.bind(null, sidecar)), sidecar.resume.bind(sidecar)]) {
+    await refused(send({ sessionId, answer: edit }), tooNew("answer.argumentsJson"));
+    await refused(send({ sessionId, answer: explained }), tooNew("answer.message"));
+  }
+  for (const [, send] of SENDERS) {
+    await refused(send(sidecar, { prompt, agent }), tooNew("definition.requireOutcome"));
+    await refused(send(sidecar, { prompt, account }), tooNew("account"));
+  }
+  await refused(sidecar.putAgent(agent), tooNew("agent.requireOutcome"));
+  await refused(sidecar.createSession({ account }), tooNew("account"));
+  await refused(sidecar.spawn({ agent: "a", account }), tooNew("account"));
+  await refused(sidecar.serveTools([tool({ name: "snap", version: "2", run: () => "" })]), tooNew("tools.version"));
+
+  const rpcs = {
+    DeleteTool: () => sidecar.deleteTool({ name: "snap" }),
+    DeleteAgent: () => sidecar.deleteAgent({ name: "strict" }),
+    PutAccount: () => sidecar.putAccount({ id: account }),
+    GetAccount: () => sidecar.getAccount({ id: account }),
+    DeleteAccount: () => sidecar.deleteAccount({ id: account }),
+    ListAccounts: () => sidecar.listAccounts().next(),
+    ListSpend: () => sidecar.listSpend().next(),
+  };
+  for (const [name, call] of Object.entries(rpcs)) await refused(call(), { ...tooNew(name), field: undefined });
+});
+
 test("a tool's attachments are not sent to an old sidecar, and its call ends as an error", async (t) => {
   const [sidecar] = await through(t, "old");
   const run = () => withAttachments("taken", [{ mediaType: "text/plain", data: Buffer.from("a") }]);

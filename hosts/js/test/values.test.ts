@@ -4,9 +4,9 @@ import * as api from "toolnexus-sidecar";
 import { ToolResult } from "toolnexus-sidecar/v1";
 
 test("the public names are exactly these", () => {
-  const names = `ErrorCode HANDLE_STATES HandleState IfBusy LIMITS Limit OutputError RUN_STATUSES RunStatus SidecarError
-    TASK_STATUSES TaskStatus ToolError authRequired canonicalLimit connect dataOf isHandleState isLimit isRunStatus
-    isTaskStatus parseJson pending pendingOf tool withAttachments`;
+  const names = `ErrorCode HANDLE_STATES HandleState IfBusy LIMITS Limit OutcomeUnknownError OutputError Period
+    RUN_STATUSES RunStatus SidecarError TASK_STATUSES TaskStatus ToolError authRequired canonicalLimit connect dataOf
+    isHandleState isLimit isRunStatus isTaskStatus parseJson pending pendingOf tool withAttachments`;
   assert.deepEqual(Object.keys(api), names.split(/\s+/));
 });
 

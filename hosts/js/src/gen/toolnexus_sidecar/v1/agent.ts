@@ -52,7 +52,24 @@ export interface Agent {
     | Completion
     | undefined;
   /** When an approval that nobody answered expires. Default: never. */
-  approvalTimeoutMs?: number | undefined;
+  approvalTimeoutMs?:
+    | number
+    | undefined;
+  /**
+   * Tools, named and checked as in `require_approval`, whose outcome the model
+   * must never guess. A call that started and would end as TOOL_TIMEOUT or
+   * TOOL_OUTCOME_UNKNOWN, or with an HTTP tool's 5xx, suspends instead, on a
+   * Request of kind "outcome" with the data {"name", "args", "invocationId"},
+   * which never expires. An ok Answer says that it took effect, and its message
+   * is the output. A host's Answer that is not ok says that it did not and no
+   * longer can: the call fails as TOOL_UNAVAILABLE. The host's late result is
+   * accepted, and answers the Request.
+   *
+   * Where the task ends first, the call is TOOL_CANCELLED as started, and the
+   * question stays: the next task of the handle, or of the one that delegated to
+   * it, asks it before any model request, and the model is told the answer.
+   */
+  requireOutcome?: string[];
   compaction?: Compaction | undefined;
   settings?: ModelSettings | undefined;
 }
@@ -208,6 +225,13 @@ export interface ListAgentsResponse {
   nextPageToken: string;
 }
 
+export interface DeleteAgentRequest {
+  name: string;
+}
+
+export interface DeleteAgentResponse {
+}
+
 function createBaseAgent(): Agent {
   return {
     name: "",
@@ -222,6 +246,7 @@ function createBaseAgent(): Agent {
     guard: "",
     completion: undefined,
     approvalTimeoutMs: undefined,
+    requireOutcome: [],
     compaction: undefined,
     settings: undefined,
   };
@@ -264,6 +289,9 @@ export const Agent: MessageFns<Agent> = {
     }
     if (message.approvalTimeoutMs !== undefined) {
       writer.uint32(96).int64(message.approvalTimeoutMs);
+    }
+    for (const v of message.requireOutcome ?? []) {
+      writer.uint32(106).string(v!);
     }
     if (message.compaction !== undefined) {
       Compaction.encode(message.compaction, writer.uint32(114).fork()).join();
@@ -383,6 +411,14 @@ export const Agent: MessageFns<Agent> = {
             message.approvalTimeoutMs = longToNumber(reader.int64());
             continue;
           }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.requireOutcome?.push(reader.string());
+            continue;
+          }
           case 14: {
             if (tag !== 114) {
               break;
@@ -434,6 +470,7 @@ export const Agent: MessageFns<Agent> = {
       ? Completion.fromPartial(object.completion)
       : undefined;
     message.approvalTimeoutMs = object.approvalTimeoutMs ?? undefined;
+    message.requireOutcome = object.requireOutcome?.map((e) => e) || [];
     message.compaction = (object.compaction !== undefined && object.compaction !== null)
       ? Compaction.fromPartial(object.compaction)
       : undefined;
@@ -1168,6 +1205,104 @@ export const ListAgentsResponse: MessageFns<ListAgentsResponse> = {
   },
 };
 
+function createBaseDeleteAgentRequest(): DeleteAgentRequest {
+  return { name: "" };
+}
+
+export const DeleteAgentRequest: MessageFns<DeleteAgentRequest> = {
+  encode(message: DeleteAgentRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteAgentRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteAgentRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteAgentRequest>): DeleteAgentRequest {
+    return DeleteAgentRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<DeleteAgentRequest>): DeleteAgentRequest {
+    const message = createBaseDeleteAgentRequest();
+    message.name = object.name ?? "";
+    return message;
+  },
+};
+
+function createBaseDeleteAgentResponse(): DeleteAgentResponse {
+  return {};
+}
+
+export const DeleteAgentResponse: MessageFns<DeleteAgentResponse> = {
+  encode(_: DeleteAgentResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteAgentResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteAgentResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteAgentResponse>): DeleteAgentResponse {
+    return DeleteAgentResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<DeleteAgentResponse>): DeleteAgentResponse {
+    const message = createBaseDeleteAgentResponse();
+    return message;
+  },
+};
+
 /** The registry of agent definitions. */
 export type AgentServiceService = typeof AgentServiceService;
 export const AgentServiceService = {
@@ -1193,6 +1328,16 @@ export const AgentServiceService = {
     responseSerialize: (value: ListAgentsResponse): Buffer => Buffer.from(ListAgentsResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListAgentsResponse => ListAgentsResponse.decode(value),
   },
+  /** Tasks that have started keep the definition; later ones fail as NOT_FOUND. */
+  deleteAgent: {
+    path: "/toolnexus_sidecar.v1.AgentService/DeleteAgent" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: DeleteAgentRequest): Buffer => Buffer.from(DeleteAgentRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): DeleteAgentRequest => DeleteAgentRequest.decode(value),
+    responseSerialize: (value: DeleteAgentResponse): Buffer => Buffer.from(DeleteAgentResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): DeleteAgentResponse => DeleteAgentResponse.decode(value),
+  },
 } as const;
 
 export interface AgentServiceServer extends UntypedServiceImplementation {
@@ -1202,6 +1347,8 @@ export interface AgentServiceServer extends UntypedServiceImplementation {
    */
   putAgent: handleUnaryCall<PutAgentRequest, PutAgentResponse>;
   listAgents: handleUnaryCall<ListAgentsRequest, ListAgentsResponse>;
+  /** Tasks that have started keep the definition; later ones fail as NOT_FOUND. */
+  deleteAgent: handleUnaryCall<DeleteAgentRequest, DeleteAgentResponse>;
 }
 
 export interface AgentServiceClient extends Client {
@@ -1238,6 +1385,22 @@ export interface AgentServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ListAgentsResponse) => void,
+  ): ClientUnaryCall;
+  /** Tasks that have started keep the definition; later ones fail as NOT_FOUND. */
+  deleteAgent(
+    request: DeleteAgentRequest,
+    callback: (error: ServiceError | null, response: DeleteAgentResponse) => void,
+  ): ClientUnaryCall;
+  deleteAgent(
+    request: DeleteAgentRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: DeleteAgentResponse) => void,
+  ): ClientUnaryCall;
+  deleteAgent(
+    request: DeleteAgentRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: DeleteAgentResponse) => void,
   ): ClientUnaryCall;
 }
 

@@ -66,6 +66,11 @@ export const ErrorCode = {
   /** EVIDENCE_TOO_LARGE - RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes. */
   EVIDENCE_TOO_LARGE: "ERROR_CODE_EVIDENCE_TOO_LARGE",
   /**
+   * ACCOUNT_EXHAUSTED - The session's account cannot pay for the next request. The task is
+   * incomplete at maxTokens.
+   */
+  ACCOUNT_EXHAUSTED: "ERROR_CODE_ACCOUNT_EXHAUSTED",
+  /**
    * NO_ANSWER - The model gave neither an answer nor a call that could be read, though it
    * was asked again. The task is incomplete at `completion`.
    */
@@ -91,6 +96,12 @@ export const ErrorCode = {
    * whether the tool had started.
    */
   TOOL_CANCELLED: "ERROR_CODE_TOOL_CANCELLED",
+  /**
+   * TOOL_CHANGED - Only another version of the tool is served now. It did not run. From its
+   * next request on, the task has the new one. A call that had been dispatched
+   * before is TOOL_OUTCOME_UNKNOWN instead.
+   */
+  TOOL_CHANGED: "ERROR_CODE_TOOL_CHANGED",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -118,6 +129,7 @@ export namespace ErrorCode {
   export type RESPONSE_TOO_LARGE = typeof ErrorCode.RESPONSE_TOO_LARGE;
   export type OUTPUT_TRUNCATED = typeof ErrorCode.OUTPUT_TRUNCATED;
   export type EVIDENCE_TOO_LARGE = typeof ErrorCode.EVIDENCE_TOO_LARGE;
+  export type ACCOUNT_EXHAUSTED = typeof ErrorCode.ACCOUNT_EXHAUSTED;
   export type NO_ANSWER = typeof ErrorCode.NO_ANSWER;
   export type TOOL_FAILED = typeof ErrorCode.TOOL_FAILED;
   export type TOOL_UNKNOWN = typeof ErrorCode.TOOL_UNKNOWN;
@@ -128,6 +140,7 @@ export namespace ErrorCode {
   export type TOOL_OUTCOME_UNKNOWN = typeof ErrorCode.TOOL_OUTCOME_UNKNOWN;
   export type TOOL_RESULT_TOO_LARGE = typeof ErrorCode.TOOL_RESULT_TOO_LARGE;
   export type TOOL_CANCELLED = typeof ErrorCode.TOOL_CANCELLED;
+  export type TOOL_CHANGED = typeof ErrorCode.TOOL_CHANGED;
   export type UNRECOGNIZED = typeof ErrorCode.UNRECOGNIZED;
 }
 
@@ -196,6 +209,9 @@ export function errorCodeFromJSON(object: any): ErrorCode {
     case 35:
     case "ERROR_CODE_EVIDENCE_TOO_LARGE":
       return ErrorCode.EVIDENCE_TOO_LARGE;
+    case 36:
+    case "ERROR_CODE_ACCOUNT_EXHAUSTED":
+      return ErrorCode.ACCOUNT_EXHAUSTED;
     case 37:
     case "ERROR_CODE_NO_ANSWER":
       return ErrorCode.NO_ANSWER;
@@ -226,6 +242,9 @@ export function errorCodeFromJSON(object: any): ErrorCode {
     case 58:
     case "ERROR_CODE_TOOL_CANCELLED":
       return ErrorCode.TOOL_CANCELLED;
+    case 59:
+    case "ERROR_CODE_TOOL_CHANGED":
+      return ErrorCode.TOOL_CHANGED;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -277,6 +296,8 @@ export function errorCodeToNumber(object: ErrorCode): number {
       return 34;
     case ErrorCode.EVIDENCE_TOO_LARGE:
       return 35;
+    case ErrorCode.ACCOUNT_EXHAUSTED:
+      return 36;
     case ErrorCode.NO_ANSWER:
       return 37;
     case ErrorCode.TOOL_FAILED:
@@ -297,6 +318,8 @@ export function errorCodeToNumber(object: ErrorCode): number {
       return 57;
     case ErrorCode.TOOL_CANCELLED:
       return 58;
+    case ErrorCode.TOOL_CHANGED:
+      return 59;
     case ErrorCode.UNRECOGNIZED:
     default:
       return -1;

@@ -38,6 +38,8 @@ export const WaitingOn = {
    * source's timeout, and a * then matches none of its tools.
    */
   SOURCE: "WAITING_ON_SOURCE",
+  /** FUNDS - Beside MODEL: other requests have reserved what its account has left. */
+  FUNDS: "WAITING_ON_FUNDS",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -53,6 +55,7 @@ export namespace WaitingOn {
   export type SLOT = typeof WaitingOn.SLOT;
   export type RETRY = typeof WaitingOn.RETRY;
   export type SOURCE = typeof WaitingOn.SOURCE;
+  export type FUNDS = typeof WaitingOn.FUNDS;
   export type UNRECOGNIZED = typeof WaitingOn.UNRECOGNIZED;
 }
 
@@ -85,6 +88,9 @@ export function waitingOnFromJSON(object: any): WaitingOn {
     case 8:
     case "WAITING_ON_SOURCE":
       return WaitingOn.SOURCE;
+    case 9:
+    case "WAITING_ON_FUNDS":
+      return WaitingOn.FUNDS;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -112,6 +118,8 @@ export function waitingOnToNumber(object: WaitingOn): number {
       return 7;
     case WaitingOn.SOURCE:
       return 8;
+    case WaitingOn.FUNDS:
+      return 9;
     case WaitingOn.UNRECOGNIZED:
     default:
       return -1;
@@ -123,7 +131,11 @@ export interface Session {
   uid: string;
   labels: { [key: string]: string };
   budget: Budget | undefined;
-  usage: Usage | undefined;
+  usage:
+    | Usage
+    | undefined;
+  /** The Account that pays for it, if any. */
+  account: string;
   closed: boolean;
   createTime:
     | Date
@@ -367,6 +379,7 @@ function createBaseSession(): Session {
     labels: {},
     budget: undefined,
     usage: undefined,
+    account: "",
     closed: false,
     createTime: undefined,
     updateTime: undefined,
@@ -389,6 +402,9 @@ export const Session: MessageFns<Session> = {
     }
     if (message.usage !== undefined) {
       Usage.encode(message.usage, writer.uint32(42).fork()).join();
+    }
+    if (message.account !== "") {
+      writer.uint32(50).string(message.account);
     }
     if (message.closed !== false) {
       writer.uint32(56).bool(message.closed);
@@ -458,6 +474,14 @@ export const Session: MessageFns<Session> = {
             message.usage = Usage.decode(reader, reader.uint32());
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.account = reader.string();
+            continue;
+          }
           case 7: {
             if (tag !== 56) {
               break;
@@ -514,6 +538,7 @@ export const Session: MessageFns<Session> = {
       ? Budget.fromPartial(object.budget)
       : undefined;
     message.usage = (object.usage !== undefined && object.usage !== null) ? Usage.fromPartial(object.usage) : undefined;
+    message.account = object.account ?? "";
     message.closed = object.closed ?? false;
     message.createTime = object.createTime ?? undefined;
     message.updateTime = object.updateTime ?? undefined;

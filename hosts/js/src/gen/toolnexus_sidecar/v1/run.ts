@@ -90,7 +90,11 @@ export interface RunRequest {
    * pending run's is a CONFLICT.
    */
   model?: string;
-  settings?: ModelSettings | undefined;
+  settings?:
+    | ModelSettings
+    | undefined;
+  /** As in Spawn. */
+  account?: string;
 }
 
 export interface RunRequest_LabelsEntry {
@@ -129,7 +133,10 @@ export interface RunResult {
   sessionId: string;
   handleId: string;
   task: number;
-  /** OUTPUT_TRUNCATED or NO_ANSWER, where that is why the run is incomplete. */
+  /**
+   * OUTPUT_TRUNCATED, ACCOUNT_EXHAUSTED or NO_ANSWER, where that is why the run
+   * is incomplete.
+   */
   failure: Failure | undefined;
 }
 
@@ -169,6 +176,7 @@ function createBaseRunRequest(): RunRequest {
     handleId: "",
     model: "",
     settings: undefined,
+    account: "",
   };
 }
 
@@ -227,6 +235,9 @@ export const RunRequest: MessageFns<RunRequest> = {
     }
     if (message.settings !== undefined) {
       ModelSettings.encode(message.settings, writer.uint32(146).fork()).join();
+    }
+    if (message.account !== undefined && message.account !== "") {
+      writer.uint32(154).string(message.account);
     }
     return writer;
   },
@@ -394,6 +405,14 @@ export const RunRequest: MessageFns<RunRequest> = {
             message.settings = ModelSettings.decode(reader, reader.uint32());
             continue;
           }
+          case 19: {
+            if (tag !== 154) {
+              break;
+            }
+
+            message.account = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -453,6 +472,7 @@ export const RunRequest: MessageFns<RunRequest> = {
     message.settings = (object.settings !== undefined && object.settings !== null)
       ? ModelSettings.fromPartial(object.settings)
       : undefined;
+    message.account = object.account ?? "";
     return message;
   },
 };

@@ -102,6 +102,11 @@ export interface CreateSessionRequest {
   /** The root's budget, which binds the whole session. */
   budget: Budget | undefined;
   idempotencyKey: string;
+  /**
+   * The Account that pays for it. NOT_FOUND where there is none of that id,
+   * unless the config's `default_account` gives the ceilings for new ones.
+   */
+  account?: string;
 }
 
 export interface CreateSessionRequest_LabelsEntry {
@@ -125,7 +130,11 @@ export interface UpdateSessionRequest {
   setLabels: { [key: string]: string };
   removeLabels: string[];
   /** Overrides the session's, field by field. */
-  budget: Budget | undefined;
+  budget:
+    | Budget
+    | undefined;
+  /** Pays from now on. CONFLICT where the session has another. */
+  account: string;
 }
 
 export interface UpdateSessionRequest_SetLabelsEntry {
@@ -150,7 +159,11 @@ export interface SpawnRequest {
   /** Used where this call creates the session. */
   labels: { [key: string]: string };
   idempotencyKey: string;
-  history?: History | undefined;
+  history?:
+    | History
+    | undefined;
+  /** As in CreateSession. Set, and not that of a session that exists: CONFLICT. */
+  account?: string;
 }
 
 export interface SpawnRequest_LabelsEntry {
@@ -285,7 +298,7 @@ export interface DeleteScheduleResponse {
 }
 
 function createBaseCreateSessionRequest(): CreateSessionRequest {
-  return { sessionId: "", labels: {}, budget: undefined, idempotencyKey: "" };
+  return { sessionId: "", labels: {}, budget: undefined, idempotencyKey: "", account: "" };
 }
 
 export const CreateSessionRequest: MessageFns<CreateSessionRequest> = {
@@ -301,6 +314,9 @@ export const CreateSessionRequest: MessageFns<CreateSessionRequest> = {
     }
     if (message.idempotencyKey !== "") {
       writer.uint32(34).string(message.idempotencyKey);
+    }
+    if (message.account !== undefined && message.account !== "") {
+      writer.uint32(42).string(message.account);
     }
     return writer;
   },
@@ -353,6 +369,14 @@ export const CreateSessionRequest: MessageFns<CreateSessionRequest> = {
             message.idempotencyKey = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.account = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -384,6 +408,7 @@ export const CreateSessionRequest: MessageFns<CreateSessionRequest> = {
       ? Budget.fromPartial(object.budget)
       : undefined;
     message.idempotencyKey = object.idempotencyKey ?? "";
+    message.account = object.account ?? "";
     return message;
   },
 };
@@ -609,7 +634,7 @@ export const DeleteSessionResponse: MessageFns<DeleteSessionResponse> = {
 };
 
 function createBaseUpdateSessionRequest(): UpdateSessionRequest {
-  return { sessionId: "", setLabels: {}, removeLabels: [], budget: undefined };
+  return { sessionId: "", setLabels: {}, removeLabels: [], budget: undefined, account: "" };
 }
 
 export const UpdateSessionRequest: MessageFns<UpdateSessionRequest> = {
@@ -625,6 +650,9 @@ export const UpdateSessionRequest: MessageFns<UpdateSessionRequest> = {
     }
     if (message.budget !== undefined) {
       Budget.encode(message.budget, writer.uint32(34).fork()).join();
+    }
+    if (message.account !== "") {
+      writer.uint32(42).string(message.account);
     }
     return writer;
   },
@@ -677,6 +705,14 @@ export const UpdateSessionRequest: MessageFns<UpdateSessionRequest> = {
             message.budget = Budget.decode(reader, reader.uint32());
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.account = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -708,6 +744,7 @@ export const UpdateSessionRequest: MessageFns<UpdateSessionRequest> = {
     message.budget = (object.budget !== undefined && object.budget !== null)
       ? Budget.fromPartial(object.budget)
       : undefined;
+    message.account = object.account ?? "";
     return message;
   },
 };
@@ -845,6 +882,7 @@ function createBaseSpawnRequest(): SpawnRequest {
     labels: {},
     idempotencyKey: "",
     history: undefined,
+    account: "",
   };
 }
 
@@ -870,6 +908,9 @@ export const SpawnRequest: MessageFns<SpawnRequest> = {
     }
     if (message.history !== undefined) {
       History.encode(message.history, writer.uint32(58).fork()).join();
+    }
+    if (message.account !== undefined && message.account !== "") {
+      writer.uint32(66).string(message.account);
     }
     return writer;
   },
@@ -946,6 +987,14 @@ export const SpawnRequest: MessageFns<SpawnRequest> = {
             message.history = History.decode(reader, reader.uint32());
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.account = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -982,6 +1031,7 @@ export const SpawnRequest: MessageFns<SpawnRequest> = {
     message.history = (object.history !== undefined && object.history !== null)
       ? History.fromPartial(object.history)
       : undefined;
+    message.account = object.account ?? "";
     return message;
   },
 };
@@ -2370,7 +2420,10 @@ export const RuntimeServiceService = {
       Buffer.from(DeleteSessionResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): DeleteSessionResponse => DeleteSessionResponse.decode(value),
   },
-  /** Changes labels or the budget. A lower budget binds running work at once. */
+  /**
+   * Changes labels or the budget, or gives the session an account. A lower budget
+   * binds running work at once.
+   */
   updateSession: {
     path: "/toolnexus_sidecar.v1.RuntimeService/UpdateSession" as const,
     requestStream: false as const,
@@ -2501,7 +2554,10 @@ export interface RuntimeServiceServer extends UntypedServiceImplementation {
   createSession: handleUnaryCall<CreateSessionRequest, CreateSessionResponse>;
   /** Closes the session by force and erases it. */
   deleteSession: handleUnaryCall<DeleteSessionRequest, DeleteSessionResponse>;
-  /** Changes labels or the budget. A lower budget binds running work at once. */
+  /**
+   * Changes labels or the budget, or gives the session an account. A lower budget
+   * binds running work at once.
+   */
   updateSession: handleUnaryCall<UpdateSessionRequest, UpdateSessionResponse>;
   /**
    * Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
@@ -2577,7 +2633,10 @@ export interface RuntimeServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: DeleteSessionResponse) => void,
   ): ClientUnaryCall;
-  /** Changes labels or the budget. A lower budget binds running work at once. */
+  /**
+   * Changes labels or the budget, or gives the session an account. A lower budget
+   * binds running work at once.
+   */
   updateSession(
     request: UpdateSessionRequest,
     callback: (error: ServiceError | null, response: UpdateSessionResponse) => void,

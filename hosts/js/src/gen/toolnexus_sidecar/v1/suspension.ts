@@ -9,7 +9,7 @@ import { Timestamp } from "../../google/protobuf/timestamp.js";
 export interface Request {
   /** Unique in its session. The sidecar replaces an empty or already used id. */
   id: string;
-  /** "approval", "input", "authorization", "question", or the host's own. */
+  /** "approval", "input", "authorization", "question", "outcome", or the host's own. */
   kind: string;
   prompt: string;
   url: string;
@@ -28,16 +28,31 @@ export interface Request {
 export interface Answer {
   id: string;
   /**
-   * True: the same call goes on, with the same arguments. False: it fails as
-   * TOOL_DENIED.
+   * True: the same call goes on, with the same arguments unless arguments_json
+   * is set. False: it fails as TOOL_DENIED.
    */
   ok: boolean;
-  /** A JSON object, or empty. */
+  /**
+   * A JSON object, or empty: for the tool or guard that asked. On a Request that
+   * `require_approval` opened it is only recorded. It never changes the arguments.
+   */
   dataJson: string;
   /** With ok=false: "declined", "cancelled" or "expired". */
   reason: string;
   /** Who answered, for the record. */
   actor: string;
+  /**
+   * For the model: why the call was declined or edited. It follows the result's
+   * usual text.
+   */
+  message?: string;
+  /**
+   * With ok, on the approval of a call that has not run: the arguments to run it
+   * with. A guard judges them anew. The result that the model sees ends with
+   * them, and Reply.tool_calls keeps the model's. On any other Request, or where
+   * they do not fit the schema: INVALID_REQUEST, and the Request stays open.
+   */
+  argumentsJson?: string;
 }
 
 function createBaseRequest(): Request {
@@ -180,7 +195,7 @@ export const Request: MessageFns<Request> = {
 };
 
 function createBaseAnswer(): Answer {
-  return { id: "", ok: false, dataJson: "", reason: "", actor: "" };
+  return { id: "", ok: false, dataJson: "", reason: "", actor: "", message: "", argumentsJson: "" };
 }
 
 export const Answer: MessageFns<Answer> = {
@@ -199,6 +214,12 @@ export const Answer: MessageFns<Answer> = {
     }
     if (message.actor !== "") {
       writer.uint32(42).string(message.actor);
+    }
+    if (message.message !== undefined && message.message !== "") {
+      writer.uint32(50).string(message.message);
+    }
+    if (message.argumentsJson !== undefined && message.argumentsJson !== "") {
+      writer.uint32(58).string(message.argumentsJson);
     }
     return writer;
   },
@@ -256,6 +277,22 @@ export const Answer: MessageFns<Answer> = {
             message.actor = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.message = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.argumentsJson = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -278,6 +315,8 @@ export const Answer: MessageFns<Answer> = {
     message.dataJson = object.dataJson ?? "";
     message.reason = object.reason ?? "";
     message.actor = object.actor ?? "";
+    message.message = object.message ?? "";
+    message.argumentsJson = object.argumentsJson ?? "";
     return message;
   },
 };

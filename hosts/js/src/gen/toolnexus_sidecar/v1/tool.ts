@@ -44,6 +44,15 @@ export interface Tool {
   source: string;
   /** Set by ListTools: the open streams that serve it. */
   connectedHosts: number;
+  /**
+   * A call goes only to a stream with the version that its task saw. Where there
+   * is no version, the same holds of the schema, key order and added optional
+   * properties aside, for a call that a person approved: on every source, across
+   * restarts and reloads. Once only others have been served for
+   * `limits.host_grace_ms`, the call fails as TOOL_CHANGED. Keep a version across
+   * compatible changes.
+   */
+  version?: string;
 }
 
 /** A call that the model made. */
@@ -53,7 +62,7 @@ export interface ToolCall {
   name: string;
   /**
    * JSON text, so large integers survive; "{}" for none. It is as the model
-   * wrote it, unless it was mended to fit the schema.
+   * wrote it, unless it was mended to fit the schema or an Answer edited it.
    */
   argumentsJson: string;
 }
@@ -70,7 +79,11 @@ export interface ToolResult {
     | undefined;
   /** A JSON object for the host's own use. The model does not see it. */
   metadataJson: string;
-  /** With an error: the host's own code for it, such as "missing_section". */
+  /**
+   * With an error: the host's own code for it, such as "missing_section". The
+   * kind "outcome_unknown" says that the tool may have taken effect, so under
+   * Agent.require_outcome the call suspends as if its host had been lost.
+   */
   errorKind: string;
   /**
    * With an output. They do not count against Bounds. A model that refuses them
@@ -90,6 +103,11 @@ export interface ToolRecord {
     | undefined;
   /** Set where the result is an error. */
   errorCode: ErrorCode;
+  /**
+   * The Answers that it got, in order. Where they would take a message past
+   * 4 MiB, they come without their JSON and message; the events have those.
+   */
+  answers: Answer[];
   /** From its dispatch to its result, without the time suspended. */
   durationMs: number;
 }
@@ -154,14 +172,27 @@ export interface ServeToolsResponse {
   cancel?:
     | Cancellation
     | undefined;
+  /** No invocation follows. Cancels still do. */
+  drained?:
+    | ToolsDrained
+    | undefined;
   /** With `invoke`, on a `batched` stream: further invocations that were ready. */
   moreInvocations: Invocation[];
 }
 
 export interface ToolsReady {
+  /** For DrainTools. */
+  streamId: string;
 }
 
-/** Stop this invocation. Its result is no longer wanted. */
+export interface ToolsDrained {
+}
+
+/**
+ * Stop this invocation. Its result is no longer wanted, unless it is an output
+ * all the same: under Agent.require_outcome that settles the call. Do not send
+ * an error that the stop has caused, since that says that it took no effect.
+ */
 export interface Cancellation {
   invocationId: string;
   /** TOOL_TIMEOUT or TOOL_CANCELLED. */
@@ -177,7 +208,8 @@ export interface CompleteToolCallRequest {
 export interface CompleteToolCallResponse {
   /**
    * False where the call had already ended without a result from a host: a
-   * late result is discarded. The first result wins; a repeat answers true.
+   * late result is discarded, unless Agent.require_outcome has left its outcome
+   * open. The first result wins; a repeat answers true.
    */
   accepted: boolean;
   /** Where the result was pending: the Request as stored, with its final id. */
@@ -219,6 +251,20 @@ export interface ToolSource {
   detail: string;
 }
 
+export interface DrainToolsRequest {
+  streamId: string;
+}
+
+export interface DrainToolsResponse {
+}
+
+export interface DeleteToolRequest {
+  name: string;
+}
+
+export interface DeleteToolResponse {
+}
+
 function createBaseTool(): Tool {
   return {
     name: "",
@@ -228,6 +274,7 @@ function createBaseTool(): Tool {
     timeoutMs: undefined,
     source: "",
     connectedHosts: 0,
+    version: "",
   };
 }
 
@@ -253,6 +300,9 @@ export const Tool: MessageFns<Tool> = {
     }
     if (message.connectedHosts !== 0) {
       writer.uint32(56).int32(message.connectedHosts);
+    }
+    if (message.version !== undefined && message.version !== "") {
+      writer.uint32(66).string(message.version);
     }
     return writer;
   },
@@ -326,6 +376,14 @@ export const Tool: MessageFns<Tool> = {
             message.connectedHosts = reader.int32();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.version = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -350,6 +408,7 @@ export const Tool: MessageFns<Tool> = {
     message.timeoutMs = object.timeoutMs ?? undefined;
     message.source = object.source ?? "";
     message.connectedHosts = object.connectedHosts ?? 0;
+    message.version = object.version ?? "";
     return message;
   },
 };
@@ -551,7 +610,7 @@ export const ToolResult: MessageFns<ToolResult> = {
 };
 
 function createBaseToolRecord(): ToolRecord {
-  return { call: undefined, result: undefined, errorCode: ErrorCode.UNSPECIFIED, durationMs: 0 };
+  return { call: undefined, result: undefined, errorCode: ErrorCode.UNSPECIFIED, answers: [], durationMs: 0 };
 }
 
 export const ToolRecord: MessageFns<ToolRecord> = {
@@ -564,6 +623,9 @@ export const ToolRecord: MessageFns<ToolRecord> = {
     }
     if (message.errorCode !== ErrorCode.UNSPECIFIED) {
       writer.uint32(24).int32(errorCodeToNumber(message.errorCode));
+    }
+    for (const v of message.answers) {
+      Answer.encode(v!, writer.uint32(34).fork()).join();
     }
     if (message.durationMs !== 0) {
       writer.uint32(40).int64(message.durationMs);
@@ -608,6 +670,14 @@ export const ToolRecord: MessageFns<ToolRecord> = {
             message.errorCode = errorCodeFromJSON(reader.int32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.answers.push(Answer.decode(reader, reader.uint32()));
+            continue;
+          }
           case 5: {
             if (tag !== 40) {
               break;
@@ -638,6 +708,7 @@ export const ToolRecord: MessageFns<ToolRecord> = {
       ? ToolResult.fromPartial(object.result)
       : undefined;
     message.errorCode = object.errorCode ?? ErrorCode.UNSPECIFIED;
+    message.answers = object.answers?.map((e) => Answer.fromPartial(e)) || [];
     message.durationMs = object.durationMs ?? 0;
     return message;
   },
@@ -1067,7 +1138,7 @@ export const ServeToolsRequest: MessageFns<ServeToolsRequest> = {
 };
 
 function createBaseServeToolsResponse(): ServeToolsResponse {
-  return { ready: undefined, invoke: undefined, cancel: undefined, moreInvocations: [] };
+  return { ready: undefined, invoke: undefined, cancel: undefined, drained: undefined, moreInvocations: [] };
 }
 
 export const ServeToolsResponse: MessageFns<ServeToolsResponse> = {
@@ -1080,6 +1151,9 @@ export const ServeToolsResponse: MessageFns<ServeToolsResponse> = {
     }
     if (message.cancel !== undefined) {
       Cancellation.encode(message.cancel, writer.uint32(26).fork()).join();
+    }
+    if (message.drained !== undefined) {
+      ToolsDrained.encode(message.drained, writer.uint32(42).fork()).join();
     }
     for (const v of message.moreInvocations) {
       Invocation.encode(v!, writer.uint32(34).fork()).join();
@@ -1124,6 +1198,14 @@ export const ServeToolsResponse: MessageFns<ServeToolsResponse> = {
             message.cancel = Cancellation.decode(reader, reader.uint32());
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.drained = ToolsDrained.decode(reader, reader.uint32());
+            continue;
+          }
           case 4: {
             if (tag !== 34) {
               break;
@@ -1158,17 +1240,23 @@ export const ServeToolsResponse: MessageFns<ServeToolsResponse> = {
     message.cancel = (object.cancel !== undefined && object.cancel !== null)
       ? Cancellation.fromPartial(object.cancel)
       : undefined;
+    message.drained = (object.drained !== undefined && object.drained !== null)
+      ? ToolsDrained.fromPartial(object.drained)
+      : undefined;
     message.moreInvocations = object.moreInvocations?.map((e) => Invocation.fromPartial(e)) || [];
     return message;
   },
 };
 
 function createBaseToolsReady(): ToolsReady {
-  return {};
+  return { streamId: "" };
 }
 
 export const ToolsReady: MessageFns<ToolsReady> = {
-  encode(_: ToolsReady, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+  encode(message: ToolsReady, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.streamId !== "") {
+      writer.uint32(10).string(message.streamId);
+    }
     return writer;
   },
 
@@ -1185,6 +1273,14 @@ export const ToolsReady: MessageFns<ToolsReady> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.streamId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1200,8 +1296,52 @@ export const ToolsReady: MessageFns<ToolsReady> = {
   create(base?: DeepPartial<ToolsReady>): ToolsReady {
     return ToolsReady.fromPartial(base ?? {});
   },
-  fromPartial(_: DeepPartial<ToolsReady>): ToolsReady {
+  fromPartial(object: DeepPartial<ToolsReady>): ToolsReady {
     const message = createBaseToolsReady();
+    message.streamId = object.streamId ?? "";
+    return message;
+  },
+};
+
+function createBaseToolsDrained(): ToolsDrained {
+  return {};
+}
+
+export const ToolsDrained: MessageFns<ToolsDrained> = {
+  encode(_: ToolsDrained, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ToolsDrained {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseToolsDrained();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ToolsDrained>): ToolsDrained {
+    return ToolsDrained.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<ToolsDrained>): ToolsDrained {
+    const message = createBaseToolsDrained();
     return message;
   },
 };
@@ -1770,15 +1910,212 @@ export const ToolSource: MessageFns<ToolSource> = {
   },
 };
 
+function createBaseDrainToolsRequest(): DrainToolsRequest {
+  return { streamId: "" };
+}
+
+export const DrainToolsRequest: MessageFns<DrainToolsRequest> = {
+  encode(message: DrainToolsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.streamId !== "") {
+      writer.uint32(10).string(message.streamId);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DrainToolsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDrainToolsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.streamId = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DrainToolsRequest>): DrainToolsRequest {
+    return DrainToolsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<DrainToolsRequest>): DrainToolsRequest {
+    const message = createBaseDrainToolsRequest();
+    message.streamId = object.streamId ?? "";
+    return message;
+  },
+};
+
+function createBaseDrainToolsResponse(): DrainToolsResponse {
+  return {};
+}
+
+export const DrainToolsResponse: MessageFns<DrainToolsResponse> = {
+  encode(_: DrainToolsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DrainToolsResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDrainToolsResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DrainToolsResponse>): DrainToolsResponse {
+    return DrainToolsResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<DrainToolsResponse>): DrainToolsResponse {
+    const message = createBaseDrainToolsResponse();
+    return message;
+  },
+};
+
+function createBaseDeleteToolRequest(): DeleteToolRequest {
+  return { name: "" };
+}
+
+export const DeleteToolRequest: MessageFns<DeleteToolRequest> = {
+  encode(message: DeleteToolRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteToolRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteToolRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteToolRequest>): DeleteToolRequest {
+    return DeleteToolRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<DeleteToolRequest>): DeleteToolRequest {
+    const message = createBaseDeleteToolRequest();
+    message.name = object.name ?? "";
+    return message;
+  },
+};
+
+function createBaseDeleteToolResponse(): DeleteToolResponse {
+  return {};
+}
+
+export const DeleteToolResponse: MessageFns<DeleteToolResponse> = {
+  encode(_: DeleteToolResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteToolResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteToolResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteToolResponse>): DeleteToolResponse {
+    return DeleteToolResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<DeleteToolResponse>): DeleteToolResponse {
+    const message = createBaseDeleteToolResponse();
+    return message;
+  },
+};
+
 /** Tools that run inside the host, which needs no port of its own. */
 export type ToolServiceService = typeof ToolServiceService;
 export const ToolServiceService = {
   /**
    * Registers tools and streams their calls. Streams that serve the same name
    * share its calls. A registration outlives its stream and the process, so
-   * calls wait for a host that is restarting. The newest registration of a name
-   * is what new tasks see, and a call prefers a stream that registered the
-   * schema its task saw. A name that another source has is a CONFLICT.
+   * calls wait for a host that is restarting. New tasks see the newest
+   * registration of a name among the streams that take calls or, with none, the
+   * last one seen. A call prefers a stream that registered the schema its task
+   * saw; see Tool.version. A name that another source has is a CONFLICT.
    */
   serveTools: {
     path: "/toolnexus_sidecar.v1.ToolService/ServeTools" as const,
@@ -1827,15 +2164,39 @@ export const ToolServiceService = {
     responseSerialize: (value: ListToolsResponse): Buffer => Buffer.from(ListToolsResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListToolsResponse => ListToolsResponse.decode(value),
   },
+  /**
+   * Sends no more invocations on a stream of this sidecar. `drained` follows the
+   * last one, so a host that runs what came before it loses nothing.
+   */
+  drainTools: {
+    path: "/toolnexus_sidecar.v1.ToolService/DrainTools" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: DrainToolsRequest): Buffer => Buffer.from(DrainToolsRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): DrainToolsRequest => DrainToolsRequest.decode(value),
+    responseSerialize: (value: DrainToolsResponse): Buffer => Buffer.from(DrainToolsResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): DrainToolsResponse => DrainToolsResponse.decode(value),
+  },
+  /** Forgets a host's tool. BUSY while a stream serves it. */
+  deleteTool: {
+    path: "/toolnexus_sidecar.v1.ToolService/DeleteTool" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: DeleteToolRequest): Buffer => Buffer.from(DeleteToolRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): DeleteToolRequest => DeleteToolRequest.decode(value),
+    responseSerialize: (value: DeleteToolResponse): Buffer => Buffer.from(DeleteToolResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): DeleteToolResponse => DeleteToolResponse.decode(value),
+  },
 } as const;
 
 export interface ToolServiceServer extends UntypedServiceImplementation {
   /**
    * Registers tools and streams their calls. Streams that serve the same name
    * share its calls. A registration outlives its stream and the process, so
-   * calls wait for a host that is restarting. The newest registration of a name
-   * is what new tasks see, and a call prefers a stream that registered the
-   * schema its task saw. A name that another source has is a CONFLICT.
+   * calls wait for a host that is restarting. New tasks see the newest
+   * registration of a name among the streams that take calls or, with none, the
+   * last one seen. A call prefers a stream that registered the schema its task
+   * saw; see Tool.version. A name that another source has is a CONFLICT.
    */
   serveTools: handleServerStreamingCall<ServeToolsRequest, ServeToolsResponse>;
   /** Delivers a result, on any connection. Returns once it is stored. */
@@ -1848,15 +2209,23 @@ export interface ToolServiceServer extends UntypedServiceImplementation {
   completeToolCalls: handleUnaryCall<CompleteToolCallsRequest, CompleteToolCallsResponse>;
   /** Every tool that an agent can name, from all sources. */
   listTools: handleUnaryCall<ListToolsRequest, ListToolsResponse>;
+  /**
+   * Sends no more invocations on a stream of this sidecar. `drained` follows the
+   * last one, so a host that runs what came before it loses nothing.
+   */
+  drainTools: handleUnaryCall<DrainToolsRequest, DrainToolsResponse>;
+  /** Forgets a host's tool. BUSY while a stream serves it. */
+  deleteTool: handleUnaryCall<DeleteToolRequest, DeleteToolResponse>;
 }
 
 export interface ToolServiceClient extends Client {
   /**
    * Registers tools and streams their calls. Streams that serve the same name
    * share its calls. A registration outlives its stream and the process, so
-   * calls wait for a host that is restarting. The newest registration of a name
-   * is what new tasks see, and a call prefers a stream that registered the
-   * schema its task saw. A name that another source has is a CONFLICT.
+   * calls wait for a host that is restarting. New tasks see the newest
+   * registration of a name among the streams that take calls or, with none, the
+   * last one seen. A call prefers a stream that registered the schema its task
+   * saw; see Tool.version. A name that another source has is a CONFLICT.
    */
   serveTools(request: ServeToolsRequest, options?: Partial<CallOptions>): ClientReadableStream<ServeToolsResponse>;
   serveTools(
@@ -1915,6 +2284,41 @@ export interface ToolServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ListToolsResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Sends no more invocations on a stream of this sidecar. `drained` follows the
+   * last one, so a host that runs what came before it loses nothing.
+   */
+  drainTools(
+    request: DrainToolsRequest,
+    callback: (error: ServiceError | null, response: DrainToolsResponse) => void,
+  ): ClientUnaryCall;
+  drainTools(
+    request: DrainToolsRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: DrainToolsResponse) => void,
+  ): ClientUnaryCall;
+  drainTools(
+    request: DrainToolsRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: DrainToolsResponse) => void,
+  ): ClientUnaryCall;
+  /** Forgets a host's tool. BUSY while a stream serves it. */
+  deleteTool(
+    request: DeleteToolRequest,
+    callback: (error: ServiceError | null, response: DeleteToolResponse) => void,
+  ): ClientUnaryCall;
+  deleteTool(
+    request: DeleteToolRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: DeleteToolResponse) => void,
+  ): ClientUnaryCall;
+  deleteTool(
+    request: DeleteToolRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: DeleteToolResponse) => void,
   ): ClientUnaryCall;
 }
 

@@ -334,8 +334,8 @@ export interface GetVocabularyResponse {
   handleStates: Term[];
   /**
    * Goes up with each release that adds to the contract; the first sent none. A
-   * sidecar ignores a field that it does not know, such as a run's model, so a
-   * host must not set one that is newer than the revision that it reports.
+   * sidecar ignores a field that it does not know, such as an edit or an account,
+   * so a host must not set one that is newer than the revision that it reports.
    */
   contractRevision: number;
 }

@@ -193,6 +193,7 @@ export interface GetTranscriptResponse {
 /** Every field that is set must match. */
 export interface ListSessionsRequest {
   labels: { [key: string]: string };
+  account: string;
   pageSize: number;
   pageToken: string;
 }
@@ -2009,7 +2010,7 @@ export const GetTranscriptResponse: MessageFns<GetTranscriptResponse> = {
 };
 
 function createBaseListSessionsRequest(): ListSessionsRequest {
-  return { labels: {}, pageSize: 0, pageToken: "" };
+  return { labels: {}, account: "", pageSize: 0, pageToken: "" };
 }
 
 export const ListSessionsRequest: MessageFns<ListSessionsRequest> = {
@@ -2017,6 +2018,9 @@ export const ListSessionsRequest: MessageFns<ListSessionsRequest> = {
     globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
       ListSessionsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(10).fork()).join();
     });
+    if (message.account !== "") {
+      writer.uint32(18).string(message.account);
+    }
     if (message.pageSize !== 0) {
       writer.uint32(24).int32(message.pageSize);
     }
@@ -2048,6 +2052,14 @@ export const ListSessionsRequest: MessageFns<ListSessionsRequest> = {
             if (entry1.value !== undefined) {
               message.labels[entry1.key] = entry1.value;
             }
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.account = reader.string();
             continue;
           }
           case 3: {
@@ -2092,6 +2104,7 @@ export const ListSessionsRequest: MessageFns<ListSessionsRequest> = {
       },
       {},
     );
+    message.account = object.account ?? "";
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
     return message;
