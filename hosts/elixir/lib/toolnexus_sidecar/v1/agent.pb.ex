@@ -23,6 +23,7 @@ defmodule ToolnexusSidecar.V1.Agent do
     type: :int64,
     json_name: "approvalTimeoutMs"
 
+  field :require_outcome, 13, repeated: true, type: :string, json_name: "requireOutcome"
   field :compaction, 14, type: ToolnexusSidecar.V1.Compaction
   field :settings, 15, type: ToolnexusSidecar.V1.ModelSettings
 end
@@ -147,6 +148,26 @@ defmodule ToolnexusSidecar.V1.ListAgentsResponse do
   field :next_page_token, 2, type: :string, json_name: "nextPageToken"
 end
 
+defmodule ToolnexusSidecar.V1.DeleteAgentRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DeleteAgentRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :name, 1, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.DeleteAgentResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DeleteAgentResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+end
+
 defmodule ToolnexusSidecar.V1.AgentService.Service do
   @moduledoc false
 
@@ -155,6 +176,10 @@ defmodule ToolnexusSidecar.V1.AgentService.Service do
   rpc :PutAgent, ToolnexusSidecar.V1.PutAgentRequest, ToolnexusSidecar.V1.PutAgentResponse
 
   rpc :ListAgents, ToolnexusSidecar.V1.ListAgentsRequest, ToolnexusSidecar.V1.ListAgentsResponse
+
+  rpc :DeleteAgent,
+      ToolnexusSidecar.V1.DeleteAgentRequest,
+      ToolnexusSidecar.V1.DeleteAgentResponse
 end
 
 defmodule ToolnexusSidecar.V1.AgentService.Stub do

@@ -28,6 +28,7 @@ defmodule ToolnexusSidecar.V1.ErrorCode do
   field :ERROR_CODE_RESPONSE_TOO_LARGE, 33
   field :ERROR_CODE_OUTPUT_TRUNCATED, 34
   field :ERROR_CODE_EVIDENCE_TOO_LARGE, 35
+  field :ERROR_CODE_ACCOUNT_EXHAUSTED, 36
   field :ERROR_CODE_NO_ANSWER, 37
   field :ERROR_CODE_TOOL_FAILED, 50
   field :ERROR_CODE_TOOL_UNKNOWN, 51
@@ -38,6 +39,7 @@ defmodule ToolnexusSidecar.V1.ErrorCode do
   field :ERROR_CODE_TOOL_OUTCOME_UNKNOWN, 56
   field :ERROR_CODE_TOOL_RESULT_TOO_LARGE, 57
   field :ERROR_CODE_TOOL_CANCELLED, 58
+  field :ERROR_CODE_TOOL_CHANGED, 59
 end
 
 defmodule ToolnexusSidecar.V1.Failure do

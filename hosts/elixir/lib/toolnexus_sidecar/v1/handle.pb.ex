@@ -16,6 +16,7 @@ defmodule ToolnexusSidecar.V1.WaitingOn do
   field :WAITING_ON_SLOT, 6
   field :WAITING_ON_RETRY, 7
   field :WAITING_ON_SOURCE, 8
+  field :WAITING_ON_FUNDS, 9
 end
 
 defmodule ToolnexusSidecar.V1.Session.LabelsEntry do
@@ -44,6 +45,7 @@ defmodule ToolnexusSidecar.V1.Session do
   field :labels, 3, repeated: true, type: ToolnexusSidecar.V1.Session.LabelsEntry, map: true
   field :budget, 4, type: ToolnexusSidecar.V1.Budget
   field :usage, 5, type: ToolnexusSidecar.V1.Usage
+  field :account, 6, type: :string
   field :closed, 7, type: :bool
   field :create_time, 8, type: Google.Protobuf.Timestamp, json_name: "createTime"
   field :update_time, 9, type: Google.Protobuf.Timestamp, json_name: "updateTime"

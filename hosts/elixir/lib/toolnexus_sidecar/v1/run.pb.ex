@@ -54,6 +54,7 @@ defmodule ToolnexusSidecar.V1.RunRequest do
   field :handle_id, 16, type: :string, json_name: "handleId"
   field :model, 17, type: :string
   field :settings, 18, type: ToolnexusSidecar.V1.ModelSettings
+  field :account, 19, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.RunResponse do

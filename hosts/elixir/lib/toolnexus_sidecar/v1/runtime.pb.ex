@@ -44,6 +44,7 @@ defmodule ToolnexusSidecar.V1.CreateSessionRequest do
 
   field :budget, 3, type: ToolnexusSidecar.V1.Budget
   field :idempotency_key, 4, type: :string, json_name: "idempotencyKey"
+  field :account, 5, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.CreateSessionResponse do
@@ -108,6 +109,7 @@ defmodule ToolnexusSidecar.V1.UpdateSessionRequest do
 
   field :remove_labels, 3, repeated: true, type: :string, json_name: "removeLabels"
   field :budget, 4, type: ToolnexusSidecar.V1.Budget
+  field :account, 5, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.UpdateSessionResponse do
@@ -149,6 +151,7 @@ defmodule ToolnexusSidecar.V1.SpawnRequest do
   field :labels, 5, repeated: true, type: ToolnexusSidecar.V1.SpawnRequest.LabelsEntry, map: true
   field :idempotency_key, 6, type: :string, json_name: "idempotencyKey"
   field :history, 7, type: ToolnexusSidecar.V1.History
+  field :account, 8, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.SpawnResponse do

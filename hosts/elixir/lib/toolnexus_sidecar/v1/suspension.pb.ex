@@ -29,4 +29,6 @@ defmodule ToolnexusSidecar.V1.Answer do
   field :data_json, 3, type: :string, json_name: "dataJson"
   field :reason, 4, type: :string
   field :actor, 5, type: :string
+  field :message, 6, type: :string
+  field :arguments_json, 7, type: :string, json_name: "argumentsJson"
 end

@@ -13,6 +13,7 @@ defmodule ToolnexusSidecar.V1.Tool do
   field :timeout_ms, 5, proto3_optional: true, type: :int64, json_name: "timeoutMs"
   field :source, 6, type: :string
   field :connected_hosts, 7, type: :int32, json_name: "connectedHosts"
+  field :version, 8, type: :string
 end
 
 defmodule ToolnexusSidecar.V1.ToolCall do
@@ -57,6 +58,7 @@ defmodule ToolnexusSidecar.V1.ToolRecord do
   field :call, 1, type: ToolnexusSidecar.V1.ToolCall
   field :result, 2, type: ToolnexusSidecar.V1.ToolResult
   field :error_code, 3, type: ToolnexusSidecar.V1.ErrorCode, json_name: "errorCode", enum: true
+  field :answers, 4, repeated: true, type: ToolnexusSidecar.V1.Answer
   field :duration_ms, 5, type: :int64, json_name: "durationMs"
 end
 
@@ -138,6 +140,7 @@ defmodule ToolnexusSidecar.V1.ServeToolsResponse do
   field :ready, 1, type: ToolnexusSidecar.V1.ToolsReady, oneof: 0
   field :invoke, 2, type: ToolnexusSidecar.V1.Invocation, oneof: 0
   field :cancel, 3, type: ToolnexusSidecar.V1.Cancellation, oneof: 0
+  field :drained, 5, type: ToolnexusSidecar.V1.ToolsDrained, oneof: 0
 
   field :more_invocations, 4,
     repeated: true,
@@ -150,6 +153,17 @@ defmodule ToolnexusSidecar.V1.ToolsReady do
 
   use Protobuf,
     full_name: "toolnexus_sidecar.v1.ToolsReady",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :stream_id, 1, type: :string, json_name: "streamId"
+end
+
+defmodule ToolnexusSidecar.V1.ToolsDrained do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.ToolsDrained",
     protoc_gen_elixir_version: "0.17.0",
     syntax: :proto3
 end
@@ -252,6 +266,46 @@ defmodule ToolnexusSidecar.V1.ToolSource do
   field :detail, 4, type: :string
 end
 
+defmodule ToolnexusSidecar.V1.DrainToolsRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DrainToolsRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :stream_id, 1, type: :string, json_name: "streamId"
+end
+
+defmodule ToolnexusSidecar.V1.DrainToolsResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DrainToolsResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+end
+
+defmodule ToolnexusSidecar.V1.DeleteToolRequest do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DeleteToolRequest",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :name, 1, type: :string
+end
+
+defmodule ToolnexusSidecar.V1.DeleteToolResponse do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.DeleteToolResponse",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+end
+
 defmodule ToolnexusSidecar.V1.ToolService.Service do
   @moduledoc false
 
@@ -270,6 +324,10 @@ defmodule ToolnexusSidecar.V1.ToolService.Service do
       ToolnexusSidecar.V1.CompleteToolCallsResponse
 
   rpc :ListTools, ToolnexusSidecar.V1.ListToolsRequest, ToolnexusSidecar.V1.ListToolsResponse
+
+  rpc :DrainTools, ToolnexusSidecar.V1.DrainToolsRequest, ToolnexusSidecar.V1.DrainToolsResponse
+
+  rpc :DeleteTool, ToolnexusSidecar.V1.DeleteToolRequest, ToolnexusSidecar.V1.DeleteToolResponse
 end
 
 defmodule ToolnexusSidecar.V1.ToolService.Stub do

@@ -333,6 +333,7 @@ defmodule ToolnexusSidecar.V1.ListSessionsRequest do
     type: ToolnexusSidecar.V1.ListSessionsRequest.LabelsEntry,
     map: true
 
+  field :account, 2, type: :string
   field :page_size, 3, type: :int32, json_name: "pageSize"
   field :page_token, 4, type: :string, json_name: "pageToken"
 end
