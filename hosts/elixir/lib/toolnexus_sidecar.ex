@@ -54,7 +54,10 @@ defmodule ToolnexusSidecar do
   Makes a tool of a function. It takes the arguments and, optionally, the Invocation, and returns
   a `t:ToolnexusSidecar.Tool.result/0`. An exception is logged, and the model gets a fixed text.
 
-  Options: `:args` (a `ToolnexusSidecar.Schema`), `:description`, `:idempotent`, `:timeout_ms`.
+    * `:args` - a `ToolnexusSidecar.Schema`.
+    * `:lookup` - a `t:ToolnexusSidecar.Tool.lookup/0`, which finds out from the app's own records
+      whether a call took effect, for agents that name the tool in `require_outcome`.
+    * `:description`, `:idempotent`, `:timeout_ms` and `:version` - as in the contract's Tool.
   """
   @spec tool(String.t(), keyword(), Tool.handler()) :: Tool.t()
   def tool(name, options \\ [], fun), do: Tool.new!(name, options, fun)
@@ -74,14 +77,17 @@ defmodule ToolnexusSidecar do
       the fields of each `:input`, `:reply`, `:tool` and `:summary` in order. A `:tool` has its
       `:call`, and a `:result` in the form that a tool returns.
     * `:wait_for` - called in this process with each Request. It returns `approve/2`,
-      `decline/2`, or `:pending` to end the call with that status.
+      `decline/2`, or `:pending` to end the call with that status. An Answer that the sidecar
+      refuses ends the call with that error, and leaves the run pending on the same Request. It is
+      never asked for a call's outcome: the run waits where this client has the tool's `:lookup`,
+      and otherwise returns as pending.
     * `:output` - a `ToolnexusSidecar.Schema` for the answer. An inline agent is held to it; the
       answer of a registered one, or of a `:handle_id`'s own, is only cast, and fails as
       `:invalid_output`.
     * `:timeout_ms` - for the whole call, `:wait_for` included.
-    * `:session_id`, `:handle_id`, `:labels`, `:context`, `:new_handle`, `:idempotency_key`,
-      `:detach`, and `:if_busy` (`:queue`, `:reject`, `:interrupt` or `:steer`) - as in the
-      contract's RunRequest.
+    * `:session_id`, `:handle_id`, `:account`, `:labels`, `:context`, `:new_handle`,
+      `:idempotency_key`, `:detach`, and `:if_busy` (`:queue`, `:reject`, `:interrupt` or
+      `:steer`) - as in the contract's RunRequest.
 
   Where the calling process exits or `:wait_for` raises, the run is interrupted, unless it is
   detached or only steered another's task. `{:ok, result}` includes runs that are pending or
@@ -123,14 +129,18 @@ defmodule ToolnexusSidecar do
   def watch_handles(client, filter \\ []),
     do: Watch.handles(client, Message.new!(V1.HandleFilter, filter))
 
-  @doc "A tool's result that suspends its call. Options: `:id`, `:url`, `:data`, `:expires_at`."
+  @doc """
+  A tool's result that suspends its call. Options: `:id`, `:url`, `:data`, `:expires_at`.
+
+  Without an `:id` the Request gets a random one, which the halted run then shows too.
+  """
   @spec pending(String.t(), String.t(), keyword()) :: {:pending, V1.Request.t()}
   def pending(kind, prompt, options \\ []) do
-    options = Keyword.validate!(options, [:data, :expires_at, id: "", url: ""])
+    options = Keyword.validate!(options, [:id, :data, :expires_at, url: ""])
 
     {:pending,
      %V1.Request{
-       id: options[:id],
+       id: if(options[:id] in [nil, ""], do: Message.random_id(), else: options[:id]),
        kind: kind,
        prompt: prompt,
        url: options[:url],
@@ -151,15 +161,28 @@ defmodule ToolnexusSidecar do
   def pending_of(%_{status: _, pending: %V1.Request{} = request}), do: request
   def pending_of(_result), do: nil
 
-  @doc "The Answer that lets a Request's call go on. Options: `:data`, `:actor`."
+  @doc """
+  The Answer that lets a Request's call go on.
+
+    * `:args` - a map of all the arguments to run an approved call with, in place of the model's.
+      Where they do not fit the tool's schema, or the Request is no such approval, sending the
+      Answer fails as `:invalid_request` and the Request stays open.
+    * `:message` - for the model: why the call was edited. For a Request of the kind `"outcome"`,
+      it is the call's output.
+    * `:data` - a map for the tool or guard that asked.
+    * `:actor` - who answered, for the record.
+  """
   @spec approve(V1.Request.t() | String.t(), keyword()) :: V1.Answer.t()
   def approve(request, options \\ []),
-    do: answer(request, true, Keyword.validate!(options, [:data, :actor]))
+    do: answer(request, true, Keyword.validate!(options, [:args, :message, :data, :actor]))
 
-  @doc "The Answer that denies a Request's call. Options: `:reason`, `:actor`."
+  @doc """
+  The Answer that denies a Request's call. Options: `:message`, which tells the model why,
+  `:reason` and `:actor`.
+  """
   @spec decline(V1.Request.t() | String.t(), keyword()) :: V1.Answer.t()
   def decline(request, options \\ []),
-    do: answer(request, false, Keyword.validate!(options, [:actor, reason: "declined"]))
+    do: answer(request, false, Keyword.validate!(options, [:message, :actor, reason: "declined"]))
 
   @doc "`name` where it is one of the limits, and `nil` for anything else."
   @spec canonical_limit(term()) :: Limit.t() | nil
@@ -203,7 +226,8 @@ defmodule ToolnexusSidecar do
   defp answer(%V1.Request{id: id}, ok, options), do: answer(id, ok, options)
 
   defp answer(id, ok, options) when is_binary(id) do
-    {data, fields} = Keyword.pop(options, :data)
-    Message.new!(V1.Answer, [id: id, ok: ok, data_json: Message.json!(data)] ++ fields)
+    {maps, fields} = Keyword.split(options, [:data, :args])
+    json = [data_json: Message.json!(maps[:data]), arguments_json: Message.json!(maps[:args])]
+    Message.new!(V1.Answer, [id: id, ok: ok] ++ json ++ fields)
   end
 end

@@ -35,7 +35,13 @@ defmodule OldSidecarTest do
       {"retry", Runtime.wake(client, @handle, :retry)},
       {"definition.compaction", run(client, "hi", agent: [compaction: [disabled: true]])},
       {"include_drafts", Enum.at(stream(client, "hi", include_drafts: true), 0)},
-      {"include_drafts", raised(watch(client, "s", include_drafts: true))}
+      {"include_drafts", raised(watch(client, "s", include_drafts: true))},
+      {"definition.require_outcome", run(client, "hi", agent: [require_outcome: ["pay"]])},
+      {"answer.arguments_json", run(client, approve("r1", args: %{}), session_id: "s")},
+      {"answer.message", Runtime.resume(client, "s", decline("r1", message: "no"))},
+      {"account", run(client, "hi", account: "acme")},
+      {"account", Runtime.spawn(client, "a", account: "acme")},
+      {"account", Runtime.create_session(client, account: "acme")}
     ]
 
     for {field, refusal} <- refusals do
@@ -56,7 +62,15 @@ defmodule OldSidecarTest do
       {"UpdateSession", nil, Runtime.update_session(client, "s", set_labels: [a: 1])},
       {"ListSessions", nil, raised(Runtime.stream_sessions(client))},
       {"GetAttachment", nil, Runtime.get_attachment(client, "s", "00")},
-      {"GetModelRequest", nil, Runtime.get_model_request(client, @handle, 1)}
+      {"GetModelRequest", nil, Runtime.get_model_request(client, @handle, 1)},
+      {"DeleteAgent", nil, Runtime.delete_agent(client, "a")},
+      {"DeleteTool", nil, Runtime.delete_tool(client, "pay")},
+      {"DrainTools", nil, call(client, %V1.DrainToolsRequest{stream_id: "1"})},
+      {"PutAccount", nil, Runtime.put_account(client, id: "acme")},
+      {"GetAccount", nil, Runtime.get_account(client, "acme")},
+      {"DeleteAccount", nil, Runtime.delete_account(client, "acme")},
+      {"ListAccounts", nil, raised(Runtime.stream_accounts(client))},
+      {"ListSpend", nil, raised(Runtime.stream_spend(client))}
     ]
 
     for {name, field, refusal} <- refusals do
@@ -65,6 +79,13 @@ defmodule OldSidecarTest do
     end
 
     assert FakeSidecar.methods(fake) == List.duplicate("GetVocabulary", length(refusals))
+  end
+
+  test "a tool with a version is not registered", %{daemon: daemon, fake: fake} do
+    host = client(daemon, tools: [held_pay(version: "2")])
+    assert {:error, %Error{code: :invalid_request, field: "tools.version"}} = ready(host)
+    assert {:error, %Error{field: "tools.version"}} = run(host, "pay", agent: payer())
+    assert Enum.uniq(FakeSidecar.methods(fake)) == ["GetVocabulary"]
   end
 
   test "a result with attachments is replaced by an error", %{client: client, fake: fake} do

@@ -81,6 +81,16 @@ defmodule ToolsTest do
         do: assert(pending_of(other) == nil)
   end
 
+  test "a tool's result and the halted run show the same Request", %{daemon: daemon} do
+    suspended = pending("input", "Which card?")
+    client = client(daemon, tools: [pay(fn _ -> suspended end)])
+    assert {:ok, halted} = run(client, "pay", agent: payer())
+    assert pending_of(halted).id == pending_of(suspended).id
+
+    assert pending_of(pending("input", "Which card?")).id != pending_of(suspended).id
+    assert pending_of(pending("input", "Which card?", id: "mine")).id == "mine"
+  end
+
   test "what a tool's function holds is not copied into callers", %{daemon: daemon} do
     prices = Enum.to_list(1..1_000_000)
     client = client(daemon, tools: [pay(&{:ok, Enum.at(prices, &1.cents)})])
@@ -130,10 +140,7 @@ defmodule ToolsTest do
 
     stopping = Task.async(fn -> Supervisor.stop(host) end)
 
-    eventually(fn ->
-      {:ok, %{tools: tools}} = call(caller, %V1.ListToolsRequest{})
-      Enum.find(tools, &(&1.name == "pay")).connected_hosts == 0
-    end)
+    eventually(fn -> listed_pay(caller).connected_hosts == 0 end)
 
     send(tool, {:ok, "paid"})
     assert :ok = Task.await(stopping, :infinity)

@@ -10,6 +10,7 @@ defmodule RevisionTest do
 
   test "a run's new fields need revision 1, under the same names where it is streamed" do
     compacting = %V1.Agent{compaction: %V1.Compaction{keep_tokens: 0}}
+    exact = %V1.Agent{require_outcome: ["pay"]}
 
     for {field, run} <- [
           {"model", %V1.RunRequest{model: "fast"}},
@@ -17,6 +18,9 @@ defmodule RevisionTest do
           {"definition.settings", %V1.RunRequest{who: {:definition, %V1.Agent{settings: @warm}}}},
           {"definition.compaction", %V1.RunRequest{who: {:definition, compacting}}},
           {"attachments", %V1.RunRequest{attachments: @files}},
+          {"definition.require_outcome", %V1.RunRequest{who: {:definition, exact}}},
+          {"answer.message", %V1.RunRequest{input: {:answer, %V1.Answer{message: "no"}}}},
+          {"account", %V1.RunRequest{account: "acme"}},
           {"handle_id", %V1.RunRequest{handle_id: "root/a.1"}},
           {"history", %V1.RunRequest{history: %V1.History{}}},
           {"retry", %V1.RunRequest{input: {:retry, true}}},
@@ -34,6 +38,10 @@ defmodule RevisionTest do
           {"history", %V1.SpawnRequest{history: %V1.History{fork: %V1.Fork{}}}},
           {"include_drafts", %V1.WatchRequest{include_drafts: true}},
           {"include_drafts", %V1.StreamRunRequest{run: %V1.RunRequest{}, include_drafts: true}},
+          {"account", %V1.SpawnRequest{account: "acme"}},
+          {"account", %V1.CreateSessionRequest{account: "acme"}},
+          {"answer.arguments_json", %V1.ResumeRequest{answer: %V1.Answer{arguments_json: "{}"}}},
+          {"tools.version", %V1.ServeToolsRequest{tools: [%V1.Tool{version: "2"}]}},
           {"result.attachments",
            %V1.CompleteToolCallRequest{result: %V1.ToolResult{attachments: @files}}}
         ] do
@@ -42,8 +50,12 @@ defmodule RevisionTest do
   end
 
   test "a new RPC needs revision 1, even with an empty request" do
-    for rpc <-
-          ~w(DeleteSchedule GetAttachment GetModelRequest ListSessions PutSchedule UpdateSession) do
+    rpcs = ~w(
+      DeleteAccount DeleteAgent DeleteSchedule DeleteTool DrainTools GetAccount GetAttachment
+      GetModelRequest ListAccounts ListSessions ListSpend PutAccount PutSchedule UpdateSession
+    )
+
+    for rpc <- rpcs do
       assert needed(struct!(Module.concat(V1, rpc <> "Request"))) == {{:rpc, rpc}, 1}
     end
   end

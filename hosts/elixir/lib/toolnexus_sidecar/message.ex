@@ -25,6 +25,8 @@ defmodule ToolnexusSidecar.Message do
     steer: :IF_BUSY_STEER
   }
 
+  @periods %{day: :PERIOD_DAY, month: :PERIOD_MONTH}
+
   @spec new!(module(), struct() | Enumerable.t()) :: struct()
   def new!(module, %module{} = message), do: message
 
@@ -48,10 +50,12 @@ defmodule ToolnexusSidecar.Message do
   # The key of an Interrupt names another call.
   def keyed(%V1.InterruptRequest{} = request), do: request
 
-  def keyed(%{idempotency_key: ""} = request),
-    do: %{request | idempotency_key: Base.url_encode64(:crypto.strong_rand_bytes(18))}
-
+  def keyed(%{idempotency_key: ""} = request), do: %{request | idempotency_key: random_id()}
   def keyed(request), do: request
+
+  @doc "An id that nothing else has. It is in hex, so a command line never takes it for a flag."
+  @spec random_id() :: String.t()
+  def random_id, do: Base.encode16(:crypto.strong_rand_bytes(16), case: :lower)
 
   @doc "The text of a `*_json` field."
   @spec json!(map() | nil) :: String.t()
@@ -69,7 +73,12 @@ defmodule ToolnexusSidecar.Message do
   end
 
   defp value!(:entries, entries), do: Enum.map(entries, &History.entry!/1)
-  defp value!(:time, %DateTime{} = time), do: Google.Protobuf.from_datetime(time)
+
+  defp value!(key, %DateTime{} = time) when key in [:time, :since],
+    do: Google.Protobuf.from_datetime(time)
+
+  defp value!(:since, %Date{} = day), do: value!(:since, DateTime.new!(day, ~T[00:00:00]))
+  defp value!(:period, period), do: known!(@periods[period], :period, period)
   defp value!(:remove_labels, names), do: Enum.map(names, &to_string/1)
   defp value!(:reasoning_effort, effort) when is_atom(effort), do: Atom.to_string(effort)
   defp value!(:if_busy, choice), do: known!(@if_busy[choice], :if_busy, choice)

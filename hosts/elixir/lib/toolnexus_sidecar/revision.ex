@@ -9,15 +9,22 @@ defmodule ToolnexusSidecar.Revision do
   # A line covers its field wherever its message is nested, and all that the field holds.
   @fields %{
     {V1.Agent, :compaction} => 1,
+    {V1.Agent, :require_outcome} => 1,
     {V1.Agent, :settings} => 1,
+    {V1.Answer, :arguments_json} => 1,
+    {V1.Answer, :message} => 1,
+    {V1.CreateSessionRequest, :account} => 1,
+    {V1.RunRequest, :account} => 1,
     {V1.RunRequest, :attachments} => 1,
     {V1.RunRequest, :handle_id} => 1,
     {V1.RunRequest, :history} => 1,
     {V1.RunRequest, :model} => 1,
     {V1.RunRequest, :retry} => 1,
     {V1.RunRequest, :settings} => 1,
+    {V1.SpawnRequest, :account} => 1,
     {V1.SpawnRequest, :history} => 1,
     {V1.StreamRunRequest, :include_drafts} => 1,
+    {V1.Tool, :version} => 1,
     {V1.ToolResult, :attachments} => 1,
     {V1.WakeRequest, :attachments} => 1,
     {V1.WakeRequest, :retry} => 1,
@@ -29,10 +36,18 @@ defmodule ToolnexusSidecar.Revision do
 
   # The same for whole RPCs, by their requests.
   @rpcs %{
+    V1.DeleteAccountRequest => {"DeleteAccount", 1},
+    V1.DeleteAgentRequest => {"DeleteAgent", 1},
     V1.DeleteScheduleRequest => {"DeleteSchedule", 1},
+    V1.DeleteToolRequest => {"DeleteTool", 1},
+    V1.DrainToolsRequest => {"DrainTools", 1},
+    V1.GetAccountRequest => {"GetAccount", 1},
     V1.GetAttachmentRequest => {"GetAttachment", 1},
     V1.GetModelRequestRequest => {"GetModelRequest", 1},
+    V1.ListAccountsRequest => {"ListAccounts", 1},
     V1.ListSessionsRequest => {"ListSessions", 1},
+    V1.ListSpendRequest => {"ListSpend", 1},
+    V1.PutAccountRequest => {"PutAccount", 1},
     V1.PutScheduleRequest => {"PutSchedule", 1},
     V1.UpdateSessionRequest => {"UpdateSession", 1}
   }

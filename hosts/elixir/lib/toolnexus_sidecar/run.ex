@@ -3,7 +3,8 @@ defmodule ToolnexusSidecar.Run do
   # A client run, unary or streamed. It has one idempotency key from start to end: after an
   # outage, and after each Answer, the same request is repeated and attaches to the same task.
 
-  alias ToolnexusSidecar.{Error, Interrupter, Message, RunResult, Schema, Seen, V1}
+  alias ToolnexusSidecar.{Error, Interrupter, Message, RunResult, Schema, Seen, Settings, V1}
+  alias ToolnexusSidecar.Outcomes.{Question, Settlement}
   alias ToolnexusSidecar.Tools.Registration
   alias ToolnexusSidecar.Transport.Call
 
@@ -102,18 +103,10 @@ defmodule ToolnexusSidecar.Run do
   end
 
   defp step({{:answered, %{status: "pending"} = result}, run}) when run.wait_for != nil do
-    %{id: id} = result.pending
-
-    case run.wait_for.(result.pending) do
-      :pending ->
-        finish(run, {:ok, result})
-
-      %V1.Answer{id: ^id} = answer ->
-        resume(run, result, answer)
-
-      other ->
-        raise ArgumentError,
-              ":wait_for must return :pending or an Answer to #{id}: #{inspect(other)}"
+    # A yes or no that `wait_for` meant for an approval must not say whether a call took effect.
+    case Question.open_call(result.pending) do
+      nil -> ask(run, result)
+      %{tool: name} -> await_lookup(run, result, name in Settings.fetch!(run.client, :lookups))
     end
   end
 
@@ -146,6 +139,30 @@ defmodule ToolnexusSidecar.Run do
     if run.streams?,
       do: %V1.StreamRunRequest{run: request, include_drafts: run.include_drafts},
       else: request
+  end
+
+  defp ask(run, %{pending: %{id: id}} = result) do
+    case run.wait_for.(result.pending) do
+      :pending ->
+        finish(run, {:ok, result})
+
+      %V1.Answer{id: ^id} = answer ->
+        resume(run, result, answer)
+
+      other ->
+        raise ArgumentError,
+              ":wait_for must return :pending or an Answer to #{id}: #{inspect(other)}"
+    end
+  end
+
+  defp await_lookup(run, result, false = _has_lookup), do: finish(run, {:ok, result})
+
+  defp await_lookup(run, result, true) do
+    case Settlement.await(run.client, result, run.deadline) do
+      :ok -> attach(run)
+      :timeout -> fail(run, locate(timed_out("it waited for a call's outcome"), result))
+      {:error, error} -> fail(run, locate(error, result))
+    end
   end
 
   defp resume(run, result, answer) do

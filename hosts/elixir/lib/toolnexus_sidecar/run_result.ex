@@ -3,8 +3,8 @@ defmodule ToolnexusSidecar.RunResult do
   The contract's RunResult, with canonical strings for `status` and `limit`.
 
   `output` is the typed answer of a run that was given `:output`, and only where it is done.
-  `failure` has the code `:ERROR_CODE_OUTPUT_TRUNCATED` or `:ERROR_CODE_NO_ANSWER` where that is
-  why the run is incomplete.
+  `failure` has the code `:ERROR_CODE_OUTPUT_TRUNCATED`, `:ERROR_CODE_ACCOUNT_EXHAUSTED` or
+  `:ERROR_CODE_NO_ANSWER` where that is why the run is incomplete.
   """
 
   alias ToolnexusSidecar.{Limit, RunStatus, V1}

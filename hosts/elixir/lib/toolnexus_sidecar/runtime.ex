@@ -19,7 +19,15 @@ defmodule ToolnexusSidecar.Runtime do
   def put_agent(client, agent),
     do: command(client, V1.PutAgentRequest, agent: Message.new!(V1.Agent, agent))
 
-  @doc "Creates a session, whose `:budget` binds all its work, and returns its id."
+  @doc "Removes a definition. Tasks that have started keep it."
+  @spec delete_agent(client(), String.t()) :: :ok | failure()
+  def delete_agent(client, name), do: command(client, V1.DeleteAgentRequest, name: name)
+
+  @doc "Makes the sidecar forget a host's tool. It is `:busy` while a host serves the tool."
+  @spec delete_tool(client(), String.t()) :: :ok | failure()
+  def delete_tool(client, name), do: command(client, V1.DeleteToolRequest, name: name)
+
+  @doc "Creates a session and returns its id. `:budget` binds all its work, and `:account` pays."
   @spec create_session(client(), keyword()) :: {:ok, String.t()} | failure()
   def create_session(client, options \\ []) do
     with {:ok, response} <- call(client, V1.CreateSessionRequest, options),
@@ -31,7 +39,7 @@ defmodule ToolnexusSidecar.Runtime do
   def delete_session(client, session_id),
     do: command(client, V1.DeleteSessionRequest, session_id: session_id)
 
-  @doc "Changes a session with `:set_labels`, `:remove_labels` and `:budget`, and returns it."
+  @doc "Changes a session with `:set_labels`, `:remove_labels`, `:budget` and `:account`."
   @spec update_session(client(), String.t(), keyword()) :: {:ok, V1.Session.t()} | failure()
   def update_session(client, session_id, options) do
     fields = [session_id: session_id] ++ options
@@ -41,15 +49,50 @@ defmodule ToolnexusSidecar.Runtime do
   end
 
   @doc """
-  The sessions that have all of `:labels`, the most recently updated first, as a lazy stream that
-  fetches `:page_size` at a time. It raises `ToolnexusSidecar.Error` where a page fails.
+  The sessions that have all of `:labels` and the `:account`, the most recently updated first, as
+  a lazy stream that fetches `:page_size` at a time. It raises `ToolnexusSidecar.Error` where a
+  page fails.
   """
   @spec stream_sessions(client(), keyword()) :: Enumerable.t(V1.Session.t())
-  def stream_sessions(client, options \\ []) do
-    Message.new!(V1.ListSessionsRequest, options)
-    |> Stream.unfold(&session_page(client, &1))
-    |> Stream.concat()
+  def stream_sessions(client, options \\ []),
+    do: stream_pages(client, Message.new!(V1.ListSessionsRequest, options), :sessions)
+
+  @doc """
+  Creates an account, or replaces all its ceilings. It needs `:id`, and takes `:max_cost_micros`,
+  `:max_tokens` and `:period`, which is `:day` or `:month`. A ceiling that is left out is no
+  ceiling, and without a period the ceilings hold for all time.
+  """
+  @spec put_account(client(), keyword() | V1.Account.t()) :: {:ok, V1.Account.t()} | failure()
+  def put_account(client, account) do
+    fields = [account: Message.new!(V1.Account, account)]
+
+    with {:ok, response} <- call(client, V1.PutAccountRequest, fields),
+         do: {:ok, response.account}
   end
+
+  @doc "An account's ceilings, with what it has spent in this period and what is reserved."
+  @spec get_account(client(), String.t()) :: {:ok, V1.Account.t()} | failure()
+  def get_account(client, id) do
+    with {:ok, response} <- call(client, V1.GetAccountRequest, id: id),
+         do: {:ok, response.account}
+  end
+
+  @doc "Erases an account with its spend. It is `:busy` while a session names the account."
+  @spec delete_account(client(), String.t()) :: :ok | failure()
+  def delete_account(client, id), do: command(client, V1.DeleteAccountRequest, id: id)
+
+  @doc "Every account, as a lazy stream like that of `stream_sessions/2`."
+  @spec stream_accounts(client(), keyword()) :: Enumerable.t(V1.Account.t())
+  def stream_accounts(client, options \\ []),
+    do: stream_pages(client, Message.new!(V1.ListAccountsRequest, options), :accounts)
+
+  @doc """
+  What each account spent on each model in each day, as a lazy stream like that of
+  `stream_sessions/2`. It takes `:account`, and `:since` as a `Date` or a `DateTime`.
+  """
+  @spec stream_spend(client(), keyword()) :: Enumerable.t(V1.Spend.t())
+  def stream_spend(client, options \\ []),
+    do: stream_pages(client, Message.new!(V1.ListSpendRequest, options), :spend)
 
   @doc "Adds an idle handle of a registered agent. `:history` is as in `ToolnexusSidecar.run/3`."
   @spec spawn(client(), String.t(), keyword()) :: {:ok, V1.Handle.t()} | failure()
@@ -135,12 +178,19 @@ defmodule ToolnexusSidecar.Runtime do
   def get_model_request(client, handle, task, options \\ []),
     do: download(client, V1.GetModelRequestRequest, ids(handle) ++ [task: task] ++ options)
 
-  defp session_page(_client, :done), do: nil
+  # `field` is the one in which each response has its items.
+  defp stream_pages(client, request, field) do
+    request
+    |> Stream.unfold(&next_page(client, &1))
+    |> Stream.flat_map(&Map.fetch!(&1, field))
+  end
 
-  defp session_page(client, request) do
+  defp next_page(_client, :done), do: nil
+
+  defp next_page(client, request) do
     case ToolnexusSidecar.call(client, request) do
-      {:ok, %{next_page_token: ""} = page} -> {page.sessions, :done}
-      {:ok, page} -> {page.sessions, %{request | page_token: page.next_page_token}}
+      {:ok, %{next_page_token: ""} = page} -> {page, :done}
+      {:ok, page} -> {page, %{request | page_token: page.next_page_token}}
       {:error, error} -> raise error
     end
   end

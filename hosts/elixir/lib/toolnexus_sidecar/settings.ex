@@ -5,7 +5,7 @@ defmodule ToolnexusSidecar.Settings do
   alias ToolnexusSidecar.Tool
 
   @derive {Inspect, only: [:name, :address]}
-  defstruct ~w(name address host port headers tls tools max_concurrent retry_ms drain_ms)a
+  defstruct ~w(name address host port headers tls tools lookups max_concurrent retry_ms drain_ms)a
 
   @type t :: %__MODULE__{}
 
@@ -30,6 +30,7 @@ defmodule ToolnexusSidecar.Settings do
       end
 
     {host, port} = endpoint!(options.address)
+    tools = tools!(options.tools)
 
     %__MODULE__{
       name: options.name,
@@ -38,7 +39,9 @@ defmodule ToolnexusSidecar.Settings do
       port: port,
       headers: headers!(options.token),
       tls: tls!(options.tls),
-      tools: tools!(options.tools),
+      tools: tools,
+      # The names of the tools that have a lookup.
+      lookups: for({name, tool} <- tools, tool.lookup != nil, do: name),
       max_concurrent: count!(options, :max_concurrent),
       retry_ms:
         if(options.retry_ms == :infinity, do: :infinity, else: count!(options, :retry_ms)),

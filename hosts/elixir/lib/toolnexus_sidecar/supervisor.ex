@@ -3,7 +3,7 @@ defmodule ToolnexusSidecar.Supervisor do
 
   use Supervisor
 
-  alias ToolnexusSidecar.{Interrupter, Settings, Tools}
+  alias ToolnexusSidecar.{Interrupter, Outcomes, Settings, Tools}
   alias ToolnexusSidecar.Transport.Connection
 
   @spec start_link(Settings.t()) :: Supervisor.on_start()
@@ -15,9 +15,15 @@ defmodule ToolnexusSidecar.Supervisor do
     Tools.Registration.init(settings)
 
     # Children stop last to first, so the tools drain while the connection is still there.
-    tools = Supervisor.child_spec({Tools.Server, client}, shutdown: settings.drain_ms + 1000)
     always = [{Connection, client}, {Task.Supervisor, name: Interrupter.supervisor(client)}]
-    children = if settings.tools == %{}, do: always, else: always ++ [tools]
-    Supervisor.init(children, strategy: :one_for_one)
+    Supervisor.init(always ++ tools(settings) ++ outcomes(settings), strategy: :one_for_one)
   end
+
+  defp tools(%Settings{tools: tools}) when tools == %{}, do: []
+
+  defp tools(%Settings{name: client, drain_ms: drain_ms}),
+    do: [Supervisor.child_spec({Tools.Server, client}, shutdown: drain_ms + 1000)]
+
+  defp outcomes(%Settings{lookups: []}), do: []
+  defp outcomes(%Settings{name: client}), do: [{Outcomes.Server, client}]
 end

@@ -8,6 +8,10 @@ models:
         calls: [{name: pay, args: {cents: 1}}, {name: pay, args: {cents: 2}}]
       - when: {prompt: pay a fortune, turn: 1}
         calls: [{name: pay, args: {cents: 9007199254740993}}]
+      - when: {prompt: pay a cent, turn: 1}
+        calls: [{name: pay, args: {cents: 1}}]
+      - when: {prompt: wire, turn: 1}
+        calls: [{name: wire, args: {}}]
       - when: {prompt: pay, turn: 1}
         calls: [{name: pay, args: {cents: 5}}]
       - when: {agent: lead, turn: 1}

@@ -20,6 +20,9 @@ defmodule SidecarCase do
   def unique, do: "n#{System.unique_integer([:positive])}"
   def payer(fields \\ []), do: [tools: ["pay"]] ++ fields
 
+  @doc "A daemon that soon gives up on a host that has gone."
+  def impatient_daemon, do: Daemon.start(Daemon.new(config() <> "limits: {host_grace_ms: 200}\n"))
+
   @doc "A daemon that also has the model `remote`, whose `Provider` this test plays."
   def remote_daemon(options \\ []) do
     remote = """
@@ -71,6 +74,12 @@ defmodule SidecarCase do
       send(test, {:paying, self()})
       receive do: (result -> result)
     end)
+  end
+
+  @doc "The tool `pay` as the sidecar lists it, or `nil`."
+  def listed_pay(client) do
+    {:ok, %{tools: tools}} = ToolnexusSidecar.call(client, %V1.ListToolsRequest{})
+    Enum.find(tools, &(&1.name == "pay"))
   end
 
   @doc "Waits for the session to exist and to have an event of that kind, and returns its body."

@@ -34,8 +34,9 @@ defmodule ToolnexusSidecar.Tools.Delivery do
   defp refused?(%Error{code: :not_found}, result), do: result.attachments != []
   defp refused?(_error, _result), do: false
 
+  # A plain error would say that the tool took no effect, and the model might call it again.
   defp refusal(error),
-    do: Tool.error("the tool ran, but its result was refused: #{error.message}")
+    do: Tool.unknown("the tool ran, but its result was refused: #{error.message}")
 
   defp complete(client, invocation, result) do
     request = %V1.CompleteToolCallRequest{

@@ -14,6 +14,9 @@ defmodule ToolnexusSidecar.Tools.Registration do
   @spec accepted(atom()) :: :ok
   def accepted(client), do: Settings.put(client, :registration, :ok)
 
+  @spec accepted?(atom()) :: boolean()
+  def accepted?(client), do: Settings.fetch!(client, :registration) == :ok
+
   @doc "An outage counts too, since the sidecar that comes back may have an empty store."
   @spec failed(atom(), Error.t()) :: :ok
   def failed(client, error), do: Settings.put(client, :registration, {:error, error})

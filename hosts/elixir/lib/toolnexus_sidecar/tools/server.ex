@@ -1,22 +1,39 @@
 defmodule ToolnexusSidecar.Tools.Server do
   @moduledoc false
-  # The ServeTools loop. An invocation is held from its arrival until its result is stored:
-  # first by a process that runs the tool, then by one that delivers the result. Held ids are
-  # claimed on every new stream, and neither they nor recently finished ones run again.
+  # The ServeTools loop. It keeps a stream open, gives what arrives to `Invocations`, and claims
+  # the ids that are held on every new stream.
+  #
+  # When the client stops, the stream goes through these modes, and ends once it is in one of the
+  # last two and nothing is held:
+  #
+  #   :serving   It takes calls.
+  #   :draining  DrainTools is sent as soon as the stream is ready. Calls still arrive, and run.
+  #   :drained   The sidecar has said that no call follows. Cancels still do.
+  #   :claiming  The stream broke, or could not be drained. One without tools takes its place to
+  #              claim what is held. A call that was on the wire at that moment is lost.
 
   use GenServer
 
   require Logger
 
-  alias ToolnexusSidecar.{Error, Settings, Tool, V1}
-  alias ToolnexusSidecar.Tools.{Delivery, Registration}
-  alias ToolnexusSidecar.Transport.{Attempt, Backoff, Preflight}
+  alias ToolnexusSidecar.{Error, Settings, V1}
+  alias ToolnexusSidecar.Tools.{Invocations, Registration}
+  alias ToolnexusSidecar.Transport.{Attempt, Backoff, Call, Preflight}
 
-  # A re-sent invocation can cross its own result on the wire.
-  @remembered 1024
+  # How long after `drain_ms` outputs are still delivered. The supervisor allows 1000 ms.
+  @last_outputs_ms 500
 
   @spec start_link(atom()) :: GenServer.on_start()
-  def start_link(client), do: GenServer.start_link(__MODULE__, client)
+  def start_link(client), do: GenServer.start_link(__MODULE__, client, name: name(client))
+
+  @doc """
+  Makes sure that an invocation never starts in this client, even if it is still on its way here.
+  It is `:held` where the invocation is running or its result is being delivered.
+  """
+  @spec retire(atom(), String.t()) :: :ok | :held
+  def retire(client, id), do: GenServer.call(name(client), {:retire, id}, :infinity)
+
+  defp name(client), do: Module.concat(client, __MODULE__)
 
   @impl true
   def init(client) do
@@ -24,17 +41,23 @@ defmodule ToolnexusSidecar.Tools.Server do
 
     state = %{
       client: client,
+      mode: :serving,
       reader: nil,
+      # It is nil until the stream is ready, and empty where the sidecar has no DrainTools.
+      stream_id: nil,
       backoff: Backoff.new(:infinity),
       refusal: nil,
-      draining: false,
-      # pid => {:running | :cancelled | :delivering, invocation}
-      workers: %{},
-      held: MapSet.new(),
-      finished: []
+      invocations: Invocations.new(client)
     }
 
     {:ok, connect(state)}
+  end
+
+  @impl true
+  def handle_call({:retire, id}, _from, state) do
+    if Invocations.held?(state.invocations, id),
+      do: {:reply, :held, state},
+      else: {:reply, :ok, update_in(state.invocations, &Invocations.finish(&1, id))}
   end
 
   @impl true
@@ -42,43 +65,40 @@ defmodule ToolnexusSidecar.Tools.Server do
 
   @impl true
   def terminate(_reason, state) do
-    timer = :erlang.start_timer(Settings.fetch!(state.client, :drain_ms), self(), :drained)
-    state = hang_up(%{state | draining: true})
-    if state.workers != %{}, do: drain(connect(state), timer)
+    state = request_drain(%{state | mode: :draining})
+
+    with {:timeout, state} <- await_idle(state, Settings.fetch!(state.client, :drain_ms)) do
+      state = hang_up(%{state | mode: :claiming})
+      ids = Invocations.held_ids(state.invocations)
+
+      if ids != [],
+        do: Logger.warning("stopping with unfinished tool calls: #{Enum.join(ids, ", ")}")
+
+      await_idle(update_in(state.invocations, &Invocations.stop(&1, ids)), @last_outputs_ms)
+    end
   end
 
   defp handle(:connect, %{reader: nil} = state), do: connect(state)
 
-  defp handle({:received, {:ready, _}}, state) do
+  defp handle({:received, {:ready, %{stream_id: id}}}, state) do
     Registration.accepted(state.client)
-    %{state | backoff: Backoff.new(:infinity), refusal: nil}
+    state = %{state | stream_id: id, backoff: Backoff.new(:infinity), refusal: nil}
+    if state.mode == :draining, do: request_drain(state), else: state
   end
 
-  defp handle({:received, {:invoke, %{id: id} = invocation}}, %{client: client} = state) do
-    if id in state.held or id in state.finished do
-      state
-    else
-      server = self()
+  defp handle({:received, {:invoke, invocation}}, state),
+    do: update_in(state.invocations, &Invocations.run(&1, invocation))
 
-      start(%{state | held: MapSet.put(state.held, id)}, :running, invocation, fn ->
-        result = Tool.invoke(Settings.fetch!(client, :tools)[invocation.call.name], invocation)
-        send(server, {:result, self(), result})
-      end)
-    end
-  end
+  defp handle({:received, {:cancel, %{invocation_id: id}}}, state),
+    do: update_in(state.invocations, &Invocations.stop(&1, [id]))
 
-  defp handle({:received, {:cancel, %{invocation_id: id}}}, state) do
-    for {pid, {:running, %{id: ^id} = invocation}} <- state.workers, reduce: state do
-      state ->
-        Process.exit(pid, :shutdown)
-        put_in(state.workers[pid], {:cancelled, invocation})
-    end
-  end
+  defp handle({:received, {:drained, _}}, %{mode: :draining} = state),
+    do: %{state | mode: :drained}
 
-  defp handle({:result, pid, result}, state) do
-    {{_, invocation}, state} = pop_in(state.workers[pid])
-    deliver(state, invocation, result)
-  end
+  defp handle(:not_drained, %{mode: :draining} = state), do: claim_only(state)
+
+  defp handle({:result, pid, result}, state),
+    do: update_in(state.invocations, &Invocations.returned(&1, pid, result))
 
   defp handle({:EXIT, pid, reason}, %{reader: pid} = state) do
     error =
@@ -93,41 +113,24 @@ defmodule ToolnexusSidecar.Tools.Server do
     Registration.failed(state.client, error)
     {pause, backoff} = Backoff.next(state.backoff)
     Process.send_after(self(), :connect, pause)
-    %{state | reader: nil, backoff: backoff, refusal: error}
+    mode = if state.mode == :serving, do: :serving, else: :claiming
+    %{state | mode: mode, reader: nil, stream_id: nil, backoff: backoff, refusal: error}
   end
 
-  defp handle({:EXIT, pid, reason}, state) do
-    case pop_in(state.workers[pid]) do
-      {nil, state} ->
-        state
+  defp handle({:EXIT, pid, reason}, state),
+    do: update_in(state.invocations, &Invocations.exited(&1, pid, reason))
 
-      {{:running, invocation}, state} ->
-        deliver(state, invocation, Tool.crashed(invocation, Exception.format_exit(reason)))
-
-      {{_, %{id: id}}, state} ->
-        finished = Enum.take([id | state.finished], @remembered)
-        %{state | held: MapSet.delete(state.held, id), finished: finished}
-    end
-  end
-
-  # Keep-alives, and kinds from a newer sidecar.
+  # Keep-alives, kinds from a newer sidecar, and timers that no longer apply.
   defp handle(_other, state), do: state
 
-  defp deliver(%{client: client} = state, invocation, result),
-    do:
-      start(state, :delivering, invocation, fn -> Delivery.deliver(client, invocation, result) end)
-
-  defp start(state, phase, invocation, fun),
-    do: put_in(state.workers[spawn_link(fun)], {phase, invocation})
-
   defp connect(%{client: client} = state) do
-    tools = if state.draining, do: %{}, else: Settings.fetch!(client, :tools)
+    tools = if state.mode == :serving, do: Settings.fetch!(client, :tools), else: %{}
     server = self()
 
     request = %V1.ServeToolsRequest{
       tools: for({_, tool} <- tools, do: tool.definition),
       max_concurrent: Settings.fetch!(client, :max_concurrent),
-      running_invocation_ids: MapSet.to_list(state.held)
+      running_invocation_ids: Invocations.held_ids(state.invocations)
     }
 
     reader =
@@ -156,6 +159,28 @@ defmodule ToolnexusSidecar.Tools.Server do
     end
   end
 
+  defp request_drain(%{reader: nil} = state), do: claim_only(state)
+  defp request_drain(%{stream_id: ""} = state), do: claim_only(state)
+  # The sidecar may have the tools already, so this waits for `ready` and does not hang up.
+  defp request_drain(%{stream_id: nil} = state), do: state
+
+  defp request_drain(%{client: client, stream_id: id} = state) do
+    server = self()
+
+    # It fails where a proxy takes it to another replica than the stream's.
+    spawn_link(fn ->
+      with {:error, _} <- Call.unary(client, %V1.DrainToolsRequest{stream_id: id}, retry_ms: 0),
+           do: send(server, :not_drained)
+    end)
+
+    state
+  end
+
+  defp claim_only(state) do
+    state = hang_up(%{state | mode: :claiming})
+    if Invocations.empty?(state.invocations), do: state, else: connect(state)
+  end
+
   defp hang_up(%{reader: nil} = state), do: state
 
   # What the stream had brought by then still runs, or the sidecar would count it as lost.
@@ -163,21 +188,23 @@ defmodule ToolnexusSidecar.Tools.Server do
     Process.exit(reader, :shutdown)
 
     receive do
-      {:EXIT, ^reader, _} -> %{state | reader: nil}
+      {:EXIT, ^reader, _} -> %{state | reader: nil, stream_id: nil}
       {:received, _} = message -> hang_up(handle(message, state))
     end
   end
 
-  defp drain(%{workers: workers}, _timer) when workers == %{}, do: :ok
+  # Handles messages until no call can arrive and none is held, or the time is up.
+  defp await_idle(state, timeout_ms),
+    do: handle_until_idle(state, :erlang.start_timer(timeout_ms, self(), :idle))
 
-  defp drain(state, timer) do
-    receive do
-      {:timeout, ^timer, _} ->
-        Logger.warning("stopping with unfinished tool calls: #{Enum.join(state.held, ", ")}")
-        for {pid, _} <- state.workers, do: Process.exit(pid, :shutdown)
-
-      message ->
-        drain(handle(message, state), timer)
+  defp handle_until_idle(state, timer) do
+    if state.mode != :draining and Invocations.empty?(state.invocations) do
+      :ok
+    else
+      receive do
+        {:timeout, ^timer, _} -> {:timeout, state}
+        message -> handle_until_idle(handle(message, state), timer)
+      end
     end
   end
 end

@@ -10,7 +10,7 @@ defmodule ToolnexusSidecar.Transport.Attempt do
 
   @type t :: %__MODULE__{}
 
-  @methods for name <- ~w(Agent Run Runtime Tool Vocabulary Watch),
+  @methods for name <- ~w(Account Agent Run Runtime Tool Vocabulary Watch),
                service = Module.concat([V1, name <> "Service", Service]),
                {method, {input, _}, {output, streams?}, _} <- service.__rpc_calls__(),
                into: %{},

@@ -2,12 +2,13 @@ defmodule ToolnexusSidecar.Transport.Backoff do
   @moduledoc false
   # Growing pauses between attempts, for as long as `patience` from the first failure.
 
-  defstruct [:patience, :since, delay: 20]
+  defstruct [:patience, :since, delay: 20, max_delay: 1000]
 
   @type t :: %__MODULE__{}
 
-  @spec new(timeout()) :: t()
-  def new(patience), do: %__MODULE__{patience: patience}
+  @doc "Options, in milliseconds: the first `:delay`, and the `:max_delay` that it doubles up to."
+  @spec new(timeout(), keyword()) :: t()
+  def new(patience, options \\ []), do: struct!(%__MODULE__{patience: patience}, options)
 
   @spec next(t()) :: {non_neg_integer(), t()} | :give_up
   def next(%__MODULE__{patience: patience, delay: delay} = backoff) do
@@ -19,7 +20,7 @@ defmodule ToolnexusSidecar.Transport.Backoff do
     else
       jittered = div(delay, 2) + :rand.uniform(div(delay, 2))
       pause = if patience == :infinity, do: jittered, else: min(jittered, since + patience - now)
-      {pause, %{backoff | since: since, delay: min(delay * 2, 1000)}}
+      {pause, %{backoff | since: since, delay: min(delay * 2, backoff.max_delay)}}
     end
   end
 
