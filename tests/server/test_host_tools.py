@@ -37,8 +37,9 @@ def test_streams_share_calls_within_their_caps(daemon, model):
 
 def test_a_call_prefers_the_host_with_the_schema_that_its_task_saw(daemon, model):
     model.plays(calls("t", "t", "t"), "done")
+    daemon.host({"guard": lambda call: "" if call.HasField("answer") else {"pending": {"kind": "input"}}})
     old = daemon.host({"t": "old"}, input_schema_json='{"type": "object", "title": "old"}')
-    handle = daemon.handle(tools=["t"], require_approval=["t"])
+    handle = daemon.handle(tools=["t"], guard="guard")
     daemon.ask(handle)
     new = daemon.host({"t": "new"}, input_schema_json='{"type": "object", "title": "new"}')
     first, second, third = daemon.Inspect(**handle).handle.open_requests
@@ -46,7 +47,7 @@ def test_a_call_prefers_the_host_with_the_schema_that_its_task_saw(daemon, model
         daemon.Resume(session_id="s", answer={"id": request.id, "ok": True})
     assert len(daemon.Wait(**handle).result.tool_calls) == 2
     old.disconnect()
-    eventually(lambda: daemon.ListTools().tools[0].connected_hosts == 1)
+    eventually(lambda: daemon.ListTools().tools[1].connected_hosts == 1)
     daemon.Resume(session_id="s", answer={"id": third.id, "ok": True})
     assert [record.result.output for record in daemon.result(handle).tool_calls] == ["old", "old", "new"]
     assert len(new.invocations) == 1

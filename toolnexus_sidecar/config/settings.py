@@ -10,6 +10,7 @@ from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.config.reader import Problem
 from toolnexus_sidecar.config.sources import SourceSettings
 from toolnexus_sidecar.config.telemetry import TelemetrySettings
+from toolnexus_sidecar.core.accounts import Account, Period
 
 Scope = Literal["watch", "read", "operate", "control"]
 
@@ -64,12 +65,25 @@ class Limits:
 
 
 @dataclass
+class DefaultAccount:
+    max_cost_micros: int | None = None
+    max_tokens: int | None = None
+    period: Literal["day", "month"] | None = None
+
+    @property
+    def ceilings(self) -> Account:
+        """As an account without an id."""
+        return Account("", self.max_cost_micros, self.max_tokens, Period(self.period or Period.EVER))
+
+
+@dataclass
 class Settings(SourceSettings, TelemetrySettings):
     listen: str = "127.0.0.1:7411"
     socket_mode: str = "600"
     store: str = field(default="sqlite:///sidecar.db", repr=False)
     models: dict[str, ModelConfig] = field(default_factory=dict)
     agents: dict[str, AgentSettings] = field(default_factory=dict)
+    default_account: DefaultAccount | None = None
     auth: Auth = field(default_factory=Auth)
     tls: Tls | None = None
     limits: Limits = field(default_factory=Limits)

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 
-from toolnexus_sidecar.core.values import Attachment
+from toolnexus_sidecar.core.values import Attachment, utf8_size
 
 MOST_ATTACHMENTS = 20
 LARGEST_ATTACHMENT = 20 << 20
@@ -25,6 +25,11 @@ _IMAGE_TOKENS = 1600
 # A page costs about this much. The size of a PDF says little of how many pages it has, so this errs on the low side.
 _PAGE_TOKENS = 2000
 _PDF_BYTES_PER_TOKEN = 200
+# What a reservation allows, beside a token for each byte: for each message, call and result, for an image, and for a
+# PDF, whose bytes count up to a limit.
+MESSAGE_ALLOWANCE = 96
+_IMAGE_ALLOWANCE = 8000
+_MOST_PDF_BYTES_COUNTED = 200_000
 _TEXT_TYPE = re.compile(r"text/[a-z0-9][a-z0-9!#$&^_.+-]{0,126}")
 
 
@@ -68,6 +73,15 @@ def attachment_tokens(attachments: Iterable[Attachment]) -> int:
         else:
             total += _IMAGE_TOKENS
     return total
+
+
+def most_tokens(attachment: Attachment) -> int:
+    """What a reservation allows for it."""
+    heading = MESSAGE_ALLOWANCE + utf8_size(attachment.name)
+    if is_text(attachment.media_type):
+        return heading + attachment.size
+    pages = min(attachment.size, _MOST_PDF_BYTES_COUNTED) if attachment.media_type == PDF else 0
+    return heading + _IMAGE_ALLOWANCE + pages
 
 
 def fair_share(sizes: Iterable[int], total: int) -> int:

@@ -9,7 +9,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from toolnexus_sidecar.core.content import MESSAGE_TOKENS, attachment_tokens, text_tokens
+from toolnexus_sidecar.core.content import (
+    MESSAGE_ALLOWANCE,
+    MESSAGE_TOKENS,
+    attachment_tokens,
+    most_tokens,
+    text_tokens,
+)
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.framing import Framing, Size
 from toolnexus_sidecar.core.values import (
@@ -26,19 +32,24 @@ from toolnexus_sidecar.core.values import (
 )
 
 
-def message_size(text_bytes: int, attachments: tuple[Attachment, ...] = ()) -> Size:
+def message_size(text_bytes: int, attachments: tuple[Attachment, ...] = (), added_bytes: int = 0) -> Size:
+    """`added_bytes` is the most that a prompt may add to the text, beyond what it adds to any message."""
     tokens = MESSAGE_TOKENS + text_tokens(text_bytes)
+    allowance = MESSAGE_ALLOWANCE + added_bytes
     if not attachments:
-        return Size(tokens, text_bytes)
-    return Size(tokens + attachment_tokens(attachments), text_bytes, sum(each.size for each in attachments))
+        return Size(tokens, text_bytes, 0, allowance)
+    allowance += sum(map(most_tokens, attachments))
+    return Size(tokens + attachment_tokens(attachments), text_bytes, sum(each.size for each in attachments), allowance)
 
 
 def reply_size(reply: Reply) -> Size:
     """What a provider wants echoed is left out of the tokens: it is mostly signatures, and copies of the text."""
     text_bytes = utf8_size(reply.text)
+    allowance = MESSAGE_ALLOWANCE
     for call in reply.calls:
         text_bytes += len(call.name) + utf8_size(call.arguments_json)
-    return Size(MESSAGE_TOKENS + text_tokens(text_bytes), text_bytes + len(reply.replay))
+        allowance += MESSAGE_ALLOWANCE + len(call.replay) + len(call.written_json)
+    return Size(MESSAGE_TOKENS + text_tokens(text_bytes), text_bytes + len(reply.replay), 0, allowance)
 
 
 class InputEntry(Value, frozen=True, tag="input"):
@@ -61,9 +72,11 @@ class InputEntry(Value, frozen=True, tag="input"):
     @property
     def size(self) -> Size:
         text_bytes = len(self.prompt_utf8) + utf8_size(self.feedback)
+        headings = 0
         for item in self.inbox:
             text_bytes += utf8_size(item.text)
-        return message_size(text_bytes, self.attachments)
+            headings += MESSAGE_ALLOWANCE + len(item.sender) + len(item.channel)
+        return message_size(text_bytes, self.attachments, headings)
 
 
 class CallResult(Value, frozen=True):
@@ -102,7 +115,7 @@ class CallResult(Value, frozen=True):
 
     @property
     def size(self) -> Size:
-        return message_size(len(self.text_utf8) + utf8_size(self.note), self.attachments)
+        return message_size(len(self.text_utf8) + utf8_size(self.note), self.attachments, utf8_size(self.stopped_work))
 
 
 class TurnRequest(Value, frozen=True):
@@ -115,6 +128,8 @@ class TurnRequest(Value, frozen=True):
     entries: int
     # The digest of the task's tools then.
     toolset: str = ""
+    # As in Reservation.
+    reply_cap: int = 0
 
 
 class ReplyEntry(Struct, array_like=True, gc=False, tag="reply"):

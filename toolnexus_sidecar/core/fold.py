@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from toolnexus_sidecar.core import records as r
 
 # Importing these fills FOLDS.
-from toolnexus_sidecar.core.folds import calls, handles, outcomes, schedules, sessions, tasks, turns  # noqa: F401
+from toolnexus_sidecar.core.folds import accounts, calls, handles, outcomes, schedules, sessions, tasks, turns  # noqa: F401
 from toolnexus_sidecar.core.folds.common import FOLDS, touch
 from toolnexus_sidecar.core.history import HistoryKey, Kind, handle_keys, task_keys
 from toolnexus_sidecar.core.state import Session

@@ -117,12 +117,19 @@ class Size(Value, frozen=True):
     tokens: int = 0
     text_bytes: int = 0
     attachment_bytes: int = 0
+    # How many tokens a reservation allows for them, beside one for each byte of their text.
+    allowance: int = 0
+
+    @property
+    def most_tokens(self) -> int:
+        return self.text_bytes + self.allowance
 
     def __add__(self, other: "Size") -> "Size":
         return Size(
             self.tokens + other.tokens,
             self.text_bytes + other.text_bytes,
             self.attachment_bytes + other.attachment_bytes,
+            self.allowance + other.allowance,
         )
 
 

@@ -19,6 +19,10 @@ class ModelRequestId(NamedTuple):
     task: TaskId
     number: int
 
+    @property
+    def reservation_id(self) -> str:
+        return f"{self.task.handle} {self.task.number} {self.number}"
+
 
 class ModelRequest(NamedTuple):
     """A request that has been recorded."""
@@ -44,7 +48,10 @@ def latest_request(session: Session, task: Task) -> ModelRequest:
     else:
         assert task.turn_request is not None
         source = prompt_source(session, task, task.turn_request.model, task.turn_request.framing)
-    return ModelRequest(ModelRequestId(task.id, task.model_requests), task.last_request.model, source, task.compacting)
+    request_id = ModelRequestId(task.id, task.model_requests)
+    if session.reservations and (reservation := session.reservations.get(request_id.reservation_id)):
+        source = source._replace(reply_cap=reservation.reply_cap)
+    return ModelRequest(request_id, task.last_request.model, source, task.compacting)
 
 
 def prompt_source(session: Session, task: Task, model: str, framing: Framing) -> PromptSource:

@@ -39,6 +39,11 @@ class PromptSource(NamedTuple):
     # From the framing's first task to the one that makes the request.
     transcript: Transcript
     framing: Framing
+    # As in Reservation.
+    reply_cap: int = 0
+
+    def capped(self, settings: ModelSettings) -> ModelSettings:
+        return replace(settings, max_output_tokens=self.reply_cap) if self.reply_cap else settings
 
 
 def prompt(source: PromptSource, tasks: Sequence[Task]) -> Prompt:
@@ -50,7 +55,7 @@ def prompt(source: PromptSource, tasks: Sequence[Task]) -> Prompt:
     attachments = omissions.bound_attachments(messages)
     system = texts.system_prompt(source.agent, source.toolset)
     schema = source.agent.completion.output_schema_json
-    return Prompt(system, source.toolset.tools, messages, tasks[-1].settings, schema, attachments)
+    return Prompt(system, source.toolset.tools, messages, source.capped(tasks[-1].settings), schema, attachments)
 
 
 def shown_messages(source: PromptSource, tasks: Sequence[Task]) -> list[PlacedMessage]:

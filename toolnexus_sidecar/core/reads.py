@@ -181,7 +181,7 @@ class FindModelRequest(HandleRead[PromptSource]):
         as_it_was = replace(task, entries=task.entries[: request.entries], toolset=request.toolset)
         source = model_requests.prompt_source(session, as_it_was, request.model, request.framing)
         in_memory = {**source.transcript.in_memory, self.number: as_it_was}
-        return source._replace(transcript=source.transcript._replace(in_memory=in_memory))
+        return source._replace(transcript=source.transcript._replace(in_memory=in_memory), reply_cap=request.reply_cap)
 
 
 def _turn_requests(task: Task) -> list[TurnRequest]:

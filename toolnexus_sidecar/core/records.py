@@ -7,6 +7,7 @@ field order are the store's format (see `values`).
 from enum import StrEnum
 from typing import ClassVar
 
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.entries import Past
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.framing import Compacting, Omission, Size
@@ -22,6 +23,7 @@ from toolnexus_sidecar.core.values import (
     ModelChoice,
     Reply,
     Request,
+    Reservation,
     Schedule,
     State,
     TaskResult,
@@ -76,6 +78,12 @@ class SessionOpened(Record, frozen=True, tag="open"):
 
 class SessionUpdated(Record, frozen=True, tag="update"):
     labels: dict[str, str]
+
+
+class AccountSet(Record, frozen=True, tag="account"):
+    """The account pays from now on. The same commit creates it, with these ceilings, where it does not exist."""
+
+    account: Account
 
 
 class AttachmentAdded(Record, frozen=True, tag="attach"):
@@ -228,6 +236,27 @@ class TaskSettled(Record, frozen=True, tag="settle"):
 class ModelRequested(Record, frozen=True, tag="ask"):
     # The name under `models` of the one that it goes to. Format 1 has none: there it is always the agent's.
     model: str = ""
+    # Set where the session has an account. The same commit takes it from the account, or fails.
+    reservation: Reservation | None = None
+
+
+class FundsAwaited(Record, frozen=True, tag="await funds"):
+    """The task's next request must wait for others of its account."""
+
+
+class ChargeAwaited(Record, frozen=True, tag="await charge"):
+    """A task has ended with a request that another process may have in flight, and only that one knows the cost."""
+
+    reservation_id: str
+    # The request then counts as lost.
+    deadline: int
+
+
+class Charged(Record, frozen=True, tag="charge"):
+    """What a request cost takes the place of its reservation, in the same commit. The record's handle is the root."""
+
+    reservation: Reservation
+    usage: Usage
 
 
 class ModelReplied(Record, frozen=True, tag="reply"):
@@ -395,6 +424,7 @@ class CallFinished(Record, frozen=True, tag="finish"):
 AnyRecord = (
     SessionOpened
     | SessionUpdated
+    | AccountSet
     | AttachmentAdded
     | KeyUsed
     | ClockWentBack
@@ -418,6 +448,9 @@ AnyRecord = (
     | DeadlineSet
     | TaskSettled
     | ModelRequested
+    | FundsAwaited
+    | ChargeAwaited
+    | Charged
     | ModelReplied
     | ModelRetried
     | BackoffEnded

@@ -40,6 +40,7 @@ from toolnexus_sidecar.core.values import (
     ModelChoice,
     ModelSettings,
     Request,
+    Reservation,
     Schedule,
     State,
     Status,
@@ -89,6 +90,17 @@ class SentRequest(NamedTuple):
 
     time: int = 0
     model: str = ""
+
+
+class PromptCount(NamedTuple):
+    """What a provider counted for a handle's last turn. It holds for as long as that prompt is only added to."""
+
+    # The reply's `origin`, and the handle's `prompt_digest`.
+    origin: str
+    prompt_digest: str
+    tokens: int
+    # The `most_tokens` of the handle's messages then.
+    most_tokens: int
 
 
 class Setbacks(NamedTuple):
@@ -259,6 +271,8 @@ class Task(Mutable):
     earlier_request: SentRequest = _NOT_SENT
     cut_short: bool = False
     setbacks: Setbacks = NO_SETBACKS
+    # Since when its next request has waited for funds, or zero.
+    awaits_funds_since: int = 0
     # Its last request for a turn, as opposed to one for a Summary.
     turn_request: TurnRequest | None = None
     # What its current turn tries to leave out. The handle keeps these once a reply shows that they helped.
@@ -397,6 +411,9 @@ class Handle(Mutable):
     shown_size: Size = NO_SIZE
     # How many tokens more than that the provider counted for its last request. It is negative where it counted fewer.
     surplus_tokens: int = 0
+    prompt_count: PromptCount | None = None
+    # The bytes that only a retry shows, of the results since its last task that was no retry.
+    retry_bytes: int = 0
     # Some reply has sealed reasoning that no provider has refused.
     has_seals: bool = False
     # The name under `models` of its latest request.
@@ -440,6 +457,9 @@ class Session(Mutable):
     id: str
     uid: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    # The id of the account that pays for it, if any, and by their ids the reservations that it has there.
+    account: str = ""
+    reservations: dict[str, Reservation] = field(default_factory=dict)
     # The sidecar chose its id.
     anonymous: bool = False
     # The number of its last page, the number of its last event, and the time of that page.

@@ -7,7 +7,7 @@ from toolnexus_sidecar.core.framing import Compacting, Cut, Position
 from toolnexus_sidecar.core.messages import Message, PlacedMessage, UserMessage, attachments_in, is_file, size_of
 from toolnexus_sidecar.core.prompts import Prompt, PromptSource
 from toolnexus_sidecar.core.state import Task
-from toolnexus_sidecar.core.values import Attachment, utf8_size
+from toolnexus_sidecar.core.values import NO_SETTINGS, Attachment, utf8_size
 
 # A Summary is asked to have at most a word for this many tokens of what it replaces, and of a whole batch. The second
 # keeps it small beside the next batch, which has it too.
@@ -29,7 +29,7 @@ def summary_prompt(source: PromptSource, tasks: Sequence[Task], compacting: Comp
     attachments = _text_attachments(older, batch_tokens - content.text_tokens(utf8_size(request)))
     words = min(cut.replaced_tokens // _REPLACED_TOKENS_PER_WORD, batch_tokens // _BATCH_TOKENS_PER_WORD, _MOST_WORDS)
     system = texts.summary_system_prompt(source.agent.compaction.instructions, max(words, _LEAST_WORDS))
-    return Prompt(system, (), [UserMessage(request, attachments)], attachments=attachments)
+    return Prompt(system, (), [UserMessage(request, attachments)], source.capped(NO_SETTINGS), attachments=attachments)
 
 
 def _parts(message: Message) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,17 @@ from collections.abc import Iterable, Sequence
 
 from toolnexus_sidecar.core.definitions import Agent, Toolset
 from toolnexus_sidecar.core.entries import CallResult
-from toolnexus_sidecar.core.values import Answer, Attachment, Doubt, Ending, InboxItem, Limit, Status, ToolRecord
+from toolnexus_sidecar.core.values import (
+    Answer,
+    Attachment,
+    Doubt,
+    Ending,
+    Failure,
+    InboxItem,
+    Limit,
+    Status,
+    ToolRecord,
+)
 
 INTERRUPTED = Ending(Status.INTERRUPTED, "interrupted")
 CLOSED = Ending(Status.CLOSED, "closed")
@@ -47,6 +57,10 @@ _BUDGET_NAMES = {Limit.MAX_TOKENS: "tokens", Limit.MAX_TOOL_CALLS: "toolCalls", 
 
 def exhausted(limit: Limit) -> Ending:
     return Ending(Status.INCOMPLETE, f"budget exhausted ({_BUDGET_NAMES[limit]}); partial work preserved", limit)
+
+
+def account_exhausted(failure: Failure) -> Ending:
+    return Ending(Status.INCOMPLETE, "account exhausted; partial work preserved", Limit.MAX_TOKENS, failure)
 
 
 def spawn_exhausted(limit: Limit) -> str:

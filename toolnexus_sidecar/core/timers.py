@@ -15,9 +15,10 @@ class TimerKind(IntEnum):
     REQUEST = 5
     RETRY = 6
     SCHEDULE = 7
+    CHARGE = 8
 
 
-# The kind; the id of a handle, invocation, Request or schedule; and a task's number or zero.
+# The kind; the id of a handle, invocation, Request, schedule or reservation; and a task's number or zero.
 Timer = tuple[TimerKind, str, int]
 # The heap is rebuilt when it has this many more entries than twice the timers that are set.
 _SPARE_ENTRIES = 64

@@ -59,6 +59,7 @@ class WaitingOn(StrEnum):
     SLOT = "slot"
     RETRY = "retry"
     SOURCE = "source"
+    FUNDS = "funds"
 
 
 class Value(Struct, frozen=True, array_like=True, gc=False):
@@ -94,6 +95,37 @@ class Usage(Value, frozen=True):
 
 
 NO_USAGE = Usage()
+
+
+class Reservation(Value, frozen=True):
+    """The most that one model request can cost its session's account. Where that has no ceiling, it holds nothing."""
+
+    # The name under `models` of the one that the request goes to.
+    model: str
+    # When the request began, and when the account's period then had.
+    time: int
+    period_start: int
+    # The cap that the request is sent with. Zero where the account has no ceiling.
+    reply_cap: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    # The cost of all its tokens, and of those of the prompt. None where the model has no prices.
+    cost_micros: int | None = None
+    prompt_cost_micros: int | None = None
+    # Names the request within its session. The core gives it.
+    id: str = ""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def whole(self) -> Usage:
+        return Usage(self.prompt_tokens, self.completion_tokens, cost_micros=self.cost_micros)
+
+    @property
+    def prompt_only(self) -> Usage:
+        return Usage(self.prompt_tokens, cost_micros=self.prompt_cost_micros)
 
 
 class Budget(Value, frozen=True):
@@ -326,6 +358,9 @@ class SessionView(Value, frozen=True):
     closed: bool = False
     create_time: int = 0
     update_time: int = 0
+    account: str = ""
+    # Hosts do not see these. They are here for an erasure, which must charge them and may not load the session.
+    reservations: tuple[Reservation, ...] = ()
 
 
 def utf8_size(text: str) -> int:

@@ -99,7 +99,8 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
 def session_view(session: Session) -> SessionView:
     root = session.handles[ROOT]
     times = (session.create_time, session.update_time)
-    return SessionView(session.id, session.uid, session.labels, root.budget, root.usage, session.closed, *times)
+    funds = (session.account, tuple(session.reservations.values()))
+    return SessionView(session.id, session.uid, session.labels, root.budget, root.usage, session.closed, *times, *funds)
 
 
 def _open_requests(session: Session, task: Task) -> Iterator[Request]:
@@ -132,6 +133,8 @@ def _waiting_on(session: Session, handle: Handle) -> tuple[WaitingOn, ...]:
         running = session.invocations[task.verifier_id].phase is InvocationPhase.RUNNING
         return (WaitingOn.TOOL if running else WaitingOn.HOST,)
     if not task.open_calls:
+        if task.awaits_funds_since:
+            return WaitingOn.MODEL, WaitingOn.FUNDS
         retrying = task.setbacks.next_models and task.phase is not Phase.AWAITING_MODEL
         return (WaitingOn.MODEL, WaitingOn.RETRY) if retrying else (WaitingOn.MODEL,)
     return tuple(shown for shown, waits in _WAITS if not task.waits.keys().isdisjoint(waits))

@@ -11,8 +11,10 @@ from toolnexus_sidecar.core import budgets, model_requests
 from toolnexus_sidecar.core.compaction import WantedPlan
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.estimates import Estimate, estimate
 from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import (
+    AccountSet,
     Dispatched,
     InvocationEnded,
     InvocationOpened,
@@ -34,6 +36,9 @@ class WantedReply(NamedTuple):
     request_bytes: int
     # The reply will be a Summary, and no turn.
     is_summary: bool = False
+    # Set where an account pays for it.
+    estimate: Estimate | None = None
+    awaits_funds_since: int = 0
 
 
 class TurnStatus(NamedTuple):
@@ -77,12 +82,17 @@ def work_after(session: Session, records: Iterable[Record]) -> Work:
             invocation_ids[record.id] = None
         elif record.task and not isinstance(record, KeyUsed):
             task_ids[record.handle, record.task] = None
+        elif type(record) is AccountSet:
+            task_ids |= dict.fromkeys(_current_tasks(session))
     return work_of(session, task_ids, invocation_ids)
 
 
 def open_work(session: Session) -> Work:
-    task_ids = [task.id for handle in session.handles.values() if (task := handle.current)] if session.active else []
-    return work_of(session, task_ids, session.invocations)
+    return work_of(session, _current_tasks(session), session.invocations)
+
+
+def _current_tasks(session: Session) -> list[TaskId]:
+    return [task.id for handle in session.handles.values() if (task := handle.current)] if session.active else []
 
 
 def work_of(session: Session, task_ids: Iterable[tuple[str, int]], invocation_ids: Iterable[str]) -> Work:
@@ -100,7 +110,11 @@ def _turn_status(session: Session, task: Task | None) -> TurnStatus:
     deadline = budgets.task_deadline(session, task, session.time)
     model_name = model_requests.writer_model(session, task) if task.compacting else task.model_name
     request_bytes = model_requests.bytes_in_flight(session, task)
-    wanted = WantedReply(model_name, task.setbacks, deadline, request_bytes, task.compacting is not None)
+    is_summary = task.compacting is not None
+    estimated = estimate(session, task) if session.account else None
+    wanted = WantedReply(
+        model_name, task.setbacks, deadline, request_bytes, is_summary, estimated, task.awaits_funds_since
+    )
     awaited_request = task.model_requests if task.phase is Phase.AWAITING_MODEL else 0
     return TurnStatus(wanted, awaited_request, tuple(task.uncounted_requests))
 

@@ -11,6 +11,7 @@ from toolnexus_sidecar.engine.clock import WallClock
 from toolnexus_sidecar.engine.cluster.base import Cluster
 from toolnexus_sidecar.engine.effects.model_gates import ModelGates
 from toolnexus_sidecar.engine.effects.sources import Sources
+from toolnexus_sidecar.engine.funds.funds import Funds
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.load import Load
 from toolnexus_sidecar.engine.observer import Observer
@@ -34,6 +35,7 @@ class Context:
     registry: Registry
     models: dict[str, Model]
     gates: ModelGates
+    funds: Funds
     transcripts: TranscriptCache
     broker: Broker
     observers: list[Observer]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toolnexus_sidecar.config.settings import Limits
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.step import Caps, Input
@@ -18,6 +19,7 @@ from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.model_gates import ModelGates
 from toolnexus_sidecar.engine.effects.sources import Sources, SourceStatus
 from toolnexus_sidecar.engine.erasure import Eraser
+from toolnexus_sidecar.engine.funds.funds import Funds
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.hosts import Hosts
 from toolnexus_sidecar.engine.load import Load
@@ -59,21 +61,27 @@ class Engine:
         agents: Mapping[str, Agent],
         sources: Sequence[Source] = (),
         observers: Iterable[Observer] = (),
+        default_account: Account | None = None,
     ) -> None:
         clock = WallClock()
         process = secrets.token_hex(8)
         self.load = Load(limits)
         self.models = dict(models)
+        health = StoreHealth(store)
+        self.funds = Funds(
+            store, health, clock, models, default_account, lambda write: context.cluster.tell_peers(write)
+        )
         self._context = context = Context(
             store=store,
             limits=limits,
             caps=Caps(limits.inbox_cap, limits.queued_tasks, limits.close_grace_ms, limits.handles_per_session),
             clock=clock,
             load=self.load,
-            health=StoreHealth(store),
+            health=health,
             registry=Registry(store, agents, models, process, self._review_source_waits),
             models=self.models,
-            gates=ModelGates(models, clock.steady, self.load.room_for_model_requests),
+            gates=ModelGates(models, clock.steady, self.load.room_for_model_requests, self.funds),
+            funds=self.funds,
             transcripts=TranscriptCache(store.queries),
             broker=Broker(),
             observers=list(observers),
@@ -99,7 +107,7 @@ class Engine:
         context.sources.start()
         await context.cluster.start()
         upkeep = Upkeep(context, self._sessions)
-        chores = (upkeep.tidy, upkeep.watch_clock, self._eraser.expire, self._eraser.finish_purges)
+        chores = (upkeep.tidy, self.funds.tidy, upkeep.watch_clock, self._eraser.expire, self._eraser.finish_purges)
         self._loops = [asyncio.create_task(repeat(context.health, chore, _UPKEEP_SECONDS)) for chore in chores]
         hosts = repeat(context.health, self.hosts.upkeep, _HOSTS_SECONDS, self.hosts.changed)
         self._loops.append(asyncio.create_task(hosts))
@@ -152,6 +160,7 @@ class Engine:
 
     async def close(self) -> None:
         await self._last_steps()
+        self.funds.close()
         self._context.health.close()
         await asyncio.gather(self.checker.close(), *(model.close() for model in self.models.values()))
         await self._context.store.close()
@@ -199,9 +208,9 @@ class Engine:
                 live.mailbox.request_write_step()
 
     async def list_sessions(
-        self, labels: Mapping[str, str], before: SessionKey, most: int
+        self, labels: Mapping[str, str], account: str, before: SessionKey, most: int
     ) -> list[tuple[SessionKey, SessionView]]:
-        return await list_sessions(self._context, self._sessions, labels, before, most)
+        return await list_sessions(self._context, self._sessions, labels, account, before, most)
 
     # The handles of all sessions
 

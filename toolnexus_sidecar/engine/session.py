@@ -139,7 +139,7 @@ class LiveSession:
             erases = batch.erasure is not None and batch.erasure.answer == session.uid
             commit_began = time.monotonic()
             if erases:
-                await transaction.erase(session.uid, ready.append.handles if ready.append else ())
+                await transaction.erase(session.uid, ready.append)
             else:
                 otherwise_idle = self._share.is_all_the_work
                 await transaction.commit(ready.append, page_body, active=session.active, otherwise_idle=otherwise_idle)
@@ -192,6 +192,8 @@ class LiveSession:
             self.audience.feed.publish(session, append.page, page_size)
             self.audience.waiters.mark(ready.changed_handles)
             context.cluster.committed(append)
+            if session.account:
+                context.funds.committed(session.account, append.page)
             context.sources.pass_on_declined_answers(self.id, append.page)
             for observer in context.observers:
                 try:
@@ -245,7 +247,7 @@ class LiveSession:
             if erasure and isinstance(erasure.content, Expire) and not _has_expired(head, erasure.content):
                 erasure.settle("")
             elif erasure and head.uid:
-                await transaction.erase(head.uid, ())
+                await transaction.erase(head.uid)
                 self._forget_erased(head.uid)
                 erasure.settle(head.uid)
             else:

@@ -18,14 +18,14 @@ _LOADED_AT_ONCE = 32
 
 
 async def list_sessions(
-    context: Context, sessions: SessionCache, labels: Mapping[str, str], before: SessionKey, most: int
+    context: Context, sessions: SessionCache, labels: Mapping[str, str], account: str, before: SessionKey, most: int
 ) -> list[tuple[SessionKey, SessionView]]:
     queries = context.store.queries
     while unlisted := await session_list.without_view(queries, labels, _LOADED_AT_ONCE):
         views = await asyncio.gather(*(_load_view(context, sessions, *each) for each in sorted(unlisted)))
         with contextlib.suppress(Raced):
             await context.store.write([session_list.giving_view(view) for view in views])
-    return await session_list.page(queries, labels, before, most)
+    return await session_list.page(queries, labels, account, before, most)
 
 
 async def _load_view(context: Context, sessions: SessionCache, session_id: str, uid: str) -> SessionView:

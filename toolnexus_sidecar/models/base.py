@@ -13,17 +13,22 @@ from toolnexus_sidecar.models.live_drafts import LiveDrafts, OnDraft
 from toolnexus_sidecar.models.live_text import LiveText
 from toolnexus_sidecar.models.profiles import profile_of
 from toolnexus_sidecar.models.redaction import Redactor
+from toolnexus_sidecar.models.tariffs import Tariff
 
 # gRPC turns long status details into another error.
 _MESSAGE_BYTES = 600
 
 
 class Model(ABC):
+    # As in Reply.
+    origin = ""
+
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
         self.profile = profile_of(config)
         self.style = self.profile.style
         self.redactor = Redactor(config)
+        self.tariff = Tariff.of(config, self.profile)
 
     @property
     def label(self) -> str:

@@ -34,9 +34,13 @@ def is_set(params: dict[str, Any], place: Place) -> bool:
     return key in params and (not inner or params[key] is None or inner[0] in object_of(params[key]))
 
 
+def configured_caps(config: ModelConfig) -> list[int]:
+    given = [config.max_output_tokens, *map(config.params.get, _CAP_KEYS)]
+    return [each for each in given if isinstance(each, int) and each > 0]
+
+
 def set_cap(body: dict[str, Any], cap: int, profile_key: str, config: ModelConfig) -> None:
     """A task's cap on a reply goes under the key that the config uses, and is no higher than the config's."""
-    configured = [config.max_output_tokens, *map(config.params.get, _CAP_KEYS)]
-    cap = min([cap, *(each for each in configured if isinstance(each, int) and each > 0)])
+    cap = min([cap, *configured_caps(config)])
     for key in [key for key in _CAP_KEYS if key in body] or [profile_key]:
         body[key] = cap

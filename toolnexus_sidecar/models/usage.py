@@ -8,7 +8,7 @@ from toolnexus_sidecar.schemas.json_text import list_of, object_of
 
 # Sums of these must fit 64 bits, whatever a provider claims.
 _MOST_TOKENS = 1 << 40
-_MOST_MICROS = 1 << 48
+MOST_MICROS = 1 << 48
 # What it costs to write a token to the cache, in prices of an input token.
 _WRITE_FACTORS = {"5m": 1.25, "1h": 2.0}
 _INPUT_DETAILS = ("prompt_tokens_details", "prompt_token_details", "input_tokens_details")
@@ -105,6 +105,11 @@ def _sum(usages: list[dict[str, Any]], key: str) -> int:
     return sum(token_count(usage.get(key)) or 0 for usage in usages)
 
 
+def dearest_input_price(prices: Prices, prompt_cache: PromptCache) -> float:
+    written = prices.input * _WRITE_FACTORS.get(prompt_cache, 1) if prices.cache_write is None else prices.cache_write
+    return max(prices.input, prices.cache_read or 0, written)
+
+
 def cost_micros(tokens: Tokens, prices: Prices, prompt_cache: PromptCache) -> int:
     cost = (tokens.prompt - tokens.cached - tokens.cache_write) * prices.input + tokens.completion * prices.output
     cost += tokens.cached * (prices.input if prices.cache_read is None else prices.cache_read)
@@ -116,4 +121,4 @@ def cost_micros(tokens: Tokens, prices: Prices, prompt_cache: PromptCache) -> in
         for_an_hour = min(tokens.cache_write_1h, tokens.cache_write)
         for_minutes = tokens.cache_write - for_an_hour
         cost += (for_an_hour * _WRITE_FACTORS["1h"] + for_minutes * _WRITE_FACTORS["5m"]) * prices.input
-    return round(min(cost, _MOST_MICROS))
+    return round(min(cost, MOST_MICROS))

@@ -28,6 +28,9 @@ _ALLOWED = {
     "GetModelRequest": _READ,
     "Wait": _READ,
     "ListAgents": _READ,
+    "GetAccount": _READ,
+    "ListAccounts": _READ,
+    "ListSpend": _READ,
     "Interrupt": _OPERATE,
     "CloseHandle": _OPERATE,
 }

@@ -41,7 +41,8 @@ async def serve(config: Config) -> None:
         http = running.enter_context(_listen_http(config.http_listen)) if config.http_listen else None
         observers = wiring.observers(models, running)
         store = await open_store(config.store, settings.limits.lease_ms)
-        engine = Engine(store, settings.limits, models, config.agents, sources, observers)
+        default_account = settings.default_account.ceilings if settings.default_account else None
+        engine = Engine(store, settings.limits, models, config.agents, sources, observers, default_account)
         running.push_async_callback(engine.close)
         add_services(server, engine, settings, streams)
         web = wiring.serving_metrics(http, engine) if http else contextlib.nullcontext()

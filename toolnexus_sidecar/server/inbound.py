@@ -12,6 +12,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.core import validation
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.definitions import Agent, Bounds, Compaction, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code, invalid, quoted
 from toolnexus_sidecar.core.rules.commands import NewSession
@@ -54,7 +55,7 @@ _IF_BUSY = {
 }
 
 
-def _optional(message: Any, name: str) -> int | None:
+def optional(message: Any, name: str) -> int | None:
     return getattr(message, name) if message.HasField(name) else None
 
 
@@ -83,9 +84,9 @@ def _new_uid() -> str:
 
 
 def session_to_open(
-    given_id: str, labels: Mapping[str, str], key: Key | None, budget: Budget = NO_BUDGET
+    given_id: str, labels: Mapping[str, str], key: Key | None, account: Account | None, budget: Budget = NO_BUDGET
 ) -> SessionToOpen:
-    if_created = NewSession(_new_uid(), pairs("labels", labels), anonymous=not given_id, budget=budget)
+    if_created = NewSession(_new_uid(), pairs("labels", labels), anonymous=not given_id, budget=budget, account=account)
     if given_id:
         return SessionToOpen(session_id(given_id), False, if_created)
     if key:
@@ -139,14 +140,14 @@ def if_busy(given: runtime_pb2.IfBusy.ValueType) -> IfBusy:
 def budget(field: str, given: agent_pb2.Budget) -> Budget:
     if not given.ByteSize():
         return NO_BUDGET
-    validation.check_budget(field, value := Budget(*(_optional(given, name) for name in Budget.__struct_fields__)))
+    validation.check_budget(field, value := Budget(*(optional(given, name) for name in Budget.__struct_fields__)))
     return value
 
 
 def _settings(given: agent_pb2.ModelSettings) -> ModelSettings:
     if not given.ByteSize():
         return NO_SETTINGS
-    return ModelSettings(_optional(given, "temperature"), _optional(given, "max_output_tokens"), given.reasoning_effort)
+    return ModelSettings(optional(given, "temperature"), optional(given, "max_output_tokens"), given.reasoning_effort)
 
 
 def model_choice(request: run_pb2.RunRequest) -> ModelChoice:
@@ -169,23 +170,21 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
         team=tuple(given.team),
         budget=budget(f"{field}.budget", given.budget),
         bounds=Bounds(
-            _optional(bounds, "max_tool_result_bytes"),
-            _optional(bounds, "max_evidence_bytes"),
-            _optional(bounds, "max_response_bytes"),
+            optional(bounds, "max_tool_result_bytes"),
+            optional(bounds, "max_evidence_bytes"),
+            optional(bounds, "max_response_bytes"),
             bounds.stop_on_tool_error,
         ),
         require_approval=tuple(given.require_approval),
         require_outcome=tuple(given.require_outcome),
         guard=given.guard,
-        completion=Completion(
-            completion.verifier, completion.output_schema_json, _optional(completion, "max_attempts")
-        ),
-        approval_timeout_ms=_optional(given, "approval_timeout_ms"),
+        completion=Completion(completion.verifier, completion.output_schema_json, optional(completion, "max_attempts")),
+        approval_timeout_ms=optional(given, "approval_timeout_ms"),
         settings=_settings(given.settings),
         compaction=Compaction(
             compaction.disabled,
-            _optional(compaction, "at_tokens"),
-            _optional(compaction, "keep_tokens"),
+            optional(compaction, "at_tokens"),
+            optional(compaction, "keep_tokens"),
             compaction.model,
             compaction.instructions,
         ),
@@ -198,7 +197,7 @@ async def agent(field: str, given: agent_pb2.Agent, checker: Checker, default_na
 
 async def tool(field: str, given: tool_pb2.Tool, checker: Checker) -> ToolSpec:
     schema = given.input_schema_json
-    timeout_ms = _optional(given, "timeout_ms")
+    timeout_ms = optional(given, "timeout_ms")
     value = ToolSpec(given.name, given.description, schema, given.idempotent, timeout_ms, version=given.version)
     validation.check_tool(field, value)
     if schema and (problem := await checker.schema_problem(schema) or object_schema_problem(schema)):
@@ -223,7 +222,7 @@ def json_object(field: str, text: str) -> str:
     return text
 
 
-def _timestamp(field: str, given: Timestamp) -> tuple[int, int]:
+def timestamp(field: str, given: Timestamp) -> tuple[int, int]:
     if not (_YEAR_ONE <= given.seconds <= END_OF_TIME // 1000 and 0 <= given.nanos < 1_000_000_000):
         raise invalid(field, "is not a valid timestamp")
     return given.seconds, given.nanos
@@ -231,7 +230,7 @@ def _timestamp(field: str, given: Timestamp) -> tuple[int, int]:
 
 def milliseconds(field: str, given: Timestamp) -> int:
     """Rounded up, so that nothing is due early."""
-    whole_seconds, nanos = _timestamp(field, given)
+    whole_seconds, nanos = timestamp(field, given)
     return min(whole_seconds * 1000 + math.ceil(nanos / 1_000_000), END_OF_TIME)
 
 
@@ -259,7 +258,7 @@ def _request(field: str, given: suspension_pb2.Request) -> Request:
     texts = (given.id, given.kind, given.prompt, given.url, given.data_json)
     check_size(field, sum(map(utf8_size, texts)), MEDIUM)
     json_object(f"{field}.data_json", given.data_json)
-    expires_at = _timestamp(f"{field}.expires_at", given.expires_at) if given.HasField("expires_at") else None
+    expires_at = timestamp(f"{field}.expires_at", given.expires_at) if given.HasField("expires_at") else None
     return Request(*texts, expires_at)
 
 

@@ -256,6 +256,7 @@ def session(view: SessionView) -> handle_pb2.Session:
         labels=view.labels,
         budget=agent_pb2.Budget(**asdict(view.budget)),
         usage=usage(view.usage),
+        account=view.account,
         closed=view.closed,
         create_time=timestamp(view.create_time),
         update_time=timestamp(view.update_time),

@@ -16,6 +16,7 @@ from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event, Reader
 from toolnexus_sidecar.server import events, inbound, inbound_answers, inbound_history, outbound
+from toolnexus_sidecar.server.account_service import named_account
 from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.v1 import run_pb2 as pb
 
@@ -48,18 +49,21 @@ async def _command(engine: Engine, request: pb.RunRequest, rpc: Rpc) -> _Command
     if_busy = inbound.if_busy(request.if_busy)
     _check_combination(request)
     choice = inbound.model_choice(request)
+    account = await named_account(engine, request.account)
     if request.HasField("answer"):
         inbound.pairs("context", request.context)
         key = inbound.key(request)
         rpc.where["session_id"] = inbound.session_id(request.session_id)
         answer = await inbound_answers.answer_in_session(engine, request.session_id, request.answer)
-        return _Command(request.session_id, False, ContinueRun(answer, timeout_ms, key, choice, request.handle_id))
+        return _Command(
+            request.session_id, False, ContinueRun(answer, timeout_ms, key, choice, request.handle_id, account)
+        )
     inline = None
     if request.HasField("definition"):
         inline = await inbound.agent("definition", request.definition, engine.checker, DEFAULT_AGENT)
     task = inbound.task_input(request, rpc.traceparent)._replace(client_run=True, inline=inline, choice=choice)
     key = inbound.key(request)
-    session = inbound.session_to_open(request.session_id, request.labels, key)
+    session = inbound.session_to_open(request.session_id, request.labels, key, account)
     rpc.where["session_id"] = request.session_id
     history = await inbound_history.history(engine, request)
     start = StartRun(

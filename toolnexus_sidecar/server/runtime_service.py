@@ -11,6 +11,7 @@ from toolnexus_sidecar.core.values import ROOT
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.server import inbound, inbound_answers, inbound_history, outbound
+from toolnexus_sidecar.server.account_service import named_account
 from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import runtime_pb2 as pb
 
@@ -25,7 +26,8 @@ class RuntimeService:
     async def CreateSession(self, request: pb.CreateSessionRequest, rpc: Rpc) -> pb.CreateSessionResponse:
         key = inbound.key(request)
         budget = inbound.budget("budget", request.budget)
-        session = inbound.session_to_open(request.session_id, request.labels, key, budget)
+        account = await named_account(self._engine, request.account)
+        session = inbound.session_to_open(request.session_id, request.labels, key, account, budget)
         self._engine.refuse_if_draining()
         with self._engine.visit(session.id, new=session.is_new) as visit:
             await visit.submit(commands.CreateSession(session.if_created, key))
@@ -40,7 +42,8 @@ class RuntimeService:
         removed = frozenset(request.remove_labels)
         if both := removed.intersection(labels):
             raise invalid("remove_labels", f"has {quoted(min(both))}, which set_labels has too")
-        update = commands.UpdateSession(labels, removed, inbound.budget("budget", request.budget))
+        budget = inbound.budget("budget", request.budget)
+        update = commands.UpdateSession(labels, removed, budget, await named_account(self._engine, request.account))
         with self._visit(request.session_id) as visit:
             self._engine.refuse_if_draining()
             view = await visit.submit(update)
@@ -51,7 +54,8 @@ class RuntimeService:
             raise invalid("agent", "is required")
         key = inbound.key(request)
         budget = inbound.budget("budget", request.budget)
-        session = inbound.session_to_open(request.session_id, request.labels, key)
+        account = await named_account(self._engine, request.account)
+        session = inbound.session_to_open(request.session_id, request.labels, key, account)
         history = await inbound_history.history(self._engine, request)
         spawn = commands.Spawn(session.if_created, request.parent_id, request.agent, budget, key, history)
         self._engine.refuse_if_draining()

@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from toolnexus_sidecar.config.settings import Settings
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.server.access import Access
+from toolnexus_sidecar.server.account_service import AccountService
 from toolnexus_sidecar.server.caps import RpcCaps
 from toolnexus_sidecar.server.pipeline import RpcPipeline
 from toolnexus_sidecar.server.registry_services import AgentService, VocabularyService
@@ -19,11 +20,11 @@ from toolnexus_sidecar.server.run_service import RunService
 from toolnexus_sidecar.server.runtime_service import RuntimeService
 from toolnexus_sidecar.server.tool_service import ToolService
 from toolnexus_sidecar.server.watch_service import WatchService
-from toolnexus_sidecar.v1 import agent_pb2, run_pb2, runtime_pb2, tool_pb2, vocabulary_pb2, watch_pb2
+from toolnexus_sidecar.v1 import account_pb2, agent_pb2, run_pb2, runtime_pb2, tool_pb2, vocabulary_pb2, watch_pb2
 
 SERVICES: list[ServiceDescriptor] = [
     service
-    for module in (agent_pb2, run_pb2, runtime_pb2, tool_pb2, vocabulary_pb2, watch_pb2)
+    for module in (account_pb2, agent_pb2, run_pb2, runtime_pb2, tool_pb2, vocabulary_pb2, watch_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _HEALTH = "grpc.health.v1.Health"
@@ -70,7 +71,7 @@ class Health:
 
 def add_services(server: grpc.aio.Server, engine: Engine, settings: Settings, streams: Streams) -> None:
     pipeline = RpcPipeline(Access(settings.auth.tokens), RpcCaps(settings.limits, engine.load), engine.store_failed)
-    servicers = [AgentService(engine), RuntimeService(engine), VocabularyService()]
+    servicers = [AccountService(engine), AgentService(engine), RuntimeService(engine), VocabularyService()]
     servicers += [RunService(engine, streams), ToolService(engine, streams), WatchService(engine, streams)]
     by_name = {type(servicer).__name__: servicer for servicer in servicers}
     for service in SERVICES:

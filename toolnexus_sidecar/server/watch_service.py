@@ -14,6 +14,7 @@ from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event
 from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.server import events, inbound, outbound, paging
+from toolnexus_sidecar.server.account_service import account_id
 from toolnexus_sidecar.server.rpc import Rpc, Streams
 from toolnexus_sidecar.store.queries import FIRST_HANDLE, HandleFilter
 from toolnexus_sidecar.store.session_list import FIRST_SESSION
@@ -113,7 +114,8 @@ class WatchService:
         labels = inbound.wanted_labels("labels", request.labels)
         most = paging.page_size(request.page_size)
         before = paging.place("sessions", request.page_token, _SessionPlace, FIRST_SESSION)
-        listed = await self._engine.list_sessions(labels, before, most + 1)
+        account = request.account and account_id("account", request.account)
+        listed = await self._engine.list_sessions(labels, account, before, most + 1)
         # A session's place is the key of the one before it, since a listing goes on from just after its token.
         places = [before, *(key for key, _ in listed)]
         page, rest = paging.fill(zip(places, (outbound.session(view) for _, view in listed), strict=False), most)

@@ -1,10 +1,9 @@
 """What the engine asks of a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
-from toolnexus_sidecar.core.ready import Append, HandleRow
-from toolnexus_sidecar.store import statements
+from toolnexus_sidecar.core.ready import Append
+from toolnexus_sidecar.store import account_reads, accounts, statements
 from toolnexus_sidecar.store.purging import PurgeBatch
 from toolnexus_sidecar.store.queries import Head, Queries
 from toolnexus_sidecar.store.statements import Statement
@@ -37,9 +36,15 @@ class Transaction(ABC):
     async def write(self, writes: list[Statement]) -> None:
         """Stores something other than a step, and leaves the lease as it is."""
 
-    async def erase(self, uid: str, last_rows: Sequence[HandleRow]) -> None:
-        """The session is gone after this. What it had is left for `Store.purge`."""
-        await self.write(statements.erasing(uid, last_rows))
+    async def erase(self, uid: str, last: Append | None = None) -> None:
+        """The session is gone after this, and its account has been charged. What it had is left for `Store.purge`.
+
+        `last` is the step that closed it.
+        """
+        writes = statements.erasing(uid, last.handles if last else ())
+        if view := last.session.view if last else await account_reads.paying_session(self.queries, uid):
+            writes += accounts.for_erasure(view.account, last.page if last else None, view.reservations)
+        await self.write(writes)
 
     @abstractmethod
     async def close(self) -> None:

@@ -13,6 +13,10 @@ class Raced(Exception):
     """Nothing was stored, because another replica got there first or a connection was lost. Take the step again."""
 
 
+class AccountRefused(Raced):
+    """Nothing was stored, because an account's row did not allow it: see `store/accounts.py`."""
+
+
 class Unreadable(Exception):
     """What is stored for one session is damaged."""
 

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from toolnexus_sidecar.core.definitions import Offer
 from toolnexus_sidecar.core.ready import Append
-from toolnexus_sidecar.store import attachments, codec, statements
+from toolnexus_sidecar.store import accounts, attachments, codec, statements
 from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed
 from toolnexus_sidecar.store.postgres_link import BEGIN, Connection, connect, connect_migrated, translated
 from toolnexus_sidecar.store.postgres_pool import ConnectionLost, Pool, Server
@@ -143,6 +143,8 @@ class _Transaction(SharedTransaction):
             writes.append((lease, (self._store.replica, self.lease_epoch, self._store.lease_ms, self._uid)))
         elif self._leased and not active:
             writes.append(("UPDATE sidecar_sessions SET owner = NULL WHERE uid = ?", (self._uid,)))
+        if append and (account_id := append.session.view.account):
+            writes += accounts.for_page(account_id, self._uid, append.page)
         await (self.write(writes) if append and append.attachments else self._commit(writes))
 
     async def write(self, writes: list[Statement]) -> None:

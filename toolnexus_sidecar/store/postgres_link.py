@@ -9,7 +9,7 @@ import psycopg
 from psycopg import AsyncClientCursor, AsyncConnection
 from psycopg.conninfo import conninfo_to_dict
 
-from toolnexus_sidecar.store.errors import AttachmentGone, CannotOpen, Raced, StoreFailed
+from toolnexus_sidecar.store.errors import AccountRefused, AttachmentGone, CannotOpen, Raced, StoreFailed
 from toolnexus_sidecar.store.schema import MIGRATIONS, pending_statements
 from toolnexus_sidecar.store.statements import Statement
 
@@ -33,6 +33,8 @@ def translated() -> Iterator[None]:
         yield
     except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected) as error:
         raise Raced(_reason(error)) from None
+    except psycopg.errors.CheckViolation as error:
+        raise AccountRefused(_reason(error)) from None
     except psycopg.errors.NotNullViolation as error:
         # Only the use of an attachment can be NULL where it must not: see `store/attachments.py`.
         raise AttachmentGone(_reason(error)) from None

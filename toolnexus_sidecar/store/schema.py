@@ -82,6 +82,21 @@ MIGRATIONS = (
             """CREATE TABLE sidecar_attachment_uses (
                 uid {name}, digest {name} NOT NULL, size BIGINT NOT NULL, PRIMARY KEY (uid, digest)) {keyed}""",
             "CREATE INDEX sidecar_attachment_uses_digest ON sidecar_attachment_uses (digest)",
+            # See store/accounts.py. `used_*` sum the spend from `period_start` on.
+            """CREATE TABLE sidecar_accounts (
+                id {name} PRIMARY KEY, max_cost BIGINT, max_tokens BIGINT, period {name} NOT NULL,
+                period_start BIGINT NOT NULL,
+                used_cost BIGINT NOT NULL DEFAULT 0, used_tokens BIGINT NOT NULL DEFAULT 0,
+                reserved_cost BIGINT NOT NULL DEFAULT 0, reserved_tokens BIGINT NOT NULL DEFAULT 0,
+                waiter_since BIGINT NOT NULL DEFAULT 0, waiter_until BIGINT NOT NULL DEFAULT 0,
+                allowed INTEGER NOT NULL DEFAULT 1 CHECK (allowed = 1)) {keyed}""",
+            """CREATE TABLE sidecar_spend (
+                account {name}, day BIGINT, model {name}, prompt BIGINT NOT NULL, completion BIGINT NOT NULL,
+                cached BIGINT NOT NULL, cache_write BIGINT NOT NULL, reasoning BIGINT NOT NULL,
+                requests BIGINT NOT NULL, cost BIGINT, PRIMARY KEY (account, day, model)) {keyed}""",
+            "ALTER TABLE sidecar_sessions ADD account {name}",
+            """CREATE INDEX sidecar_sessions_account ON sidecar_sessions (account, updated_at, uid)
+                WHERE account IS NOT NULL""",
         ),
         postgres=(
             # One random number. A crash or a failover empties an unlogged table, so a replica can tell those from a

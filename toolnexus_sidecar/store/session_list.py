@@ -24,9 +24,12 @@ def _with_labels(labels: Mapping[str, str]) -> tuple[str, list[Any]]:
 
 
 async def page(
-    queries: Queries, labels: Mapping[str, str], before: SessionKey, most: int
+    queries: Queries, labels: Mapping[str, str], account: str, before: SessionKey, most: int
 ) -> list[tuple[SessionKey, SessionView]]:
     source, values = _with_labels(labels)
+    if account:
+        source += " s.account = ? AND"
+        values.append(account)
     rows = await queries.fetch(
         f"SELECT s.updated_at, s.uid, s.id, s.body {source} (s.updated_at, s.uid) < (?, ?)"
         " ORDER BY s.updated_at DESC, s.uid DESC LIMIT ?",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from toolnexus_sidecar.core.ready import Append
-from toolnexus_sidecar.store import attachments, sqlite_file, statements
+from toolnexus_sidecar.store import accounts, attachments, sqlite_file, statements
 from toolnexus_sidecar.store.base import Store, Transaction
 from toolnexus_sidecar.store.errors import CannotOpen, StoreFailed, Unreadable
 from toolnexus_sidecar.store.purging import PurgeBatch
@@ -42,6 +42,8 @@ class _Transaction(Transaction):
             if append.attachments:
                 writes += attachments.adding(append.session.uid, append.attachments)
                 size += sum(len(each.data) for each in append.attachments)
+            if account_id := append.session.view.account:
+                writes += accounts.for_page(account_id, append.session.uid, append.page)
             await self._writer.write(writes, size, otherwise_idle=otherwise_idle)
 
     async def write(self, writes: list[Statement]) -> None:

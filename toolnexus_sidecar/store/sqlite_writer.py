@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from toolnexus_sidecar.store.errors import AttachmentGone, StoreFailed
+from toolnexus_sidecar.store.errors import AccountRefused, AttachmentGone, StoreFailed
 from toolnexus_sidecar.store.statements import Statement
 
 # How long a commit waits for another program's lock on the file.
@@ -25,6 +25,8 @@ _LIGHT_BYTES = 256 << 10
 # start this much further apart. A session that has the store to itself never waits.
 _GATHER_SECONDS = 0.002
 _LONGEST_GATHER_SECONDS = 0.015
+# The two constraints that a sound write may break: see `store/attachments.py` and `store/accounts.py`.
+_VIOLATIONS = {sqlite3.SQLITE_CONSTRAINT_NOTNULL: AttachmentGone, sqlite3.SQLITE_CONSTRAINT_CHECK: AccountRefused}
 
 
 class _Write(NamedTuple):
@@ -62,9 +64,7 @@ def _is_light(writes: list[_Write]) -> bool:
 
 
 def _translated(error: Exception) -> Exception:
-    """Only the use of an attachment can be NULL where it must not: see `store/attachments.py`."""
-    is_null = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_NOTNULL
-    return (AttachmentGone if is_null else StoreFailed)(str(error))
+    return _VIOLATIONS.get(getattr(error, "sqlite_errorcode", 0), StoreFailed)(str(error))
 
 
 class Writer:

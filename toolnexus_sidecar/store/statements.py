@@ -12,8 +12,8 @@ Statement = tuple[str, Sequence[Any]]
 
 _NEW_SESSION = (
     "INSERT INTO sidecar_sessions"
-    " (position, sequence, waiting, body, updated_at, active, due_at, due_set_at, idle_since, uid, id)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    " (position, sequence, waiting, body, updated_at, active, due_at, due_set_at, idle_since, uid, id, account)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 )
 # SQLite rewrites the entry of every index whose column is set, changed or not. Most steps need only these.
 _BUSY_SESSION = "UPDATE sidecar_sessions SET position = ?, sequence = ?, waiting = ?, body = ? WHERE uid = ?"
@@ -57,7 +57,7 @@ def _session_row(session: SessionRow, position: int) -> Statement:
         return _BUSY_SESSION, (*always, session.uid)
     times = (session.due_at, session.due_set_at, session.idle_since)
     row = (*always, session.view.update_time, int(session.active), *times, session.uid)
-    return (_NEW_SESSION, (*row, session.id)) if position == 1 else (_SESSION, row)
+    return (_NEW_SESSION, (*row, session.id, session.view.account or None)) if position == 1 else (_SESSION, row)
 
 
 def _handle_row(row: HandleRow) -> Statement:

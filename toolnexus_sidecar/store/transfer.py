@@ -23,12 +23,14 @@ _TABLES = (
     "snapshots",
     "history",
     "erasing",
+    "accounts",
+    "spend",
     "registry",
 )
 
 
 async def transfer(path: Path, url: str) -> int:
-    """Gives the number of sessions. The file must not be in use, and the database must have no sessions yet."""
+    """Gives the number of sessions. The file must not be in use, and the database must be unused."""
     if not path.is_file():
         raise CannotOpen(f"there is no store at {path}")
     with contextlib.ExitStack() as held:
@@ -44,8 +46,9 @@ async def transfer(path: Path, url: str) -> int:
 
 async def _copy(source: sqlite3.Connection, target: Connection) -> None:
     await target.execute("LOCK TABLE sidecar_sessions IN EXCLUSIVE MODE")
-    if await (await target.execute("SELECT 1 FROM sidecar_sessions LIMIT 1")).fetchone():
-        raise CannotOpen("the PostgreSQL store has sessions already, and nothing was moved; use an empty database")
+    for table in ("sessions", "accounts"):
+        if await (await target.execute(f"SELECT 1 FROM sidecar_{table} LIMIT 1")).fetchone():
+            raise CannotOpen(f"the PostgreSQL store has {table} already, and nothing was moved; use an empty database")
     sql, values = statements.new_registry_version()
     await target.execute(sql.replace("?", "%s"), values)
     for table in _TABLES:

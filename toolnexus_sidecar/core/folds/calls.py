@@ -20,7 +20,7 @@ from toolnexus_sidecar.core.phases import INVOCATION_TRANSITIONS, InvocationPhas
 from toolnexus_sidecar.core.records import Stage
 from toolnexus_sidecar.core.state import Call, CallRequest, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.timers import TimerKind
-from toolnexus_sidecar.core.values import Answer, ModelCall
+from toolnexus_sidecar.core.values import Answer, ModelCall, utf8_size
 
 
 @folds(r.CeilingHit)
@@ -188,6 +188,7 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
     outcome = finished.outcome
     stopped_short = call.child_id and outcome.code
     stopped_work = texts.stopped_work(session.task(call.child_id, 1).results()) if stopped_short else ""
+    session.handles[record.handle].retry_bytes += utf8_size(stopped_work)
     # The message of the Answer to an outcome is the result itself.
     answers = finished.answers[:-1] if call.asked_by is Stage.OUTCOME else finished.answers
     reply = task.last_reply

@@ -102,6 +102,8 @@ def _task_started(session: Session, record: r.TaskStarted) -> None:
         task.unstarted_attachments = ()
     _take_definitions(session, handle, task, record)
     handle.last_started = record.task
+    if not task.is_retry:
+        handle.retry_bytes = 0
     task.start_time = session.update_time = session.time
     task.drained = handle.inbox
     handle.inbox = EMPTY_INBOX

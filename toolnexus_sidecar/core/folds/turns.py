@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import records as r
 from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, SummaryEntry, TurnRequest
 from toolnexus_sidecar.core.folds.common import add_entry, folds, set_phase, show_steering, task_of, touch
-from toolnexus_sidecar.core.framing import Compacting
+from toolnexus_sidecar.core.framing import Compacting, Size
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.phases import Phase
-from toolnexus_sidecar.core.state import NO_SETBACKS, Call, SentRequest, Session, Setbacks, Task
+from toolnexus_sidecar.core.state import NO_SETBACKS, Call, Handle, PromptCount, SentRequest, Session, Setbacks, Task
 from toolnexus_sidecar.core.timers import TimerKind
 from toolnexus_sidecar.core.values import Usage
 
@@ -36,11 +36,15 @@ def _model_requested(session: Session, record: r.ModelRequested) -> None:
     task.last_request = SentRequest(session.time, record.model or task.model_name)
     handle = session.handles[record.handle]
     handle.model = record.model
+    task.awaits_funds_since = 0
+    if reservation := record.reservation:
+        session.reservations[reservation.id] = reservation
     if task.compacting is None:
         if task.steering:
             show_steering(session, task)
         framing = handle.framing.omitting(task.omissions, task.end) if task.omissions else handle.framing
-        task.turn_request = TurnRequest(task.last_request.model, framing, len(task.entries), task.toolset)
+        reply_cap = reservation.reply_cap if reservation else 0
+        task.turn_request = TurnRequest(task.last_request.model, framing, len(task.entries), task.toolset, reply_cap)
     _spend(session, task, _ONE_REQUEST)
     set_phase(session, task, Phase.AWAITING_MODEL)
 
@@ -70,6 +74,8 @@ def _model_replied(session: Session, record: r.ModelReplied) -> None:
     if handle.doubts:
         handle.doubts = {key: doubt for key, doubt in handle.doubts.items() if not doubt.told_in}
     handle.surplus_tokens = reply.usage.prompt_tokens - handle.shown_size.tokens
+    counted = (reply.usage.prompt_tokens, handle.shown_size.most_tokens)
+    handle.prompt_count = PromptCount(reply.origin, handle.prompt_digest, *counted)
     add_entry(session, task, ReplyEntry(reply, session.time, {}, task.turn_request))
     task.open_calls = {made.id: Call(made) for made in reply.calls}
     _mark_counted(task, task.model_requests)
@@ -108,10 +114,19 @@ def _compaction_moved(session: Session, record: r.CompactionMoved) -> None:
     if record.begins:
         task.compactions += 1
     if record.size:
-        session.handles[record.handle].shown_size = record.size
+        _measure(session.handles[record.handle], record.size)
     if record.omits:
+        session.handles[record.handle].prompt_count = None
         task.omissions += (record.omits,)
     _go_on_compacting(session, task, record.compacting)
+
+
+def _measure(handle: Handle, size: Size) -> None:
+    """The measure may be lower than the running sum was, and what was added since the last count stays the same."""
+    if count := handle.prompt_count:
+        correction = size.most_tokens - handle.shown_size.most_tokens
+        handle.prompt_count = count._replace(most_tokens=count.most_tokens + correction)
+    handle.shown_size = size
 
 
 @folds(r.Compacted)
@@ -122,6 +137,7 @@ def _compacted(session: Session, record: r.Compacted) -> None:
     assert compacting is not None and compacting.cut is not None
     handle.framing = handle.framing.summarized(compacting.cut, task.end)
     handle.surplus_tokens = 0
+    handle.prompt_count = None
     add_entry(session, task, SummaryEntry(record.text, record.usage, session.time))
     _mark_counted(task, task.model_requests)
     _spend(session, task, record.usage)
@@ -131,6 +147,7 @@ def _compacted(session: Session, record: r.Compacted) -> None:
 def _go_on_compacting(session: Session, task: Task, compacting: Compacting | None) -> None:
     """Sets the compaction's state. The next request is a new one, so its attempts start at zero."""
     task.compacting = compacting
+    task.awaits_funds_since = 0
     task.attempts = 0
     task.setbacks = NO_SETBACKS
     set_phase(session, task, Phase.READY)

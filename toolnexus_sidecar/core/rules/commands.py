@@ -8,10 +8,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import budgets, texts, validation, views
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind
-from toolnexus_sidecar.core.records import BudgetSet, CloseRequested, KeyUsed, Posted, SessionOpened, SessionUpdated
-from toolnexus_sidecar.core.rules import calls, handles, idempotency, pasts
+from toolnexus_sidecar.core.records import (
+    AccountSet,
+    BudgetSet,
+    CloseRequested,
+    KeyUsed,
+    Posted,
+    SessionOpened,
+    SessionUpdated,
+)
+from toolnexus_sidecar.core.rules import calls, charges, handles, idempotency, pasts
 from toolnexus_sidecar.core.rules.endings import close_now, drop_queue, end_task
 from toolnexus_sidecar.core.rules.idempotency import Key
 from toolnexus_sidecar.core.rules.pasts import GivenPast
@@ -38,11 +47,15 @@ class NewSession(NamedTuple):
     labels: dict[str, str]
     anonymous: bool = False
     budget: Budget = NO_BUDGET
+    # A session that exists must have this one already.
+    account: Account | None = None
 
 
 def open_session(step: Step, new: NewSession) -> None:
     step.emit(SessionOpened(ROOT, 0, step.session.id, new.uid, new.labels, new.budget, new.anonymous))
     step.emit(BudgetSet(ROOT, 0, new.budget, budgets.effective(new.budget, ())))
+    if new.account:
+        step.emit(AccountSet(ROOT, 0, new.account))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +81,13 @@ class UpdateSession(Input[SessionView]):
     set_labels: dict[str, str]
     remove_labels: frozenset[str] = frozenset()
     budget: Budget = NO_BUDGET
+    account: Account | None = None
 
     def rule(self, step: Step) -> SessionView:
         session = step.session
         root = session.handle(ROOT)
+        if session.account:
+            charges.check_same_account(session, self.account)
         labels = {name: value for name, value in session.labels.items() if name not in self.remove_labels}
         labels |= self.set_labels
         if (size := validation.pairs_size(labels)) > validation.SMALL:
@@ -79,6 +95,8 @@ class UpdateSession(Input[SessionView]):
                 "set_labels", f"would give the session {size} bytes of labels, and the most is {validation.SMALL}"
             )
         step.emit(SessionUpdated(ROOT, 0, labels))
+        if self.account and not session.account:
+            step.emit(AccountSet(ROOT, 0, self.account))
         if (budget := budgets.overridden(root.budget, self.budget)) != root.budget:
             step.emit(BudgetSet(ROOT, 0, budget, budgets.effective(budget, ())))
             # It may have more slots now, and a task that waits for a model may have no tokens left.
@@ -109,6 +127,7 @@ class Spawn(Input[HandleView]):
         if used := idempotency.first_use(step, self.key):
             assert used.view is not None
             return used.view
+        charges.check_same_account(step.session, self.new_session.account)
         agent = step.catalog.agent(self.agent)
         step.catalog.check(agent)
         past = pasts.checked(step.session, self.history)

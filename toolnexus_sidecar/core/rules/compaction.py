@@ -11,10 +11,10 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.framing import Compacting
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import Compacted, CompactionMoved
-from toolnexus_sidecar.core.rules.endings import fail_task
+from toolnexus_sidecar.core.rules.endings import end_task, fail_task
 from toolnexus_sidecar.core.state import Task
 from toolnexus_sidecar.core.step import Input, Step
-from toolnexus_sidecar.core.values import Failure, Usage
+from toolnexus_sidecar.core.values import Ending, Failure, Usage
 
 
 def is_due(step: Step, task: Task, model: str) -> bool:
@@ -120,6 +120,15 @@ def _with_smaller_batch(compacting: Compacting) -> Compacting | None:
         return None
     keep_tokens = min(compacting.keep_tokens, batch_tokens // 2)
     return replace(compacting, cut=None, batch_tokens=batch_tokens, keep_tokens=keep_tokens)
+
+
+def give_up_for_funds(step: Step, task: Task, ending: Ending) -> None:
+    """The account cannot pay for a Summary. It may still pay for the turn, whose last count makes for a lower bound."""
+    assert task.compacting is not None
+    overflow = task.compacting.overflow
+    _end(step, task, Code.ACCOUNT_EXHAUSTED)
+    if overflow:
+        end_task(step, task, ending)
 
 
 def give_up(step: Step, task: Task, failure: Failure, *, refused: bool = False) -> None:

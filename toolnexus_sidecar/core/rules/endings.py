@@ -7,7 +7,7 @@ from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import CallFinished, InvocationEnded, RequestAnswered, Spent, Stage, TaskSettled
-from toolnexus_sidecar.core.rules import attachments, doubts
+from toolnexus_sidecar.core.rules import attachments, charges, doubts
 from toolnexus_sidecar.core.rules.handles import set_state
 from toolnexus_sidecar.core.state import Call, Handle, Task
 from toolnexus_sidecar.core.step import Progress, Step
@@ -95,6 +95,8 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None, *
     handle = step.session.handle_of(task)
     if progress is None and task.phase is Phase.AWAITING_MODEL:
         progress = step.progress(task.id)
+    if task.phase is Phase.AWAITING_MODEL:
+        charges.charge_cut_short(step, task, progress)
     if progress and progress.usage != NO_USAGE and task.model_requests in task.uncounted_requests:
         step.emit(Spent(*task.id, progress.usage, task.model_requests))
     if progress and task.compacting:

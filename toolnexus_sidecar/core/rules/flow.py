@@ -9,7 +9,7 @@ from toolnexus_sidecar.core import budgets, texts
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import ClockWentBack
-from toolnexus_sidecar.core.rules import calls, handles, invocations, outcomes, schedules, tasks, turns
+from toolnexus_sidecar.core.rules import calls, charges, handles, invocations, outcomes, schedules, tasks, turns
 from toolnexus_sidecar.core.rules.endings import close_now, end_task, fail_task
 from toolnexus_sidecar.core.state import Handle, Task
 from toolnexus_sidecar.core.step import Input, Step
@@ -81,6 +81,8 @@ def _fire(step: Step, timer: Timer) -> None:
             handle_id, _, schedule_name = name.partition(" ")
             handle = session.handles[handle_id]
             schedules.fire(step, handle, handle.schedules[schedule_name])
+        case TimerKind.CHARGE:
+            charges.charge_lost(step, name)
         case _:
             assert_never(alarm)
 

@@ -17,13 +17,14 @@ from toolnexus_sidecar.core.records import (
     AnswerRejected,
     AskedAgain,
     BackoffEnded,
+    FundsAwaited,
     ModelReplied,
     ModelRequested,
     ModelRetried,
     Spent,
     Stage,
 )
-from toolnexus_sidecar.core.rules import calls, compaction
+from toolnexus_sidecar.core.rules import calls, charges, compaction
 from toolnexus_sidecar.core.rules.endings import end_task, fail_task, within_result_cap
 from toolnexus_sidecar.core.state import Session, Task, TaskId
 from toolnexus_sidecar.core.step import Input, Progress, Step
@@ -36,6 +37,7 @@ from toolnexus_sidecar.core.values import (
     Outcome,
     Reply,
     Request,
+    Reservation,
     Status,
     Usage,
     utf8_size,
@@ -85,10 +87,11 @@ class BeginModelRequest(Input[None]):
     model: str
     # Set where no model can take the request, so that the task fails.
     failure: Failure | None = None
+    # For a session with an account: what the request reserves, or why the account cannot pay for it.
+    funds: Reservation | Failure | None = None
 
     def rule(self, step: Step) -> None:
-        task = step.session.unsettled_task(self.task)
-        if task is None or not task.needs_reply:
+        if (task := _task_without_request(step, self.task)) is None:
             return
         if self.failure:
             _fail_request(step, task, self.failure)
@@ -96,10 +99,42 @@ class BeginModelRequest(Input[None]):
             end_task(step, task, ending)
         elif compaction.is_due(step, task, self.model):
             compaction.begin(step, task, self.model)
+        elif not isinstance(self.funds, Failure):
+            _record_request(step, task, self.model, self.funds)
+        elif task.compacting:
+            compaction.give_up_for_funds(step, task, texts.account_exhausted(self.funds))
         else:
-            if task.phase is Phase.AWAITING_MODEL:
-                step.emit(ModelRetried(*task.id, _LOST, task.attempts, 0, lost=True))
-            step.emit(ModelRequested(*task.id, self.model))
+            end_task(step, task, texts.account_exhausted(self.funds))
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitFunds(Input[None]):
+    """As BeginModelRequest, but the request must wait for others of its account."""
+
+    task: TaskId
+
+    def rule(self, step: Step) -> None:
+        if (task := _task_without_request(step, self.task)) and not task.awaits_funds_since:
+            step.emit(FundsAwaited(*task.id))
+
+
+def _task_without_request(step: Step, task_id: TaskId) -> Task | None:
+    """The task, if it still needs a reply. A request that it awaits is lost, since the engine does not have it."""
+    task = step.session.unsettled_task(task_id)
+    if task is None or not task.needs_reply:
+        return None
+    if task.phase is Phase.AWAITING_MODEL:
+        charges.charge_lost(step, ModelRequestId(task.id, task.model_requests).reservation_id)
+    return task
+
+
+def _record_request(step: Step, task: Task, model: str, reservation: Reservation | None) -> None:
+    assert bool(reservation) == bool(step.session.account)
+    if task.phase is Phase.AWAITING_MODEL:
+        step.emit(ModelRetried(*task.id, _LOST, task.attempts, 0, lost=True))
+    if reservation:
+        reservation = replace(reservation, id=ModelRequestId(task.id, task.model_requests + 1).reservation_id)
+    step.emit(ModelRequested(*task.id, model, reservation))
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,11 +148,15 @@ class ModelRequestEnded(Input[None]):
         return task_keys(*self.request.task)
 
     def rule(self, step: Step) -> None:
+        self.charge(step)
         task = step.session.unsettled_task(self.request.task)
         if task and task.phase is Phase.AWAITING_MODEL and task.model_requests == self.request.number:
             self.go_on(step, task)
         else:
             self.count_usage(step)
+
+    def charge(self, step: Step) -> None:
+        charges.charge(step, self.request, self.usage)
 
     def go_on(self, step: Step, task: Task) -> None:
         """What follows for a task that awaits the request. An aborted one is left for the next driver to make again."""
@@ -128,6 +167,14 @@ class ModelRequestEnded(Input[None]):
         task = step.session.find_task(*self.request.task)
         if task and self.request.number in task.uncounted_requests and self.usage != NO_USAGE:
             step.emit(Spent(*task.id, self.usage, self.request.number))
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequestAborted(ModelRequestEnded):
+    """It had been sent, and this process has cut it off."""
+
+    def charge(self, step: Step) -> None:
+        charges.charge_aborted(step, self.request, self.usage)
 
 
 @dataclass(frozen=True, slots=True)

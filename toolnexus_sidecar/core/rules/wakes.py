@@ -8,13 +8,23 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.definitions import DEFAULT_AGENT, Agent
 from toolnexus_sidecar.core.entries import Past
 from toolnexus_sidecar.core.errors import Code, Refusal, invalid, quoted
 from toolnexus_sidecar.core.history import HistoryKey, Kind, task_keys
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import DeadlineSet, KeyUsed
-from toolnexus_sidecar.core.rules import attachments, handles, idempotency, pasts, steering, task_retries, tasks
+from toolnexus_sidecar.core.rules import (
+    attachments,
+    charges,
+    handles,
+    idempotency,
+    pasts,
+    steering,
+    task_retries,
+    tasks,
+)
 from toolnexus_sidecar.core.rules.commands import Interrupt, NewSession, Resume, open_session
 from toolnexus_sidecar.core.rules.flow import decide
 from toolnexus_sidecar.core.rules.idempotency import Key
@@ -102,6 +112,7 @@ class StartRun(Input[WakeResult]):
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
             return _as_first_answered(step, used)
+        charges.check_same_account(step.session, self.new_session.account)
         handle = self._named_handle(step) if self.handle_id else self._conversation(step.session)
         given = _checked(step, handle, self.task)
         if task := _task_to_steer(handle, self.task, self.if_busy):
@@ -166,6 +177,7 @@ class ContinueRun(Input[WakeResult]):
     key: Key | None = None
     choice: ModelChoice = NO_CHOICE
     handle_id: str = ""
+    account: Account | None = None
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield from idempotency.needs(self.key)
@@ -178,6 +190,7 @@ class ContinueRun(Input[WakeResult]):
     def rule(self, step: Step) -> WakeResult:
         if used := idempotency.first_use(step, self.key):
             return _as_first_answered(step, used)
+        charges.check_same_account(step.session, self.account)
         self._check_run_is_kept(step.session)
         asked = decide(step, Resume(self.answer))
         if self.key:

@@ -58,6 +58,10 @@ class Cluster(ABC):
         """The writes that tell other processes what the streams of this one serve."""
 
     @abstractmethod
+    async def tell_peers(self, write: Statement) -> None:
+        """Stores something that only other processes have any use for."""
+
+    @abstractmethod
     async def host_arrived(self, claimed: Sequence[str]) -> None:
         """A host has connected, and is still running the invocations with these ids."""
 

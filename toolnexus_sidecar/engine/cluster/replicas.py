@@ -134,6 +134,9 @@ class Replicas(Cluster):
         if append.session.waiting_tools:
             self._to_hint.add(_CALL_HAS_NO_HOST)
 
+    async def tell_peers(self, write: Statement) -> None:
+        await self._store.write([write])
+
     def erased(self, uid: str) -> None:
         self._hint_change(uid)
 

@@ -82,6 +82,9 @@ class Single(Cluster):
     def sharing(self, offers: Sequence[Offer]) -> list[Statement]:
         return []
 
+    async def tell_peers(self, write: Statement) -> None:
+        """There is no other process to tell."""
+
     async def host_arrived(self, claimed: Sequence[str]) -> None:
         """There is no other process to tell."""
 

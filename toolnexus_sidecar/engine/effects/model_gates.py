@@ -1,13 +1,14 @@
-"""The one place where a model request is admitted: choose its model, wait out a cool-down, get a slot and memory.
+"""The one place that admits a model request: choose its model, wait out a cool-down, get a slot, memory and funds.
 
-A slot covers the request alone, so a parent never holds one for a child. Where requests must wait, sessions take turns.
-All times here are by the steady clock.
+A slot covers the request alone, so a parent never holds one for a child, and no request holds one while it waits for
+funds. Where requests must wait for a slot, sessions take turns. All times here are by the steady clock.
 """
 
 import asyncio
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.rules.turns import Retry
@@ -15,6 +16,8 @@ from toolnexus_sidecar.core.state import Setbacks
 from toolnexus_sidecar.core.values import Failure
 from toolnexus_sidecar.engine.clock import SteadyClock
 from toolnexus_sidecar.engine.effects.cool_down import CoolDown
+from toolnexus_sidecar.engine.funds.funds import Funds
+from toolnexus_sidecar.engine.funds.ledger import Claim
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.retries import LONGEST_WAIT_MS, RetryPolicy
@@ -33,6 +36,8 @@ class ModelTicket:
     session_id: str = ""
     # About how much memory the request takes while it is in flight.
     request_bytes: int = 0
+    # Set where an account pays for it.
+    claim: Claim | None = None
     # The model that it has a slot of, or waits for.
     model: str = ""
     refusal: Failure | None = None
@@ -63,12 +68,15 @@ class _Gate:
 
 
 class ModelGates:
-    def __init__(self, models: Mapping[str, Model], clock: SteadyClock, room_bytes: Callable[[], int]) -> None:
+    def __init__(
+        self, models: Mapping[str, Model], clock: SteadyClock, room_bytes: Callable[[], int], funds: Funds
+    ) -> None:
         """`room_bytes` gives the size that all the requests in flight may have together."""
         configs = {name: model.config for name, model in models.items()}
         self.policies = {name: RetryPolicy(name, configs) for name in configs}
         self._gates = {name: _Gate(each.max_concurrent_requests, CoolDown(each)) for name, each in configs.items()}
         self._clock = clock
+        self._funds = funds
         self._room_bytes = room_bytes
         self._bytes_in_flight = 0
         # The tickets that would have a slot, and wait for other requests to end and free their memory.
@@ -97,6 +105,8 @@ class ModelGates:
                 ticket.refusal = Failure(Code.MODEL_UNAVAILABLE, f"{message}: {cause.message}", cause.http_status)
                 return True
             if held_until > now:
+                # Those behind it in its account's queue may have a model that serves.
+                self._withdraw_claim(ticket)
                 delay = (held_until - now + 1) / 1000
                 ticket.timer = asyncio.get_running_loop().call_later(delay, self._enter_again, ticket)
                 return False
@@ -106,11 +116,21 @@ class ModelGates:
         if not has_waited_for_memory and (self._memory_queue or not self._fits_in_memory(ticket)):
             self._memory_queue.add(ticket.session_id, ticket)
             return False
+        if claim := ticket.claim:
+            if not self._funds.offer(claim, ticket.model):
+                claim.resume = partial(self._enter_again, ticket)
+                return False
+            if isinstance(claim.verdict, Failure):
+                return True
         gate.free_slots -= 1
         self._bytes_in_flight += ticket.request_bytes
         ticket.has_slot = True
         ticket.admitted_time = now
         return True
+
+    def _withdraw_claim(self, ticket: ModelTicket) -> None:
+        if ticket.claim:
+            self._funds.withdraw(ticket.claim)
 
     def _fits_in_memory(self, ticket: ModelTicket) -> bool:
         """A request that is alone always does, so that no size stops a task for good."""
@@ -140,6 +160,7 @@ class ModelGates:
         gate = self._gates[ticket.model]
         gate.queue.discard(ticket.session_id, ticket)
         self._memory_queue.discard(ticket.session_id, ticket)
+        self._withdraw_claim(ticket)
         if ticket.timer:
             ticket.timer.cancel()
             ticket.timer = None

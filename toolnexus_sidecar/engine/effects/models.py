@@ -13,9 +13,12 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import objections
 from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.estimates import Estimate
 from toolnexus_sidecar.core.model_requests import ModelRequest, ModelRequestId
 from toolnexus_sidecar.core.rules.turns import (
+    AwaitFunds,
     BeginModelRequest,
+    ModelRequestAborted,
     ModelRequestEnded,
     ModelRequestFailed,
     ReplyArrived,
@@ -24,13 +27,14 @@ from toolnexus_sidecar.core.rules.turns import (
     SealsRefused,
 )
 from toolnexus_sidecar.core.state import Task, TaskId
-from toolnexus_sidecar.core.step import Progress
+from toolnexus_sidecar.core.step import Input, Progress
 from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply
 from toolnexus_sidecar.core.work import TurnStatus, WantedReply
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.model_gates import ModelTicket
 from toolnexus_sidecar.engine.effects.reading import read_attachments, read_tasks
 from toolnexus_sidecar.engine.effects.review import review
+from toolnexus_sidecar.engine.funds.ledger import Claim
 from toolnexus_sidecar.engine.mailbox import Envelope, Mailbox
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.engine.watch.events import Delta
@@ -52,6 +56,8 @@ class _Attempt:
     # None where the config no longer has that model.
     ticket: ModelTicket | None
     is_summary: bool
+    # What its ticket's claim is for, where an account pays.
+    estimate: Estimate | None
     # These are set once the request is recorded and stored.
     request_number: int = 0
     session_uid: str = ""
@@ -70,6 +76,8 @@ class ModelEffects:
         self._attempts: dict[TaskId, _Attempt] = {}
         # An ordered set of the attempts whose tickets are ready, and whose requests have yet to be recorded.
         self._admitted: dict[_Attempt, None] = {}
+        # Likewise, of those that wait for funds, which has yet to be recorded.
+        self._short_of_funds: dict[_Attempt, None] = {}
 
     def task_ids(self) -> Iterable[TaskId]:
         return self._attempts
@@ -99,8 +107,10 @@ class ModelEffects:
             if (attempt := self._attempts.get(task)) and _is_over(attempt, status):
                 self._drop(attempt, status)
             if task not in self._attempts:
+                wanted = status.wanted
+                ticket = self._ticket(task, wanted)
                 self._attempts[task] = attempt = _Attempt(
-                    task, status.wanted.model_name, self._ticket(task, status.wanted), status.wanted.is_summary
+                    task, wanted.model_name, ticket, wanted.is_summary, wanted.estimate
                 )
                 if attempt.ticket is None or self._context.gates.enter(attempt.ticket):
                     self._admitted[attempt] = None
@@ -114,9 +124,16 @@ class ModelEffects:
         if setbacks.since:
             setbacks = setbacks._replace(since=setbacks.since - lead_ms)
         on_ready = partial(self._admit, task)
-        return ModelTicket(
-            policy, setbacks, wanted.deadline - lead_ms, on_ready, self._mailbox.session_id, wanted.request_bytes
-        )
+        claim = None
+        if wanted.estimate:
+            since = wanted.awaits_funds_since or self._context.clock.now()
+            claim = Claim(wanted.estimate, since, partial(self._await_funds, task))
+        deadline = wanted.deadline - lead_ms
+        return ModelTicket(policy, setbacks, deadline, on_ready, self._mailbox.session_id, wanted.request_bytes, claim)
+
+    def _await_funds(self, task: TaskId) -> None:
+        self._short_of_funds[self._attempts[task]] = None
+        self._mailbox.request_write_step()
 
     def _admit(self, task: TaskId) -> None:
         self._admitted[self._attempts[task]] = None
@@ -124,12 +141,14 @@ class ModelEffects:
 
     @property
     def has_grants(self) -> bool:
-        return bool(self._admitted)
+        return bool(self._admitted or self._short_of_funds)
 
-    def take_grants(self) -> list[BeginModelRequest]:
-        admitted = self._admitted
+    def take_grants(self) -> list[Input[None]]:
+        waits = [AwaitFunds(attempt.task) for attempt in self._short_of_funds if attempt not in self._admitted]
+        grants = [*waits, *map(_grant, self._admitted)]
         self._admitted = {}
-        return [_grant(attempt) for attempt in admitted]
+        self._short_of_funds = {}
+        return grants
 
     # After the commit
 
@@ -141,12 +160,17 @@ class ModelEffects:
     def send(self, request: ModelRequest) -> None:
         # There is no attempt where the lease was given up during the commit.
         if attempt := self._attempts.get(request.id.task):
+            if attempt.ticket and attempt.ticket.claim:
+                # The store has the reservation now.
+                self._context.funds.withdraw(attempt.ticket.claim)
             attempt.request_number = request.id.number
             attempt.session_uid = request.source.transcript.session_uid
             attempt.runner = asyncio.create_task(self._run(attempt, request))
 
     def forget_step(self) -> None:
         for attempt in [attempt for attempt in self._attempts.values() if attempt.runner is None]:
+            if attempt.estimate:
+                self._context.funds.distrust(attempt.estimate.account)
             self._drop(attempt)
 
     def stop(self) -> None:
@@ -159,14 +183,22 @@ class ModelEffects:
     def _drop(self, attempt: _Attempt, status: TurnStatus | None = None) -> None:
         del self._attempts[attempt.task]
         self._admitted.pop(attempt, None)
+        self._short_of_funds.pop(attempt, None)
         if attempt.ticket:
             self._context.gates.leave(attempt.ticket)
         if attempt.runner:
             attempt.runner.cancel()
-        may_be_uncounted = status is None or attempt.request_number in status.uncounted_requests
-        if attempt.draft and may_be_uncounted and (usage := attempt.draft.usage()) != NO_USAGE:
+        if attempt.request_number and (status is None or attempt.request_number in status.uncounted_requests):
+            self._report_cost(attempt)
+
+    def _report_cost(self, attempt: _Attempt) -> None:
+        """A reservation must be charged even where its request has cost nothing."""
+        usage = attempt.draft.usage() if attempt.draft else NO_USAGE
+        is_reported = attempt.result is not None and not attempt.result.withdrawn
+        if usage != NO_USAGE or (attempt.estimate and not is_reported):
+            ended = ModelRequestAborted if attempt.draft else ModelRequestEnded
             self._mailbox.deliver(
-                ModelRequestEnded(ModelRequestId(attempt.task, attempt.request_number), usage), attempt.session_uid
+                ended(ModelRequestId(attempt.task, attempt.request_number), usage), attempt.session_uid
             )
 
     # The request itself
@@ -277,10 +309,14 @@ def _grant(attempt: _Attempt) -> BeginModelRequest:
     if attempt.ticket is None:
         failure = Failure(Code.NOT_FOUND, f'the model "{attempt.model_name}" is no longer in the config')
         return BeginModelRequest(attempt.task, attempt.model_name, failure)
-    return BeginModelRequest(attempt.task, attempt.ticket.model, attempt.ticket.refusal)
+    ticket = attempt.ticket
+    return BeginModelRequest(attempt.task, ticket.model, ticket.refusal, ticket.claim.verdict if ticket.claim else None)
 
 
 def _is_over(attempt: _Attempt, status: TurnStatus) -> bool:
     if status.wanted is None or status.wanted.is_summary != attempt.is_summary:
         return True
-    return attempt.request_number not in (0, status.awaited_request)
+    if attempt.request_number:
+        return attempt.request_number != status.awaited_request
+    # Its prompt has grown while it waited, or its session has got an account.
+    return attempt.estimate != status.wanted.estimate

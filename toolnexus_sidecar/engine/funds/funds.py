@@ -1,0 +1,123 @@
+"""All the accounts that this process has in use, and what the RPCs do with accounts."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from msgspec.structs import replace
+
+from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount, day_of
+from toolnexus_sidecar.core.errors import Code, Refusal, quoted
+from toolnexus_sidecar.core.records import Charged, ModelRequested, Page
+from toolnexus_sidecar.core.values import Usage
+from toolnexus_sidecar.engine.clock import WallClock
+from toolnexus_sidecar.engine.funds.ledger import Claim, Ledger
+from toolnexus_sidecar.engine.health import StoreHealth
+from toolnexus_sidecar.models.base import Model
+from toolnexus_sidecar.store import account_reads, accounts
+from toolnexus_sidecar.store.account_reads import AccountView, Balance, SpendKey
+from toolnexus_sidecar.store.base import Store
+from toolnexus_sidecar.store.errors import AccountRefused
+from toolnexus_sidecar.store.statements import Statement
+
+_IDLE_SECONDS = 60.0
+
+
+def _no_account(field: str, account_id: str, advice: str = "") -> Refusal:
+    return Refusal(Code.NOT_FOUND, f"no account {quoted(account_id)}{advice}", field=field)
+
+
+class Funds:
+    def __init__(
+        self,
+        store: Store,
+        health: StoreHealth,
+        clock: WallClock,
+        models: Mapping[str, Model],
+        default: Account | None,
+        tell_peers: Callable[[Statement], Awaitable[None]],
+    ) -> None:
+        """`default` has the ceilings of an account that a session names and nobody has put."""
+        self._store = store
+        self._models = models
+        self._default = default
+        self._ledgers: dict[str, Ledger] = {}
+        # With `read_balance`, these are the Books of each ledger.
+        self.now = clock.now
+        self.tell_peers = tell_peers
+        self.store_failed = health.failed
+
+    def _ledger(self, account_id: str) -> Ledger:
+        if (ledger := self._ledgers.get(account_id)) is None:
+            self._ledgers[account_id] = ledger = Ledger(account_id, self)
+        return ledger
+
+    async def read_balance(self, account_id: str) -> tuple[Balance, bool]:
+        """Starts the account's next period, where that has come. One that does not exist is as it would be created."""
+        while balance := await account_reads.balance(self._store.queries, account_id):
+            if balance.period_start == balance.account.period.start(self.now()):
+                return balance, True
+            await self._store.write(accounts.starting_period(balance.account, self.now()))
+        account = replace(self._default, id=account_id) if self._default else Account(account_id, max_tokens=0)
+        return Balance(account, account.period.start(self.now())), False
+
+    async def tidy(self) -> None:
+        before = time.monotonic() - _IDLE_SECONDS
+        self._ledgers = {key: each for key, each in self._ledgers.items() if not each.is_idle or each.read_at > before}
+
+    def close(self) -> None:
+        for ledger in self._ledgers.values():
+            ledger.close()
+
+    # Admission
+
+    def offer(self, claim: Claim, model: str) -> bool:
+        return self._ledger(claim.estimate.account).offer(claim, model, self._models[model])
+
+    def withdraw(self, claim: Claim) -> None:
+        self._ledger(claim.estimate.account).withdraw(claim)
+
+    def distrust(self, account_id: str) -> None:
+        self._ledger(account_id).distrust()
+
+    def committed(self, account_id: str, page: Page) -> None:
+        for record in page.records:
+            if type(record) is ModelRequested and record.reservation:
+                self._ledger(account_id).committed(Amount.of(record.reservation), NOTHING, NOTHING)
+            elif type(record) is Charged:
+                self._ledger(account_id).committed(NOTHING, Amount.of(record.reservation), Amount.of(record.usage))
+
+    # For the RPCs
+
+    async def named(self, account_id: str) -> Account:
+        """The account that a call names for its session."""
+        if balance := await self._ledger(account_id).read():
+            return balance.account
+        if self._default is None:
+            raise _no_account("account", account_id, "; put it first, or set default_account in the config")
+        return replace(self._default, id=account_id)
+
+    async def put(self, account: Account) -> AccountView:
+        await self._store.write(accounts.putting(account, self.now()))
+        if ledger := self._ledgers.get(account.id):
+            await ledger.read()
+        return await self.get(account.id)
+
+    async def get(self, account_id: str) -> AccountView:
+        found = await self.listed(account_id, 1)
+        if not found or found[0].account.id != account_id:
+            raise _no_account("id", account_id)
+        return found[0]
+
+    async def listed(self, first_id: str, most: int) -> list[AccountView]:
+        return await account_reads.views(self._store.queries, first_id, most, self.now())
+
+    async def delete(self, account_id: str) -> None:
+        await self.get(account_id)
+        try:
+            await self._store.write(accounts.deleting(account_id))
+        except AccountRefused:
+            message = f"sessions still name the account {quoted(account_id)}; ListSessions finds them"
+            raise Refusal(Code.BUSY, message, field="id") from None
+
+    async def spend(self, account_id: str, since: int, first: SpendKey, most: int) -> list[tuple[SpendKey, Usage]]:
+        return await account_reads.spend(self._store.queries, account_id, day_of(since), first, most)

@@ -1,0 +1,124 @@
+"""Every write to accounts and their spend.
+
+An account's row is what makes its ceilings hard. A reservation is added in the commit that records its request, by a
+statement that sets `allowed` to zero where it does not fit. The table's CHECK then fails that whole commit, as
+AccountRefused. Whatever writes an account's spend updates its row first, and so holds that row's lock.
+"""
+
+from collections.abc import Iterable
+
+from toolnexus_sidecar.core.accounts import Account, Amount, day_of
+from toolnexus_sidecar.core.records import AccountSet, Charged, ModelRequested, Page
+from toolnexus_sidecar.core.values import Reservation, Usage
+from toolnexus_sidecar.store.statements import Statement
+
+_NEW = (
+    "INSERT INTO sidecar_accounts (id, max_cost, max_tokens, period, period_start) VALUES (?, ?, ?, ?, ?)"
+    " ON CONFLICT (id) DO UPDATE SET "
+)
+# An amount that is not bounded is NULL, and so fits only where there is no ceiling.
+_RESERVE = (
+    "UPDATE sidecar_accounts SET reserved_cost = reserved_cost + ?, reserved_tokens = reserved_tokens + ?,"
+    " allowed = CASE WHEN period_start = ?"
+    " AND (max_cost IS NULL OR used_cost + reserved_cost + ? <= max_cost)"
+    " AND (max_tokens IS NULL OR used_tokens + reserved_tokens + ? <= max_tokens) THEN 1 ELSE 0 END WHERE id = ?"
+)
+_CHARGE = (
+    "UPDATE sidecar_accounts SET reserved_cost = reserved_cost - ?, reserved_tokens = reserved_tokens - ?,"
+    " used_cost = used_cost + CASE WHEN period_start <= ? THEN ? ELSE 0 END,"
+    " used_tokens = used_tokens + CASE WHEN period_start <= ? THEN ? ELSE 0 END WHERE id = ?"
+)
+_SPEND = (
+    "INSERT INTO sidecar_spend AS s"
+    " (account, day, model, prompt, completion, cached, cache_write, reasoning, cost, requests)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1) ON CONFLICT (account, day, model) DO UPDATE"
+    " SET prompt = s.prompt + excluded.prompt, completion = s.completion + excluded.completion,"
+    " cached = s.cached + excluded.cached, cache_write = s.cache_write + excluded.cache_write,"
+    " reasoning = s.reasoning + excluded.reasoning, requests = s.requests + 1,"
+    " cost = coalesce(s.cost + excluded.cost, s.cost, excluded.cost)"
+)
+_RECOUNT = (
+    "UPDATE sidecar_accounts SET (used_cost, used_tokens) ="
+    " (SELECT coalesce(sum(cost), 0), coalesce(sum(prompt + completion), 0) FROM sidecar_spend"
+    " WHERE account = id AND day >= period_start) WHERE id = ?"
+)
+
+
+def for_page(account_id: str, uid: str, page: Page) -> list[Statement]:
+    """These go last in a commit, since all the account's other sessions wait for its row from here on."""
+    writes: list[Statement] = []
+    for record in page.records:
+        if type(record) is ModelRequested and record.reservation:
+            writes.append(_reserving(account_id, record.reservation))
+        elif type(record) is Charged:
+            writes += _charging(account_id, record.reservation, record.usage)
+        elif type(record) is AccountSet:
+            if page.position > 1:
+                writes.append(("UPDATE sidecar_sessions SET account = ? WHERE uid = ?", (account_id, uid)))
+            # The update changes nothing. Its lock keeps the account from being deleted before this is committed.
+            writes.append((_NEW + "allowed = 1", _values(record.account, page.time)))
+    return writes
+
+
+def for_erasure(account_id: str, last_page: Page | None, left: Iterable[Reservation]) -> list[Statement]:
+    """The requests that are `left` may be in flight on another replica, which will find no session to report to."""
+    writes = for_page(account_id, "", last_page) if last_page else []
+    for reservation in left:
+        writes += _charging(account_id, reservation, reservation.whole)
+    return writes
+
+
+def _values(account: Account, now: int) -> tuple[object, ...]:
+    return account.id, account.max_cost_micros, account.max_tokens, account.period.value, account.period.start(now)
+
+
+def _reserving(account_id: str, reservation: Reservation) -> Statement:
+    held = Amount.of(reservation)
+    bounds = (reservation.cost_micros, held.tokens) if reservation.reply_cap else (None, None)
+    return _RESERVE, (held.cost_micros, held.tokens, reservation.period_start, *bounds, account_id)
+
+
+def _charging(account_id: str, reservation: Reservation, usage: Usage) -> list[Statement]:
+    held, used = Amount.of(reservation), Amount.of(usage)
+    day = day_of(reservation.time)
+    parts = (usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens)
+    spend = (usage.prompt_tokens, usage.completion_tokens, *parts, usage.cost_micros)
+    return [
+        (_CHARGE, (held.cost_micros, held.tokens, day, used.cost_micros, day, used.tokens, account_id)),
+        (_SPEND, (account_id, day, reservation.model, *spend)),
+    ]
+
+
+def putting(account: Account, now: int) -> list[Statement]:
+    columns = ("max_cost", "max_tokens", "period", "period_start")
+    replacing = ", ".join(f"{column} = excluded.{column}" for column in columns)
+    return [(_NEW + replacing, _values(account, now)), (_RECOUNT, (account.id,))]
+
+
+def starting_period(account: Account, now: int) -> list[Statement]:
+    moving = "UPDATE sidecar_accounts SET period_start = ? WHERE id = ? AND period = ?"
+    return [(moving, (account.period.start(now), account.id, account.period.value)), (_RECOUNT, (account.id,))]
+
+
+def deleting(account_id: str) -> list[Statement]:
+    """It is refused while a session names the account. That is looked at only once the row is locked."""
+    in_use = "EXISTS (SELECT 1 FROM sidecar_sessions WHERE account = ?)"
+    return [
+        ("UPDATE sidecar_accounts SET allowed = 1 WHERE id = ?", (account_id,)),
+        (f"UPDATE sidecar_accounts SET allowed = 0 WHERE id = ? AND {in_use}", (account_id, account_id)),
+        ("DELETE FROM sidecar_spend WHERE account = ?", (account_id,)),
+        ("DELETE FROM sidecar_accounts WHERE id = ?", (account_id,)),
+    ]
+
+
+def marking_waiter(account_id: str, own_mark: int, since: int, until: int, now: int) -> Statement:
+    """Says since when the account's oldest request has waited. A mark that is older, live and another's stays."""
+    return (
+        "UPDATE sidecar_accounts SET waiter_since = ?, waiter_until = ?"
+        " WHERE id = ? AND (waiter_since = ? OR waiter_since >= ? OR waiter_until < ?)",
+        (since, until, account_id, own_mark, since, now),
+    )
+
+
+def unmarking_waiter(account_id: str, own_mark: int) -> Statement:
+    return "UPDATE sidecar_accounts SET waiter_until = 0 WHERE id = ? AND waiter_since = ?", (account_id, own_mark)
