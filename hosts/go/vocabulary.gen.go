@@ -296,6 +296,7 @@ const (
 	ErrResponseTooLarge     Code = "RESPONSE_TOO_LARGE"
 	ErrOutputTruncated      Code = "OUTPUT_TRUNCATED"
 	ErrEvidenceTooLarge     Code = "EVIDENCE_TOO_LARGE"
+	ErrAccountExhausted     Code = "ACCOUNT_EXHAUSTED"
 	ErrNoAnswer             Code = "NO_ANSWER"
 	ErrToolFailed           Code = "TOOL_FAILED"
 	ErrToolUnknown          Code = "TOOL_UNKNOWN"
@@ -306,4 +307,5 @@ const (
 	ErrToolOutcomeUnknown   Code = "TOOL_OUTCOME_UNKNOWN"
 	ErrToolResultTooLarge   Code = "TOOL_RESULT_TOO_LARGE"
 	ErrToolCancelled        Code = "TOOL_CANCELLED"
+	ErrToolChanged          Code = "TOOL_CHANGED"
 )

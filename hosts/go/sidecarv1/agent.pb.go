@@ -48,11 +48,24 @@ type Agent struct {
 	Guard      string      `protobuf:"bytes,10,opt,name=guard,proto3" json:"guard,omitempty"`
 	Completion *Completion `protobuf:"bytes,11,opt,name=completion,proto3" json:"completion,omitempty"`
 	// When an approval that nobody answered expires. Default: never.
-	ApprovalTimeoutMs *int64         `protobuf:"varint,12,opt,name=approval_timeout_ms,json=approvalTimeoutMs,proto3,oneof" json:"approval_timeout_ms,omitempty"`
-	Compaction        *Compaction    `protobuf:"bytes,14,opt,name=compaction,proto3" json:"compaction,omitempty"`
-	Settings          *ModelSettings `protobuf:"bytes,15,opt,name=settings,proto3" json:"settings,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	ApprovalTimeoutMs *int64 `protobuf:"varint,12,opt,name=approval_timeout_ms,json=approvalTimeoutMs,proto3,oneof" json:"approval_timeout_ms,omitempty"`
+	// Tools, named and checked as in `require_approval`, whose outcome the model
+	// must never guess. A call that started and would end as TOOL_TIMEOUT or
+	// TOOL_OUTCOME_UNKNOWN, or with an HTTP tool's 5xx, suspends instead, on a
+	// Request of kind "outcome" with the data {"name", "args", "invocationId"},
+	// which never expires. An ok Answer says that it took effect, and its message
+	// is the output. A host's Answer that is not ok says that it did not and no
+	// longer can: the call fails as TOOL_UNAVAILABLE. The host's late result is
+	// accepted, and answers the Request.
+	//
+	// Where the task ends first, the call is TOOL_CANCELLED as started, and the
+	// question stays: the next task of the handle, or of the one that delegated to
+	// it, asks it before any model request, and the model is told the answer.
+	RequireOutcome []string       `protobuf:"bytes,13,rep,name=require_outcome,json=requireOutcome,proto3" json:"require_outcome,omitempty"`
+	Compaction     *Compaction    `protobuf:"bytes,14,opt,name=compaction,proto3" json:"compaction,omitempty"`
+	Settings       *ModelSettings `protobuf:"bytes,15,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Agent) Reset() {
@@ -167,6 +180,13 @@ func (x *Agent) GetApprovalTimeoutMs() int64 {
 		return *x.ApprovalTimeoutMs
 	}
 	return 0
+}
+
+func (x *Agent) GetRequireOutcome() []string {
+	if x != nil {
+		return x.RequireOutcome
+	}
+	return nil
 }
 
 func (x *Agent) GetCompaction() *Compaction {
@@ -768,11 +788,91 @@ func (x *ListAgentsResponse) GetNextPageToken() string {
 	return ""
 }
 
+type DeleteAgentRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteAgentRequest) Reset() {
+	*x = DeleteAgentRequest{}
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteAgentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteAgentRequest) ProtoMessage() {}
+
+func (x *DeleteAgentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteAgentRequest.ProtoReflect.Descriptor instead.
+func (*DeleteAgentRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DeleteAgentRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteAgentResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteAgentResponse) Reset() {
+	*x = DeleteAgentResponse{}
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteAgentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteAgentResponse) ProtoMessage() {}
+
+func (x *DeleteAgentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteAgentResponse.ProtoReflect.Descriptor instead.
+func (*DeleteAgentResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
 var File_toolnexus_sidecar_v1_agent_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	" toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\xc2\x04\n" +
+	" toolnexus_sidecar/v1/agent.proto\x12\x14toolnexus_sidecar.v1\"\xeb\x04\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04does\x18\x02 \x01(\tR\x04does\x12\x12\n" +
@@ -788,7 +888,8 @@ const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"completion\x18\v \x01(\v2 .toolnexus_sidecar.v1.CompletionR\n" +
 	"completion\x123\n" +
-	"\x13approval_timeout_ms\x18\f \x01(\x03H\x00R\x11approvalTimeoutMs\x88\x01\x01\x12@\n" +
+	"\x13approval_timeout_ms\x18\f \x01(\x03H\x00R\x11approvalTimeoutMs\x88\x01\x01\x12'\n" +
+	"\x0frequire_outcome\x18\r \x03(\tR\x0erequireOutcome\x12@\n" +
 	"\n" +
 	"compaction\x18\x0e \x01(\v2 .toolnexus_sidecar.v1.CompactionR\n" +
 	"compaction\x12?\n" +
@@ -852,11 +953,15 @@ const file_toolnexus_sidecar_v1_agent_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"q\n" +
 	"\x12ListAgentsResponse\x123\n" +
 	"\x06agents\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.AgentR\x06agents\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xca\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"(\n" +
+	"\x12DeleteAgentRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
+	"\x13DeleteAgentResponse2\xae\x02\n" +
 	"\fAgentService\x12Y\n" +
 	"\bPutAgent\x12%.toolnexus_sidecar.v1.PutAgentRequest\x1a&.toolnexus_sidecar.v1.PutAgentResponse\x12_\n" +
 	"\n" +
-	"ListAgents\x12'.toolnexus_sidecar.v1.ListAgentsRequest\x1a(.toolnexus_sidecar.v1.ListAgentsResponseBJ\n" +
+	"ListAgents\x12'.toolnexus_sidecar.v1.ListAgentsRequest\x1a(.toolnexus_sidecar.v1.ListAgentsResponse\x12b\n" +
+	"\vDeleteAgent\x12(.toolnexus_sidecar.v1.DeleteAgentRequest\x1a).toolnexus_sidecar.v1.DeleteAgentResponseBJ\n" +
 	"\x14toolnexus.sidecar.v1B\n" +
 	"AgentProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
@@ -872,36 +977,40 @@ func file_toolnexus_sidecar_v1_agent_proto_rawDescGZIP() []byte {
 	return file_toolnexus_sidecar_v1_agent_proto_rawDescData
 }
 
-var file_toolnexus_sidecar_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_toolnexus_sidecar_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_toolnexus_sidecar_v1_agent_proto_goTypes = []any{
-	(*Agent)(nil),              // 0: toolnexus_sidecar.v1.Agent
-	(*ModelSettings)(nil),      // 1: toolnexus_sidecar.v1.ModelSettings
-	(*Compaction)(nil),         // 2: toolnexus_sidecar.v1.Compaction
-	(*Budget)(nil),             // 3: toolnexus_sidecar.v1.Budget
-	(*Bounds)(nil),             // 4: toolnexus_sidecar.v1.Bounds
-	(*Completion)(nil),         // 5: toolnexus_sidecar.v1.Completion
-	(*PutAgentRequest)(nil),    // 6: toolnexus_sidecar.v1.PutAgentRequest
-	(*PutAgentResponse)(nil),   // 7: toolnexus_sidecar.v1.PutAgentResponse
-	(*ListAgentsRequest)(nil),  // 8: toolnexus_sidecar.v1.ListAgentsRequest
-	(*ListAgentsResponse)(nil), // 9: toolnexus_sidecar.v1.ListAgentsResponse
+	(*Agent)(nil),               // 0: toolnexus_sidecar.v1.Agent
+	(*ModelSettings)(nil),       // 1: toolnexus_sidecar.v1.ModelSettings
+	(*Compaction)(nil),          // 2: toolnexus_sidecar.v1.Compaction
+	(*Budget)(nil),              // 3: toolnexus_sidecar.v1.Budget
+	(*Bounds)(nil),              // 4: toolnexus_sidecar.v1.Bounds
+	(*Completion)(nil),          // 5: toolnexus_sidecar.v1.Completion
+	(*PutAgentRequest)(nil),     // 6: toolnexus_sidecar.v1.PutAgentRequest
+	(*PutAgentResponse)(nil),    // 7: toolnexus_sidecar.v1.PutAgentResponse
+	(*ListAgentsRequest)(nil),   // 8: toolnexus_sidecar.v1.ListAgentsRequest
+	(*ListAgentsResponse)(nil),  // 9: toolnexus_sidecar.v1.ListAgentsResponse
+	(*DeleteAgentRequest)(nil),  // 10: toolnexus_sidecar.v1.DeleteAgentRequest
+	(*DeleteAgentResponse)(nil), // 11: toolnexus_sidecar.v1.DeleteAgentResponse
 }
 var file_toolnexus_sidecar_v1_agent_proto_depIdxs = []int32{
-	3, // 0: toolnexus_sidecar.v1.Agent.budget:type_name -> toolnexus_sidecar.v1.Budget
-	4, // 1: toolnexus_sidecar.v1.Agent.bounds:type_name -> toolnexus_sidecar.v1.Bounds
-	5, // 2: toolnexus_sidecar.v1.Agent.completion:type_name -> toolnexus_sidecar.v1.Completion
-	2, // 3: toolnexus_sidecar.v1.Agent.compaction:type_name -> toolnexus_sidecar.v1.Compaction
-	1, // 4: toolnexus_sidecar.v1.Agent.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
-	0, // 5: toolnexus_sidecar.v1.PutAgentRequest.agent:type_name -> toolnexus_sidecar.v1.Agent
-	0, // 6: toolnexus_sidecar.v1.ListAgentsResponse.agents:type_name -> toolnexus_sidecar.v1.Agent
-	6, // 7: toolnexus_sidecar.v1.AgentService.PutAgent:input_type -> toolnexus_sidecar.v1.PutAgentRequest
-	8, // 8: toolnexus_sidecar.v1.AgentService.ListAgents:input_type -> toolnexus_sidecar.v1.ListAgentsRequest
-	7, // 9: toolnexus_sidecar.v1.AgentService.PutAgent:output_type -> toolnexus_sidecar.v1.PutAgentResponse
-	9, // 10: toolnexus_sidecar.v1.AgentService.ListAgents:output_type -> toolnexus_sidecar.v1.ListAgentsResponse
-	9, // [9:11] is the sub-list for method output_type
-	7, // [7:9] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	3,  // 0: toolnexus_sidecar.v1.Agent.budget:type_name -> toolnexus_sidecar.v1.Budget
+	4,  // 1: toolnexus_sidecar.v1.Agent.bounds:type_name -> toolnexus_sidecar.v1.Bounds
+	5,  // 2: toolnexus_sidecar.v1.Agent.completion:type_name -> toolnexus_sidecar.v1.Completion
+	2,  // 3: toolnexus_sidecar.v1.Agent.compaction:type_name -> toolnexus_sidecar.v1.Compaction
+	1,  // 4: toolnexus_sidecar.v1.Agent.settings:type_name -> toolnexus_sidecar.v1.ModelSettings
+	0,  // 5: toolnexus_sidecar.v1.PutAgentRequest.agent:type_name -> toolnexus_sidecar.v1.Agent
+	0,  // 6: toolnexus_sidecar.v1.ListAgentsResponse.agents:type_name -> toolnexus_sidecar.v1.Agent
+	6,  // 7: toolnexus_sidecar.v1.AgentService.PutAgent:input_type -> toolnexus_sidecar.v1.PutAgentRequest
+	8,  // 8: toolnexus_sidecar.v1.AgentService.ListAgents:input_type -> toolnexus_sidecar.v1.ListAgentsRequest
+	10, // 9: toolnexus_sidecar.v1.AgentService.DeleteAgent:input_type -> toolnexus_sidecar.v1.DeleteAgentRequest
+	7,  // 10: toolnexus_sidecar.v1.AgentService.PutAgent:output_type -> toolnexus_sidecar.v1.PutAgentResponse
+	9,  // 11: toolnexus_sidecar.v1.AgentService.ListAgents:output_type -> toolnexus_sidecar.v1.ListAgentsResponse
+	11, // 12: toolnexus_sidecar.v1.AgentService.DeleteAgent:output_type -> toolnexus_sidecar.v1.DeleteAgentResponse
+	10, // [10:13] is the sub-list for method output_type
+	7,  // [7:10] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_agent_proto_init() }
@@ -921,7 +1030,7 @@ func file_toolnexus_sidecar_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_agent_proto_rawDesc), len(file_toolnexus_sidecar_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

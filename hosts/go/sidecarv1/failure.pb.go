@@ -76,6 +76,9 @@ const (
 	ErrorCode_ERROR_CODE_OUTPUT_TRUNCATED ErrorCode = 34
 	// RESOURCE_EXHAUSTED. Bounds.max_evidence_bytes.
 	ErrorCode_ERROR_CODE_EVIDENCE_TOO_LARGE ErrorCode = 35
+	// The session's account cannot pay for the next request. The task is
+	// incomplete at maxTokens.
+	ErrorCode_ERROR_CODE_ACCOUNT_EXHAUSTED ErrorCode = 36
 	// The model gave neither an answer nor a call that could be read, though it
 	// was asked again. The task is incomplete at `completion`.
 	ErrorCode_ERROR_CODE_NO_ANSWER ErrorCode = 37
@@ -98,6 +101,10 @@ const (
 	// The task ended first, or had no tool calls left. The error text says
 	// whether the tool had started.
 	ErrorCode_ERROR_CODE_TOOL_CANCELLED ErrorCode = 58
+	// Only another version of the tool is served now. It did not run. From its
+	// next request on, the task has the new one. A call that had been dispatched
+	// before is TOOL_OUTCOME_UNKNOWN instead.
+	ErrorCode_ERROR_CODE_TOOL_CHANGED ErrorCode = 59
 )
 
 // Enum value maps for ErrorCode.
@@ -124,6 +131,7 @@ var (
 		33: "ERROR_CODE_RESPONSE_TOO_LARGE",
 		34: "ERROR_CODE_OUTPUT_TRUNCATED",
 		35: "ERROR_CODE_EVIDENCE_TOO_LARGE",
+		36: "ERROR_CODE_ACCOUNT_EXHAUSTED",
 		37: "ERROR_CODE_NO_ANSWER",
 		50: "ERROR_CODE_TOOL_FAILED",
 		51: "ERROR_CODE_TOOL_UNKNOWN",
@@ -134,6 +142,7 @@ var (
 		56: "ERROR_CODE_TOOL_OUTCOME_UNKNOWN",
 		57: "ERROR_CODE_TOOL_RESULT_TOO_LARGE",
 		58: "ERROR_CODE_TOOL_CANCELLED",
+		59: "ERROR_CODE_TOOL_CHANGED",
 	}
 	ErrorCode_value = map[string]int32{
 		"ERROR_CODE_UNSPECIFIED":            0,
@@ -157,6 +166,7 @@ var (
 		"ERROR_CODE_RESPONSE_TOO_LARGE":     33,
 		"ERROR_CODE_OUTPUT_TRUNCATED":       34,
 		"ERROR_CODE_EVIDENCE_TOO_LARGE":     35,
+		"ERROR_CODE_ACCOUNT_EXHAUSTED":      36,
 		"ERROR_CODE_NO_ANSWER":              37,
 		"ERROR_CODE_TOOL_FAILED":            50,
 		"ERROR_CODE_TOOL_UNKNOWN":           51,
@@ -167,6 +177,7 @@ var (
 		"ERROR_CODE_TOOL_OUTCOME_UNKNOWN":   56,
 		"ERROR_CODE_TOOL_RESULT_TOO_LARGE":  57,
 		"ERROR_CODE_TOOL_CANCELLED":         58,
+		"ERROR_CODE_TOOL_CHANGED":           59,
 	}
 )
 
@@ -268,7 +279,7 @@ const file_toolnexus_sidecar_v1_failure_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1f\n" +
 	"\vhttp_status\x18\x03 \x01(\x05R\n" +
-	"httpStatus*\xa8\a\n" +
+	"httpStatus*\xe7\a\n" +
 	"\tErrorCode\x12\x1a\n" +
 	"\x16ERROR_CODE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13ERROR_CODE_INTERNAL\x10\x01\x12\x1e\n" +
@@ -291,7 +302,8 @@ const file_toolnexus_sidecar_v1_failure_proto_rawDesc = "" +
 	"\x1bERROR_CODE_CONTEXT_OVERFLOW\x10 \x12!\n" +
 	"\x1dERROR_CODE_RESPONSE_TOO_LARGE\x10!\x12\x1f\n" +
 	"\x1bERROR_CODE_OUTPUT_TRUNCATED\x10\"\x12!\n" +
-	"\x1dERROR_CODE_EVIDENCE_TOO_LARGE\x10#\x12\x18\n" +
+	"\x1dERROR_CODE_EVIDENCE_TOO_LARGE\x10#\x12 \n" +
+	"\x1cERROR_CODE_ACCOUNT_EXHAUSTED\x10$\x12\x18\n" +
 	"\x14ERROR_CODE_NO_ANSWER\x10%\x12\x1a\n" +
 	"\x16ERROR_CODE_TOOL_FAILED\x102\x12\x1b\n" +
 	"\x17ERROR_CODE_TOOL_UNKNOWN\x103\x12%\n" +
@@ -301,7 +313,8 @@ const file_toolnexus_sidecar_v1_failure_proto_rawDesc = "" +
 	"\x17ERROR_CODE_TOOL_TIMEOUT\x107\x12#\n" +
 	"\x1fERROR_CODE_TOOL_OUTCOME_UNKNOWN\x108\x12$\n" +
 	" ERROR_CODE_TOOL_RESULT_TOO_LARGE\x109\x12\x1d\n" +
-	"\x19ERROR_CODE_TOOL_CANCELLED\x10:BL\n" +
+	"\x19ERROR_CODE_TOOL_CANCELLED\x10:\x12\x1b\n" +
+	"\x17ERROR_CODE_TOOL_CHANGED\x10;BL\n" +
 	"\x14toolnexus.sidecar.v1B\fFailureProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (

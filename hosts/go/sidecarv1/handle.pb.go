@@ -42,6 +42,8 @@ const (
 	// A source of its tools is starting or down. It waits for at most that
 	// source's timeout, and a * then matches none of its tools.
 	WaitingOn_WAITING_ON_SOURCE WaitingOn = 8
+	// Beside MODEL: other requests have reserved what its account has left.
+	WaitingOn_WAITING_ON_FUNDS WaitingOn = 9
 )
 
 // Enum value maps for WaitingOn.
@@ -56,6 +58,7 @@ var (
 		6: "WAITING_ON_SLOT",
 		7: "WAITING_ON_RETRY",
 		8: "WAITING_ON_SOURCE",
+		9: "WAITING_ON_FUNDS",
 	}
 	WaitingOn_value = map[string]int32{
 		"WAITING_ON_UNSPECIFIED": 0,
@@ -67,6 +70,7 @@ var (
 		"WAITING_ON_SLOT":        6,
 		"WAITING_ON_RETRY":       7,
 		"WAITING_ON_SOURCE":      8,
+		"WAITING_ON_FUNDS":       9,
 	}
 )
 
@@ -98,12 +102,14 @@ func (WaitingOn) EnumDescriptor() ([]byte, []int) {
 }
 
 type Session struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Uid        string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
-	Labels     map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Budget     *Budget                `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
-	Usage      *Usage                 `protobuf:"bytes,5,opt,name=usage,proto3" json:"usage,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Uid    string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Labels map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Budget *Budget                `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	Usage  *Usage                 `protobuf:"bytes,5,opt,name=usage,proto3" json:"usage,omitempty"`
+	// The Account that pays for it, if any.
+	Account    string                 `protobuf:"bytes,6,opt,name=account,proto3" json:"account,omitempty"`
 	Closed     bool                   `protobuf:"varint,7,opt,name=closed,proto3" json:"closed,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When it was last created or updated, or a task of it started or settled.
@@ -175,6 +181,13 @@ func (x *Session) GetUsage() *Usage {
 		return x.Usage
 	}
 	return nil
+}
+
+func (x *Session) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
 }
 
 func (x *Session) GetClosed() bool {
@@ -1318,13 +1331,14 @@ var File_toolnexus_sidecar_v1_handle_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\n" +
-	"!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xa4\x03\n" +
+	"!toolnexus_sidecar/v1/handle.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\"\xbe\x03\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12A\n" +
 	"\x06labels\x18\x03 \x03(\v2).toolnexus_sidecar.v1.Session.LabelsEntryR\x06labels\x124\n" +
 	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x121\n" +
-	"\x05usage\x18\x05 \x01(\v2\x1b.toolnexus_sidecar.v1.UsageR\x05usage\x12\x16\n" +
+	"\x05usage\x18\x05 \x01(\v2\x1b.toolnexus_sidecar.v1.UsageR\x05usage\x12\x18\n" +
+	"\aaccount\x18\x06 \x01(\tR\aaccount\x12\x16\n" +
 	"\x06closed\x18\a \x01(\bR\x06closed\x12;\n" +
 	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12;\n" +
@@ -1446,7 +1460,7 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\treasoning\x18\x05 \x01(\tR\treasoning\x12.\n" +
 	"\x13provider_request_id\x18\x06 \x01(\tR\x11providerRequestId\x12\x1f\n" +
 	"\vduration_ms\x18\a \x01(\x03R\n" +
-	"durationMs*\xd6\x01\n" +
+	"durationMs*\xec\x01\n" +
 	"\tWaitingOn\x12\x1a\n" +
 	"\x16WAITING_ON_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10WAITING_ON_MODEL\x10\x01\x12\x13\n" +
@@ -1456,7 +1470,8 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x11WAITING_ON_ANSWER\x10\x05\x12\x13\n" +
 	"\x0fWAITING_ON_SLOT\x10\x06\x12\x14\n" +
 	"\x10WAITING_ON_RETRY\x10\a\x12\x15\n" +
-	"\x11WAITING_ON_SOURCE\x10\bBK\n" +
+	"\x11WAITING_ON_SOURCE\x10\b\x12\x14\n" +
+	"\x10WAITING_ON_FUNDS\x10\tBK\n" +
 	"\x14toolnexus.sidecar.v1B\vHandleProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (

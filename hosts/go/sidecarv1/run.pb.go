@@ -66,8 +66,10 @@ type RunRequest struct {
 	// For this run alone, over the agent's: a name under `models`, and settings.
 	// Delegated work keeps its own. With an answer, one that is set and is not the
 	// pending run's is a CONFLICT.
-	Model         string         `protobuf:"bytes,17,opt,name=model,proto3" json:"model,omitempty"`
-	Settings      *ModelSettings `protobuf:"bytes,18,opt,name=settings,proto3" json:"settings,omitempty"`
+	Model    string         `protobuf:"bytes,17,opt,name=model,proto3" json:"model,omitempty"`
+	Settings *ModelSettings `protobuf:"bytes,18,opt,name=settings,proto3" json:"settings,omitempty"`
+	// As in Spawn.
+	Account       string `protobuf:"bytes,19,opt,name=account,proto3" json:"account,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +254,13 @@ func (x *RunRequest) GetSettings() *ModelSettings {
 	return nil
 }
 
+func (x *RunRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
 type isRunRequest_Who interface {
 	isRunRequest_Who()
 }
@@ -358,7 +367,8 @@ type RunResult struct {
 	SessionId string        `protobuf:"bytes,9,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	HandleId  string        `protobuf:"bytes,10,opt,name=handle_id,json=handleId,proto3" json:"handle_id,omitempty"`
 	Task      int32         `protobuf:"varint,11,opt,name=task,proto3" json:"task,omitempty"`
-	// OUTPUT_TRUNCATED or NO_ANSWER, where that is why the run is incomplete.
+	// OUTPUT_TRUNCATED, ACCOUNT_EXHAUSTED or NO_ANSWER, where that is why the run
+	// is incomplete.
 	Failure       *Failure `protobuf:"bytes,12,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -590,7 +600,7 @@ var File_toolnexus_sidecar_v1_run_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xa9\a\n" +
+	"\x1etoolnexus_sidecar/v1/run.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a\"toolnexus_sidecar/v1/runtime.proto\x1a%toolnexus_sidecar/v1/suspension.proto\x1a\x1ftoolnexus_sidecar/v1/tool.proto\x1a%toolnexus_sidecar/v1/vocabulary.proto\x1a toolnexus_sidecar/v1/watch.proto\"\xc3\a\n" +
 	"\n" +
 	"RunRequest\x12\x16\n" +
 	"\x05agent\x18\x01 \x01(\tH\x00R\x05agent\x12=\n" +
@@ -616,7 +626,8 @@ const file_toolnexus_sidecar_v1_run_proto_rawDesc = "" +
 	"\ahistory\x18\x0f \x01(\v2\x1d.toolnexus_sidecar.v1.HistoryR\ahistory\x12\x1b\n" +
 	"\thandle_id\x18\x10 \x01(\tR\bhandleId\x12\x14\n" +
 	"\x05model\x18\x11 \x01(\tR\x05model\x12?\n" +
-	"\bsettings\x18\x12 \x01(\v2#.toolnexus_sidecar.v1.ModelSettingsR\bsettings\x1a9\n" +
+	"\bsettings\x18\x12 \x01(\v2#.toolnexus_sidecar.v1.ModelSettingsR\bsettings\x12\x18\n" +
+	"\aaccount\x18\x13 \x01(\tR\aaccount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +

@@ -95,8 +95,11 @@ type CreateSessionRequest struct {
 	// The root's budget, which binds the whole session.
 	Budget         *Budget `protobuf:"bytes,3,opt,name=budget,proto3" json:"budget,omitempty"`
 	IdempotencyKey string  `protobuf:"bytes,4,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The Account that pays for it. NOT_FOUND where there is none of that id,
+	// unless the config's `default_account` gives the ceilings for new ones.
+	Account       string `protobuf:"bytes,5,opt,name=account,proto3" json:"account,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateSessionRequest) Reset() {
@@ -153,6 +156,13 @@ func (x *CreateSessionRequest) GetBudget() *Budget {
 func (x *CreateSessionRequest) GetIdempotencyKey() string {
 	if x != nil {
 		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *CreateSessionRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
 	}
 	return ""
 }
@@ -287,7 +297,9 @@ type UpdateSessionRequest struct {
 	SetLabels    map[string]string      `protobuf:"bytes,2,rep,name=set_labels,json=setLabels,proto3" json:"set_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	RemoveLabels []string               `protobuf:"bytes,3,rep,name=remove_labels,json=removeLabels,proto3" json:"remove_labels,omitempty"`
 	// Overrides the session's, field by field.
-	Budget        *Budget `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	Budget *Budget `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	// Pays from now on. CONFLICT where the session has another.
+	Account       string `protobuf:"bytes,5,opt,name=account,proto3" json:"account,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +362,13 @@ func (x *UpdateSessionRequest) GetBudget() *Budget {
 	return nil
 }
 
+func (x *UpdateSessionRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
 type UpdateSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -407,8 +426,10 @@ type SpawnRequest struct {
 	Labels         map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	IdempotencyKey string            `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	History        *History          `protobuf:"bytes,7,opt,name=history,proto3" json:"history,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// As in CreateSession. Set, and not that of a session that exists: CONFLICT.
+	Account       string `protobuf:"bytes,8,opt,name=account,proto3" json:"account,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SpawnRequest) Reset() {
@@ -488,6 +509,13 @@ func (x *SpawnRequest) GetHistory() *History {
 		return x.History
 	}
 	return nil
+}
+
+func (x *SpawnRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
 }
 
 type SpawnResponse struct {
@@ -1432,13 +1460,14 @@ var File_toolnexus_sidecar_v1_runtime_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\"toolnexus_sidecar/v1/runtime.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\x9f\x02\n" +
+	"\"toolnexus_sidecar/v1/runtime.proto\x12\x14toolnexus_sidecar.v1\x1a toolnexus_sidecar/v1/agent.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a!toolnexus_sidecar/v1/handle.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xb9\x02\n" +
 	"\x14CreateSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12N\n" +
 	"\x06labels\x18\x02 \x03(\v26.toolnexus_sidecar.v1.CreateSessionRequest.LabelsEntryR\x06labels\x124\n" +
 	"\x06budget\x18\x03 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x12'\n" +
-	"\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\x1a9\n" +
+	"\x0fidempotency_key\x18\x04 \x01(\tR\x0eidempotencyKey\x12\x18\n" +
+	"\aaccount\x18\x05 \x01(\tR\aaccount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
@@ -1448,19 +1477,20 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x17\n" +
-	"\x15DeleteSessionResponse\"\xa8\x02\n" +
+	"\x15DeleteSessionResponse\"\xc2\x02\n" +
 	"\x14UpdateSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12X\n" +
 	"\n" +
 	"set_labels\x18\x02 \x03(\v29.toolnexus_sidecar.v1.UpdateSessionRequest.SetLabelsEntryR\tsetLabels\x12#\n" +
 	"\rremove_labels\x18\x03 \x03(\tR\fremoveLabels\x124\n" +
-	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x1a<\n" +
+	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x12\x18\n" +
+	"\aaccount\x18\x05 \x01(\tR\aaccount\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\x15UpdateSessionResponse\x127\n" +
-	"\asession\x18\x01 \x01(\v2\x1d.toolnexus_sidecar.v1.SessionR\asession\"\xfb\x02\n" +
+	"\asession\x18\x01 \x01(\v2\x1d.toolnexus_sidecar.v1.SessionR\asession\"\x95\x03\n" +
 	"\fSpawnRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -1469,7 +1499,8 @@ const file_toolnexus_sidecar_v1_runtime_proto_rawDesc = "" +
 	"\x06budget\x18\x04 \x01(\v2\x1c.toolnexus_sidecar.v1.BudgetR\x06budget\x12F\n" +
 	"\x06labels\x18\x05 \x03(\v2..toolnexus_sidecar.v1.SpawnRequest.LabelsEntryR\x06labels\x12'\n" +
 	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x127\n" +
-	"\ahistory\x18\a \x01(\v2\x1d.toolnexus_sidecar.v1.HistoryR\ahistory\x1a9\n" +
+	"\ahistory\x18\a \x01(\v2\x1d.toolnexus_sidecar.v1.HistoryR\ahistory\x12\x18\n" +
+	"\aaccount\x18\b \x01(\tR\aaccount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"E\n" +

@@ -51,7 +51,8 @@ type RuntimeServiceClient interface {
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
 	// Closes the session by force and erases it.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
-	// Changes labels or the budget. A lower budget binds running work at once.
+	// Changes labels or the budget, or gives the session an account. A lower budget
+	// binds running work at once.
 	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
 	// Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
 	// member that it names, is unknown; LIMIT_REACHED where a Budget refuses.
@@ -228,7 +229,8 @@ type RuntimeServiceServer interface {
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
 	// Closes the session by force and erases it.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
-	// Changes labels or the budget. A lower budget binds running work at once.
+	// Changes labels or the budget, or gives the session an account. A lower budget
+	// binds running work at once.
 	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
 	// Adds an idle handle. NOT_FOUND where the agent, or a model, tool or team
 	// member that it names, is unknown; LIMIT_REACHED where a Budget refuses.

@@ -27,7 +27,7 @@ type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique in its session. The sidecar replaces an empty or already used id.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "approval", "input", "authorization", "question", or the host's own.
+	// "approval", "input", "authorization", "question", "outcome", or the host's own.
 	Kind   string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Prompt string `protobuf:"bytes,3,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	Url    string `protobuf:"bytes,4,opt,name=url,proto3" json:"url,omitempty"`
@@ -132,15 +132,24 @@ func (x *Request) GetCallId() string {
 type Answer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// True: the same call goes on, with the same arguments. False: it fails as
-	// TOOL_DENIED.
+	// True: the same call goes on, with the same arguments unless arguments_json
+	// is set. False: it fails as TOOL_DENIED.
 	Ok bool `protobuf:"varint,2,opt,name=ok,proto3" json:"ok,omitempty"`
-	// A JSON object, or empty.
+	// A JSON object, or empty: for the tool or guard that asked. On a Request that
+	// `require_approval` opened it is only recorded. It never changes the arguments.
 	DataJson string `protobuf:"bytes,3,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
 	// With ok=false: "declined", "cancelled" or "expired".
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Who answered, for the record.
-	Actor         string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	Actor string `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	// For the model: why the call was declined or edited. It follows the result's
+	// usual text.
+	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	// With ok, on the approval of a call that has not run: the arguments to run it
+	// with. A guard judges them anew. The result that the model sees ends with
+	// them, and Reply.tool_calls keeps the model's. On any other Request, or where
+	// they do not fit the schema: INVALID_REQUEST, and the Request stays open.
+	ArgumentsJson string `protobuf:"bytes,7,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,6 +219,20 @@ func (x *Answer) GetActor() string {
 	return ""
 }
 
+func (x *Answer) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Answer) GetArgumentsJson() string {
+	if x != nil {
+		return x.ArgumentsJson
+	}
+	return ""
+}
+
 var File_toolnexus_sidecar_v1_suspension_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_suspension_proto_rawDesc = "" +
@@ -224,13 +247,15 @@ const file_toolnexus_sidecar_v1_suspension_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1b\n" +
 	"\thandle_id\x18\a \x01(\tR\bhandleId\x12\x17\n" +
-	"\acall_id\x18\b \x01(\tR\x06callId\"s\n" +
+	"\acall_id\x18\b \x01(\tR\x06callId\"\xb4\x01\n" +
 	"\x06Answer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x0e\n" +
 	"\x02ok\x18\x02 \x01(\bR\x02ok\x12\x1b\n" +
 	"\tdata_json\x18\x03 \x01(\tR\bdataJson\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05actor\x18\x05 \x01(\tR\x05actorBO\n" +
+	"\x05actor\x18\x05 \x01(\tR\x05actor\x12\x18\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\x12%\n" +
+	"\x0earguments_json\x18\a \x01(\tR\rargumentsJsonBO\n" +
 	"\x14toolnexus.sidecar.v1B\x0fSuspensionProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (

@@ -39,8 +39,15 @@ type Tool struct {
 	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
 	// Set by ListTools: the open streams that serve it.
 	ConnectedHosts int32 `protobuf:"varint,7,opt,name=connected_hosts,json=connectedHosts,proto3" json:"connected_hosts,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// A call goes only to a stream with the version that its task saw. Where there
+	// is no version, the same holds of the schema, key order and added optional
+	// properties aside, for a call that a person approved: on every source, across
+	// restarts and reloads. Once only others have been served for
+	// `limits.host_grace_ms`, the call fails as TOOL_CHANGED. Keep a version across
+	// compatible changes.
+	Version       string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tool) Reset() {
@@ -122,6 +129,13 @@ func (x *Tool) GetConnectedHosts() int32 {
 	return 0
 }
 
+func (x *Tool) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // A call that the model made.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -129,7 +143,7 @@ type ToolCall struct {
 	Id   string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// JSON text, so large integers survive; "{}" for none. It is as the model
-	// wrote it, unless it was mended to fit the schema.
+	// wrote it, unless it was mended to fit the schema or an Answer edited it.
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -197,7 +211,9 @@ type ToolResult struct {
 	Outcome isToolResult_Outcome `protobuf_oneof:"outcome"`
 	// A JSON object for the host's own use. The model does not see it.
 	MetadataJson string `protobuf:"bytes,4,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
-	// With an error: the host's own code for it, such as "missing_section".
+	// With an error: the host's own code for it, such as "missing_section". The
+	// kind "outcome_unknown" says that the tool may have taken effect, so under
+	// Agent.require_outcome the call suspends as if its host had been lost.
 	ErrorKind string `protobuf:"bytes,5,opt,name=error_kind,json=errorKind,proto3" json:"error_kind,omitempty"`
 	// With an output. They do not count against Bounds. A model that refuses them
 	// is sent placeholders from then on.
@@ -322,6 +338,9 @@ type ToolRecord struct {
 	Result *ToolResult `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	// Set where the result is an error.
 	ErrorCode ErrorCode `protobuf:"varint,3,opt,name=error_code,json=errorCode,proto3,enum=toolnexus_sidecar.v1.ErrorCode" json:"error_code,omitempty"`
+	// The Answers that it got, in order. Where they would take a message past
+	// 4 MiB, they come without their JSON and message; the events have those.
+	Answers []*Answer `protobuf:"bytes,4,rep,name=answers,proto3" json:"answers,omitempty"`
 	// From its dispatch to its result, without the time suspended.
 	DurationMs    int64 `protobuf:"varint,5,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -377,6 +396,13 @@ func (x *ToolRecord) GetErrorCode() ErrorCode {
 		return x.ErrorCode
 	}
 	return ErrorCode_ERROR_CODE_UNSPECIFIED
+}
+
+func (x *ToolRecord) GetAnswers() []*Answer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
 }
 
 func (x *ToolRecord) GetDurationMs() int64 {
@@ -592,6 +618,7 @@ type ServeToolsResponse struct {
 	//	*ServeToolsResponse_Ready
 	//	*ServeToolsResponse_Invoke
 	//	*ServeToolsResponse_Cancel
+	//	*ServeToolsResponse_Drained
 	Kind isServeToolsResponse_Kind `protobuf_oneof:"kind"`
 	// With `invoke`, on a `batched` stream: further invocations that were ready.
 	MoreInvocations []*Invocation `protobuf:"bytes,4,rep,name=more_invocations,json=moreInvocations,proto3" json:"more_invocations,omitempty"`
@@ -663,6 +690,15 @@ func (x *ServeToolsResponse) GetCancel() *Cancellation {
 	return nil
 }
 
+func (x *ServeToolsResponse) GetDrained() *ToolsDrained {
+	if x != nil {
+		if x, ok := x.Kind.(*ServeToolsResponse_Drained); ok {
+			return x.Drained
+		}
+	}
+	return nil
+}
+
 func (x *ServeToolsResponse) GetMoreInvocations() []*Invocation {
 	if x != nil {
 		return x.MoreInvocations
@@ -687,14 +723,23 @@ type ServeToolsResponse_Cancel struct {
 	Cancel *Cancellation `protobuf:"bytes,3,opt,name=cancel,proto3,oneof"`
 }
 
+type ServeToolsResponse_Drained struct {
+	// No invocation follows. Cancels still do.
+	Drained *ToolsDrained `protobuf:"bytes,5,opt,name=drained,proto3,oneof"`
+}
+
 func (*ServeToolsResponse_Ready) isServeToolsResponse_Kind() {}
 
 func (*ServeToolsResponse_Invoke) isServeToolsResponse_Kind() {}
 
 func (*ServeToolsResponse_Cancel) isServeToolsResponse_Kind() {}
 
+func (*ServeToolsResponse_Drained) isServeToolsResponse_Kind() {}
+
 type ToolsReady struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For DrainTools.
+	StreamId      string `protobuf:"bytes,1,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,7 +774,52 @@ func (*ToolsReady) Descriptor() ([]byte, []int) {
 	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{7}
 }
 
-// Stop this invocation. Its result is no longer wanted.
+func (x *ToolsReady) GetStreamId() string {
+	if x != nil {
+		return x.StreamId
+	}
+	return ""
+}
+
+type ToolsDrained struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolsDrained) Reset() {
+	*x = ToolsDrained{}
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolsDrained) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolsDrained) ProtoMessage() {}
+
+func (x *ToolsDrained) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolsDrained.ProtoReflect.Descriptor instead.
+func (*ToolsDrained) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{8}
+}
+
+// Stop this invocation. Its result is no longer wanted, unless it is an output
+// all the same: under Agent.require_outcome that settles the call. Do not send
+// an error that the stop has caused, since that says that it took no effect.
 type Cancellation struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	InvocationId string                 `protobuf:"bytes,1,opt,name=invocation_id,json=invocationId,proto3" json:"invocation_id,omitempty"`
@@ -741,7 +831,7 @@ type Cancellation struct {
 
 func (x *Cancellation) Reset() {
 	*x = Cancellation{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +843,7 @@ func (x *Cancellation) String() string {
 func (*Cancellation) ProtoMessage() {}
 
 func (x *Cancellation) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +856,7 @@ func (x *Cancellation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancellation.ProtoReflect.Descriptor instead.
 func (*Cancellation) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{8}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cancellation) GetInvocationId() string {
@@ -794,7 +884,7 @@ type CompleteToolCallRequest struct {
 
 func (x *CompleteToolCallRequest) Reset() {
 	*x = CompleteToolCallRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -806,7 +896,7 @@ func (x *CompleteToolCallRequest) String() string {
 func (*CompleteToolCallRequest) ProtoMessage() {}
 
 func (x *CompleteToolCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -819,7 +909,7 @@ func (x *CompleteToolCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallRequest.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{9}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CompleteToolCallRequest) GetSessionId() string {
@@ -846,7 +936,8 @@ func (x *CompleteToolCallRequest) GetResult() *ToolResult {
 type CompleteToolCallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// False where the call had already ended without a result from a host: a
-	// late result is discarded. The first result wins; a repeat answers true.
+	// late result is discarded, unless Agent.require_outcome has left its outcome
+	// open. The first result wins; a repeat answers true.
 	Accepted bool `protobuf:"varint,1,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	// Where the result was pending: the Request as stored, with its final id.
 	Pending       *Request `protobuf:"bytes,2,opt,name=pending,proto3" json:"pending,omitempty"`
@@ -856,7 +947,7 @@ type CompleteToolCallResponse struct {
 
 func (x *CompleteToolCallResponse) Reset() {
 	*x = CompleteToolCallResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +959,7 @@ func (x *CompleteToolCallResponse) String() string {
 func (*CompleteToolCallResponse) ProtoMessage() {}
 
 func (x *CompleteToolCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +972,7 @@ func (x *CompleteToolCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallResponse.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{10}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CompleteToolCallResponse) GetAccepted() bool {
@@ -907,7 +998,7 @@ type CompleteToolCallsRequest struct {
 
 func (x *CompleteToolCallsRequest) Reset() {
 	*x = CompleteToolCallsRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1010,7 @@ func (x *CompleteToolCallsRequest) String() string {
 func (*CompleteToolCallsRequest) ProtoMessage() {}
 
 func (x *CompleteToolCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1023,7 @@ func (x *CompleteToolCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallsRequest.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{11}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CompleteToolCallsRequest) GetResults() []*CompleteToolCallRequest {
@@ -952,7 +1043,7 @@ type CompleteToolCallsResponse struct {
 
 func (x *CompleteToolCallsResponse) Reset() {
 	*x = CompleteToolCallsResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1055,7 @@ func (x *CompleteToolCallsResponse) String() string {
 func (*CompleteToolCallsResponse) ProtoMessage() {}
 
 func (x *CompleteToolCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1068,7 @@ func (x *CompleteToolCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallsResponse.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{12}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CompleteToolCallsResponse) GetReceipts() []*CompleteToolCallResponse {
@@ -997,7 +1088,7 @@ type ListToolsRequest struct {
 
 func (x *ListToolsRequest) Reset() {
 	*x = ListToolsRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1100,7 @@ func (x *ListToolsRequest) String() string {
 func (*ListToolsRequest) ProtoMessage() {}
 
 func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1113,7 @@ func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{13}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListToolsRequest) GetPageSize() int32 {
@@ -1052,7 +1143,7 @@ type ListToolsResponse struct {
 
 func (x *ListToolsResponse) Reset() {
 	*x = ListToolsResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1155,7 @@ func (x *ListToolsResponse) String() string {
 func (*ListToolsResponse) ProtoMessage() {}
 
 func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1168,7 @@ func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{14}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListToolsResponse) GetTools() []*Tool {
@@ -1117,7 +1208,7 @@ type ToolSource struct {
 
 func (x *ToolSource) Reset() {
 	*x = ToolSource{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1220,7 @@ func (x *ToolSource) String() string {
 func (*ToolSource) ProtoMessage() {}
 
 func (x *ToolSource) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1233,7 @@ func (x *ToolSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSource.ProtoReflect.Descriptor instead.
 func (*ToolSource) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{15}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ToolSource) GetName() string {
@@ -1173,11 +1264,171 @@ func (x *ToolSource) GetDetail() string {
 	return ""
 }
 
+type DrainToolsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	StreamId      string                 `protobuf:"bytes,1,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainToolsRequest) Reset() {
+	*x = DrainToolsRequest{}
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainToolsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainToolsRequest) ProtoMessage() {}
+
+func (x *DrainToolsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainToolsRequest.ProtoReflect.Descriptor instead.
+func (*DrainToolsRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DrainToolsRequest) GetStreamId() string {
+	if x != nil {
+		return x.StreamId
+	}
+	return ""
+}
+
+type DrainToolsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainToolsResponse) Reset() {
+	*x = DrainToolsResponse{}
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainToolsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainToolsResponse) ProtoMessage() {}
+
+func (x *DrainToolsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainToolsResponse.ProtoReflect.Descriptor instead.
+func (*DrainToolsResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{18}
+}
+
+type DeleteToolRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteToolRequest) Reset() {
+	*x = DeleteToolRequest{}
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteToolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteToolRequest) ProtoMessage() {}
+
+func (x *DeleteToolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteToolRequest.ProtoReflect.Descriptor instead.
+func (*DeleteToolRequest) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DeleteToolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteToolResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteToolResponse) Reset() {
+	*x = DeleteToolResponse{}
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteToolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteToolResponse) ProtoMessage() {}
+
+func (x *DeleteToolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteToolResponse.ProtoReflect.Descriptor instead.
+func (*DeleteToolResponse) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{20}
+}
+
 var File_toolnexus_sidecar_v1_tool_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\n" +
-	"\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xfc\x01\n" +
+	"\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\x96\x02\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -1188,7 +1439,8 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x05 \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06source\x18\x06 \x01(\tR\x06source\x12'\n" +
-	"\x0fconnected_hosts\x18\a \x01(\x05R\x0econnectedHostsB\r\n" +
+	"\x0fconnected_hosts\x18\a \x01(\x05R\x0econnectedHosts\x12\x18\n" +
+	"\aversion\x18\b \x01(\tR\aversionB\r\n" +
 	"\v_timeout_ms\"U\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -1203,13 +1455,14 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\n" +
 	"error_kind\x18\x05 \x01(\tR\terrorKind\x12B\n" +
 	"\vattachments\x18\x06 \x03(\v2 .toolnexus_sidecar.v1.AttachmentR\vattachmentsB\t\n" +
-	"\aoutcome\"\xdb\x01\n" +
+	"\aoutcome\"\x93\x02\n" +
 	"\n" +
 	"ToolRecord\x122\n" +
 	"\x04call\x18\x01 \x01(\v2\x1e.toolnexus_sidecar.v1.ToolCallR\x04call\x128\n" +
 	"\x06result\x18\x02 \x01(\v2 .toolnexus_sidecar.v1.ToolResultR\x06result\x12>\n" +
 	"\n" +
-	"error_code\x18\x03 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\terrorCode\x12\x1f\n" +
+	"error_code\x18\x03 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\terrorCode\x126\n" +
+	"\aanswers\x18\x04 \x03(\v2\x1c.toolnexus_sidecar.v1.AnswerR\aanswers\x12\x1f\n" +
 	"\vduration_ms\x18\x05 \x01(\x03R\n" +
 	"durationMs\"\xbc\x04\n" +
 	"\n" +
@@ -1236,15 +1489,18 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\x05tools\x18\x01 \x03(\v2\x1a.toolnexus_sidecar.v1.ToolR\x05tools\x12%\n" +
 	"\x0emax_concurrent\x18\x02 \x01(\x05R\rmaxConcurrent\x124\n" +
 	"\x16running_invocation_ids\x18\x03 \x03(\tR\x14runningInvocationIds\x12\x18\n" +
-	"\abatched\x18\x04 \x01(\bR\abatched\"\x9d\x02\n" +
+	"\abatched\x18\x04 \x01(\bR\abatched\"\xdd\x02\n" +
 	"\x12ServeToolsResponse\x128\n" +
 	"\x05ready\x18\x01 \x01(\v2 .toolnexus_sidecar.v1.ToolsReadyH\x00R\x05ready\x12:\n" +
 	"\x06invoke\x18\x02 \x01(\v2 .toolnexus_sidecar.v1.InvocationH\x00R\x06invoke\x12<\n" +
-	"\x06cancel\x18\x03 \x01(\v2\".toolnexus_sidecar.v1.CancellationH\x00R\x06cancel\x12K\n" +
+	"\x06cancel\x18\x03 \x01(\v2\".toolnexus_sidecar.v1.CancellationH\x00R\x06cancel\x12>\n" +
+	"\adrained\x18\x05 \x01(\v2\".toolnexus_sidecar.v1.ToolsDrainedH\x00R\adrained\x12K\n" +
 	"\x10more_invocations\x18\x04 \x03(\v2 .toolnexus_sidecar.v1.InvocationR\x0fmoreInvocationsB\x06\n" +
-	"\x04kind\"\f\n" +
+	"\x04kind\")\n" +
 	"\n" +
-	"ToolsReady\"l\n" +
+	"ToolsReady\x12\x1b\n" +
+	"\tstream_id\x18\x01 \x01(\tR\bstreamId\"\x0e\n" +
+	"\fToolsDrained\"l\n" +
 	"\fCancellation\x12#\n" +
 	"\rinvocation_id\x18\x01 \x01(\tR\finvocationId\x127\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\x06reason\"\x97\x01\n" +
@@ -1273,13 +1529,23 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x16\n" +
-	"\x06detail\x18\x04 \x01(\tR\x06detail2\xb7\x03\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\"0\n" +
+	"\x11DrainToolsRequest\x12\x1b\n" +
+	"\tstream_id\x18\x01 \x01(\tR\bstreamId\"\x14\n" +
+	"\x12DrainToolsResponse\"'\n" +
+	"\x11DeleteToolRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
+	"\x12DeleteToolResponse2\xf9\x04\n" +
 	"\vToolService\x12a\n" +
 	"\n" +
 	"ServeTools\x12'.toolnexus_sidecar.v1.ServeToolsRequest\x1a(.toolnexus_sidecar.v1.ServeToolsResponse0\x01\x12q\n" +
 	"\x10CompleteToolCall\x12-.toolnexus_sidecar.v1.CompleteToolCallRequest\x1a..toolnexus_sidecar.v1.CompleteToolCallResponse\x12t\n" +
 	"\x11CompleteToolCalls\x12..toolnexus_sidecar.v1.CompleteToolCallsRequest\x1a/.toolnexus_sidecar.v1.CompleteToolCallsResponse\x12\\\n" +
-	"\tListTools\x12&.toolnexus_sidecar.v1.ListToolsRequest\x1a'.toolnexus_sidecar.v1.ListToolsResponseBI\n" +
+	"\tListTools\x12&.toolnexus_sidecar.v1.ListToolsRequest\x1a'.toolnexus_sidecar.v1.ListToolsResponse\x12_\n" +
+	"\n" +
+	"DrainTools\x12'.toolnexus_sidecar.v1.DrainToolsRequest\x1a(.toolnexus_sidecar.v1.DrainToolsResponse\x12_\n" +
+	"\n" +
+	"DeleteTool\x12'.toolnexus_sidecar.v1.DeleteToolRequest\x1a(.toolnexus_sidecar.v1.DeleteToolResponseBI\n" +
 	"\x14toolnexus.sidecar.v1B\tToolProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (
@@ -1294,7 +1560,7 @@ func file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP() []byte {
 	return file_toolnexus_sidecar_v1_tool_proto_rawDescData
 }
 
-var file_toolnexus_sidecar_v1_tool_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_toolnexus_sidecar_v1_tool_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_toolnexus_sidecar_v1_tool_proto_goTypes = []any{
 	(*Tool)(nil),                      // 0: toolnexus_sidecar.v1.Tool
 	(*ToolCall)(nil),                  // 1: toolnexus_sidecar.v1.ToolCall
@@ -1304,58 +1570,69 @@ var file_toolnexus_sidecar_v1_tool_proto_goTypes = []any{
 	(*ServeToolsRequest)(nil),         // 5: toolnexus_sidecar.v1.ServeToolsRequest
 	(*ServeToolsResponse)(nil),        // 6: toolnexus_sidecar.v1.ServeToolsResponse
 	(*ToolsReady)(nil),                // 7: toolnexus_sidecar.v1.ToolsReady
-	(*Cancellation)(nil),              // 8: toolnexus_sidecar.v1.Cancellation
-	(*CompleteToolCallRequest)(nil),   // 9: toolnexus_sidecar.v1.CompleteToolCallRequest
-	(*CompleteToolCallResponse)(nil),  // 10: toolnexus_sidecar.v1.CompleteToolCallResponse
-	(*CompleteToolCallsRequest)(nil),  // 11: toolnexus_sidecar.v1.CompleteToolCallsRequest
-	(*CompleteToolCallsResponse)(nil), // 12: toolnexus_sidecar.v1.CompleteToolCallsResponse
-	(*ListToolsRequest)(nil),          // 13: toolnexus_sidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),         // 14: toolnexus_sidecar.v1.ListToolsResponse
-	(*ToolSource)(nil),                // 15: toolnexus_sidecar.v1.ToolSource
-	nil,                               // 16: toolnexus_sidecar.v1.Invocation.LabelsEntry
-	nil,                               // 17: toolnexus_sidecar.v1.Invocation.ContextEntry
-	(*Request)(nil),                   // 18: toolnexus_sidecar.v1.Request
-	(*Attachment)(nil),                // 19: toolnexus_sidecar.v1.Attachment
-	(ErrorCode)(0),                    // 20: toolnexus_sidecar.v1.ErrorCode
-	(*timestamppb.Timestamp)(nil),     // 21: google.protobuf.Timestamp
-	(*Answer)(nil),                    // 22: toolnexus_sidecar.v1.Answer
+	(*ToolsDrained)(nil),              // 8: toolnexus_sidecar.v1.ToolsDrained
+	(*Cancellation)(nil),              // 9: toolnexus_sidecar.v1.Cancellation
+	(*CompleteToolCallRequest)(nil),   // 10: toolnexus_sidecar.v1.CompleteToolCallRequest
+	(*CompleteToolCallResponse)(nil),  // 11: toolnexus_sidecar.v1.CompleteToolCallResponse
+	(*CompleteToolCallsRequest)(nil),  // 12: toolnexus_sidecar.v1.CompleteToolCallsRequest
+	(*CompleteToolCallsResponse)(nil), // 13: toolnexus_sidecar.v1.CompleteToolCallsResponse
+	(*ListToolsRequest)(nil),          // 14: toolnexus_sidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),         // 15: toolnexus_sidecar.v1.ListToolsResponse
+	(*ToolSource)(nil),                // 16: toolnexus_sidecar.v1.ToolSource
+	(*DrainToolsRequest)(nil),         // 17: toolnexus_sidecar.v1.DrainToolsRequest
+	(*DrainToolsResponse)(nil),        // 18: toolnexus_sidecar.v1.DrainToolsResponse
+	(*DeleteToolRequest)(nil),         // 19: toolnexus_sidecar.v1.DeleteToolRequest
+	(*DeleteToolResponse)(nil),        // 20: toolnexus_sidecar.v1.DeleteToolResponse
+	nil,                               // 21: toolnexus_sidecar.v1.Invocation.LabelsEntry
+	nil,                               // 22: toolnexus_sidecar.v1.Invocation.ContextEntry
+	(*Request)(nil),                   // 23: toolnexus_sidecar.v1.Request
+	(*Attachment)(nil),                // 24: toolnexus_sidecar.v1.Attachment
+	(ErrorCode)(0),                    // 25: toolnexus_sidecar.v1.ErrorCode
+	(*Answer)(nil),                    // 26: toolnexus_sidecar.v1.Answer
+	(*timestamppb.Timestamp)(nil),     // 27: google.protobuf.Timestamp
 }
 var file_toolnexus_sidecar_v1_tool_proto_depIdxs = []int32{
-	18, // 0: toolnexus_sidecar.v1.ToolResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	19, // 1: toolnexus_sidecar.v1.ToolResult.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	23, // 0: toolnexus_sidecar.v1.ToolResult.pending:type_name -> toolnexus_sidecar.v1.Request
+	24, // 1: toolnexus_sidecar.v1.ToolResult.attachments:type_name -> toolnexus_sidecar.v1.Attachment
 	1,  // 2: toolnexus_sidecar.v1.ToolRecord.call:type_name -> toolnexus_sidecar.v1.ToolCall
 	2,  // 3: toolnexus_sidecar.v1.ToolRecord.result:type_name -> toolnexus_sidecar.v1.ToolResult
-	20, // 4: toolnexus_sidecar.v1.ToolRecord.error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
-	1,  // 5: toolnexus_sidecar.v1.Invocation.call:type_name -> toolnexus_sidecar.v1.ToolCall
-	16, // 6: toolnexus_sidecar.v1.Invocation.labels:type_name -> toolnexus_sidecar.v1.Invocation.LabelsEntry
-	21, // 7: toolnexus_sidecar.v1.Invocation.deadline:type_name -> google.protobuf.Timestamp
-	22, // 8: toolnexus_sidecar.v1.Invocation.answer:type_name -> toolnexus_sidecar.v1.Answer
-	17, // 9: toolnexus_sidecar.v1.Invocation.context:type_name -> toolnexus_sidecar.v1.Invocation.ContextEntry
-	0,  // 10: toolnexus_sidecar.v1.ServeToolsRequest.tools:type_name -> toolnexus_sidecar.v1.Tool
-	7,  // 11: toolnexus_sidecar.v1.ServeToolsResponse.ready:type_name -> toolnexus_sidecar.v1.ToolsReady
-	4,  // 12: toolnexus_sidecar.v1.ServeToolsResponse.invoke:type_name -> toolnexus_sidecar.v1.Invocation
-	8,  // 13: toolnexus_sidecar.v1.ServeToolsResponse.cancel:type_name -> toolnexus_sidecar.v1.Cancellation
-	4,  // 14: toolnexus_sidecar.v1.ServeToolsResponse.more_invocations:type_name -> toolnexus_sidecar.v1.Invocation
-	20, // 15: toolnexus_sidecar.v1.Cancellation.reason:type_name -> toolnexus_sidecar.v1.ErrorCode
-	2,  // 16: toolnexus_sidecar.v1.CompleteToolCallRequest.result:type_name -> toolnexus_sidecar.v1.ToolResult
-	18, // 17: toolnexus_sidecar.v1.CompleteToolCallResponse.pending:type_name -> toolnexus_sidecar.v1.Request
-	9,  // 18: toolnexus_sidecar.v1.CompleteToolCallsRequest.results:type_name -> toolnexus_sidecar.v1.CompleteToolCallRequest
-	10, // 19: toolnexus_sidecar.v1.CompleteToolCallsResponse.receipts:type_name -> toolnexus_sidecar.v1.CompleteToolCallResponse
-	0,  // 20: toolnexus_sidecar.v1.ListToolsResponse.tools:type_name -> toolnexus_sidecar.v1.Tool
-	15, // 21: toolnexus_sidecar.v1.ListToolsResponse.sources:type_name -> toolnexus_sidecar.v1.ToolSource
-	5,  // 22: toolnexus_sidecar.v1.ToolService.ServeTools:input_type -> toolnexus_sidecar.v1.ServeToolsRequest
-	9,  // 23: toolnexus_sidecar.v1.ToolService.CompleteToolCall:input_type -> toolnexus_sidecar.v1.CompleteToolCallRequest
-	11, // 24: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:input_type -> toolnexus_sidecar.v1.CompleteToolCallsRequest
-	13, // 25: toolnexus_sidecar.v1.ToolService.ListTools:input_type -> toolnexus_sidecar.v1.ListToolsRequest
-	6,  // 26: toolnexus_sidecar.v1.ToolService.ServeTools:output_type -> toolnexus_sidecar.v1.ServeToolsResponse
-	10, // 27: toolnexus_sidecar.v1.ToolService.CompleteToolCall:output_type -> toolnexus_sidecar.v1.CompleteToolCallResponse
-	12, // 28: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:output_type -> toolnexus_sidecar.v1.CompleteToolCallsResponse
-	14, // 29: toolnexus_sidecar.v1.ToolService.ListTools:output_type -> toolnexus_sidecar.v1.ListToolsResponse
-	26, // [26:30] is the sub-list for method output_type
-	22, // [22:26] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	25, // 4: toolnexus_sidecar.v1.ToolRecord.error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
+	26, // 5: toolnexus_sidecar.v1.ToolRecord.answers:type_name -> toolnexus_sidecar.v1.Answer
+	1,  // 6: toolnexus_sidecar.v1.Invocation.call:type_name -> toolnexus_sidecar.v1.ToolCall
+	21, // 7: toolnexus_sidecar.v1.Invocation.labels:type_name -> toolnexus_sidecar.v1.Invocation.LabelsEntry
+	27, // 8: toolnexus_sidecar.v1.Invocation.deadline:type_name -> google.protobuf.Timestamp
+	26, // 9: toolnexus_sidecar.v1.Invocation.answer:type_name -> toolnexus_sidecar.v1.Answer
+	22, // 10: toolnexus_sidecar.v1.Invocation.context:type_name -> toolnexus_sidecar.v1.Invocation.ContextEntry
+	0,  // 11: toolnexus_sidecar.v1.ServeToolsRequest.tools:type_name -> toolnexus_sidecar.v1.Tool
+	7,  // 12: toolnexus_sidecar.v1.ServeToolsResponse.ready:type_name -> toolnexus_sidecar.v1.ToolsReady
+	4,  // 13: toolnexus_sidecar.v1.ServeToolsResponse.invoke:type_name -> toolnexus_sidecar.v1.Invocation
+	9,  // 14: toolnexus_sidecar.v1.ServeToolsResponse.cancel:type_name -> toolnexus_sidecar.v1.Cancellation
+	8,  // 15: toolnexus_sidecar.v1.ServeToolsResponse.drained:type_name -> toolnexus_sidecar.v1.ToolsDrained
+	4,  // 16: toolnexus_sidecar.v1.ServeToolsResponse.more_invocations:type_name -> toolnexus_sidecar.v1.Invocation
+	25, // 17: toolnexus_sidecar.v1.Cancellation.reason:type_name -> toolnexus_sidecar.v1.ErrorCode
+	2,  // 18: toolnexus_sidecar.v1.CompleteToolCallRequest.result:type_name -> toolnexus_sidecar.v1.ToolResult
+	23, // 19: toolnexus_sidecar.v1.CompleteToolCallResponse.pending:type_name -> toolnexus_sidecar.v1.Request
+	10, // 20: toolnexus_sidecar.v1.CompleteToolCallsRequest.results:type_name -> toolnexus_sidecar.v1.CompleteToolCallRequest
+	11, // 21: toolnexus_sidecar.v1.CompleteToolCallsResponse.receipts:type_name -> toolnexus_sidecar.v1.CompleteToolCallResponse
+	0,  // 22: toolnexus_sidecar.v1.ListToolsResponse.tools:type_name -> toolnexus_sidecar.v1.Tool
+	16, // 23: toolnexus_sidecar.v1.ListToolsResponse.sources:type_name -> toolnexus_sidecar.v1.ToolSource
+	5,  // 24: toolnexus_sidecar.v1.ToolService.ServeTools:input_type -> toolnexus_sidecar.v1.ServeToolsRequest
+	10, // 25: toolnexus_sidecar.v1.ToolService.CompleteToolCall:input_type -> toolnexus_sidecar.v1.CompleteToolCallRequest
+	12, // 26: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:input_type -> toolnexus_sidecar.v1.CompleteToolCallsRequest
+	14, // 27: toolnexus_sidecar.v1.ToolService.ListTools:input_type -> toolnexus_sidecar.v1.ListToolsRequest
+	17, // 28: toolnexus_sidecar.v1.ToolService.DrainTools:input_type -> toolnexus_sidecar.v1.DrainToolsRequest
+	19, // 29: toolnexus_sidecar.v1.ToolService.DeleteTool:input_type -> toolnexus_sidecar.v1.DeleteToolRequest
+	6,  // 30: toolnexus_sidecar.v1.ToolService.ServeTools:output_type -> toolnexus_sidecar.v1.ServeToolsResponse
+	11, // 31: toolnexus_sidecar.v1.ToolService.CompleteToolCall:output_type -> toolnexus_sidecar.v1.CompleteToolCallResponse
+	13, // 32: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:output_type -> toolnexus_sidecar.v1.CompleteToolCallsResponse
+	15, // 33: toolnexus_sidecar.v1.ToolService.ListTools:output_type -> toolnexus_sidecar.v1.ListToolsResponse
+	18, // 34: toolnexus_sidecar.v1.ToolService.DrainTools:output_type -> toolnexus_sidecar.v1.DrainToolsResponse
+	20, // 35: toolnexus_sidecar.v1.ToolService.DeleteTool:output_type -> toolnexus_sidecar.v1.DeleteToolResponse
+	30, // [30:36] is the sub-list for method output_type
+	24, // [24:30] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_tool_proto_init() }
@@ -1376,6 +1653,7 @@ func file_toolnexus_sidecar_v1_tool_proto_init() {
 		(*ServeToolsResponse_Ready)(nil),
 		(*ServeToolsResponse_Invoke)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
+		(*ServeToolsResponse_Drained)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1383,7 +1661,7 @@ func file_toolnexus_sidecar_v1_tool_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_tool_proto_rawDesc), len(file_toolnexus_sidecar_v1_tool_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

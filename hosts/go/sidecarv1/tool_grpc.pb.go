@@ -23,6 +23,8 @@ const (
 	ToolService_CompleteToolCall_FullMethodName  = "/toolnexus_sidecar.v1.ToolService/CompleteToolCall"
 	ToolService_CompleteToolCalls_FullMethodName = "/toolnexus_sidecar.v1.ToolService/CompleteToolCalls"
 	ToolService_ListTools_FullMethodName         = "/toolnexus_sidecar.v1.ToolService/ListTools"
+	ToolService_DrainTools_FullMethodName        = "/toolnexus_sidecar.v1.ToolService/DrainTools"
+	ToolService_DeleteTool_FullMethodName        = "/toolnexus_sidecar.v1.ToolService/DeleteTool"
 )
 
 // ToolServiceClient is the client API for ToolService service.
@@ -33,9 +35,10 @@ const (
 type ToolServiceClient interface {
 	// Registers tools and streams their calls. Streams that serve the same name
 	// share its calls. A registration outlives its stream and the process, so
-	// calls wait for a host that is restarting. The newest registration of a name
-	// is what new tasks see, and a call prefers a stream that registered the
-	// schema its task saw. A name that another source has is a CONFLICT.
+	// calls wait for a host that is restarting. New tasks see the newest
+	// registration of a name among the streams that take calls or, with none, the
+	// last one seen. A call prefers a stream that registered the schema its task
+	// saw; see Tool.version. A name that another source has is a CONFLICT.
 	ServeTools(ctx context.Context, in *ServeToolsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ServeToolsResponse], error)
 	// Delivers a result, on any connection. Returns once it is stored.
 	CompleteToolCall(ctx context.Context, in *CompleteToolCallRequest, opts ...grpc.CallOption) (*CompleteToolCallResponse, error)
@@ -45,6 +48,11 @@ type ToolServiceClient interface {
 	CompleteToolCalls(ctx context.Context, in *CompleteToolCallsRequest, opts ...grpc.CallOption) (*CompleteToolCallsResponse, error)
 	// Every tool that an agent can name, from all sources.
 	ListTools(ctx context.Context, in *ListToolsRequest, opts ...grpc.CallOption) (*ListToolsResponse, error)
+	// Sends no more invocations on a stream of this sidecar. `drained` follows the
+	// last one, so a host that runs what came before it loses nothing.
+	DrainTools(ctx context.Context, in *DrainToolsRequest, opts ...grpc.CallOption) (*DrainToolsResponse, error)
+	// Forgets a host's tool. BUSY while a stream serves it.
+	DeleteTool(ctx context.Context, in *DeleteToolRequest, opts ...grpc.CallOption) (*DeleteToolResponse, error)
 }
 
 type toolServiceClient struct {
@@ -104,6 +112,26 @@ func (c *toolServiceClient) ListTools(ctx context.Context, in *ListToolsRequest,
 	return out, nil
 }
 
+func (c *toolServiceClient) DrainTools(ctx context.Context, in *DrainToolsRequest, opts ...grpc.CallOption) (*DrainToolsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainToolsResponse)
+	err := c.cc.Invoke(ctx, ToolService_DrainTools_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *toolServiceClient) DeleteTool(ctx context.Context, in *DeleteToolRequest, opts ...grpc.CallOption) (*DeleteToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteToolResponse)
+	err := c.cc.Invoke(ctx, ToolService_DeleteTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ToolServiceServer is the server API for ToolService service.
 // All implementations must embed UnimplementedToolServiceServer
 // for forward compatibility.
@@ -112,9 +140,10 @@ func (c *toolServiceClient) ListTools(ctx context.Context, in *ListToolsRequest,
 type ToolServiceServer interface {
 	// Registers tools and streams their calls. Streams that serve the same name
 	// share its calls. A registration outlives its stream and the process, so
-	// calls wait for a host that is restarting. The newest registration of a name
-	// is what new tasks see, and a call prefers a stream that registered the
-	// schema its task saw. A name that another source has is a CONFLICT.
+	// calls wait for a host that is restarting. New tasks see the newest
+	// registration of a name among the streams that take calls or, with none, the
+	// last one seen. A call prefers a stream that registered the schema its task
+	// saw; see Tool.version. A name that another source has is a CONFLICT.
 	ServeTools(*ServeToolsRequest, grpc.ServerStreamingServer[ServeToolsResponse]) error
 	// Delivers a result, on any connection. Returns once it is stored.
 	CompleteToolCall(context.Context, *CompleteToolCallRequest) (*CompleteToolCallResponse, error)
@@ -124,6 +153,11 @@ type ToolServiceServer interface {
 	CompleteToolCalls(context.Context, *CompleteToolCallsRequest) (*CompleteToolCallsResponse, error)
 	// Every tool that an agent can name, from all sources.
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
+	// Sends no more invocations on a stream of this sidecar. `drained` follows the
+	// last one, so a host that runs what came before it loses nothing.
+	DrainTools(context.Context, *DrainToolsRequest) (*DrainToolsResponse, error)
+	// Forgets a host's tool. BUSY while a stream serves it.
+	DeleteTool(context.Context, *DeleteToolRequest) (*DeleteToolResponse, error)
 	mustEmbedUnimplementedToolServiceServer()
 }
 
@@ -145,6 +179,12 @@ func (UnimplementedToolServiceServer) CompleteToolCalls(context.Context, *Comple
 }
 func (UnimplementedToolServiceServer) ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTools not implemented")
+}
+func (UnimplementedToolServiceServer) DrainTools(context.Context, *DrainToolsRequest) (*DrainToolsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DrainTools not implemented")
+}
+func (UnimplementedToolServiceServer) DeleteTool(context.Context, *DeleteToolRequest) (*DeleteToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteTool not implemented")
 }
 func (UnimplementedToolServiceServer) mustEmbedUnimplementedToolServiceServer() {}
 func (UnimplementedToolServiceServer) testEmbeddedByValue()                     {}
@@ -232,6 +272,42 @@ func _ToolService_ListTools_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ToolService_DrainTools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainToolsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ToolServiceServer).DrainTools(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ToolService_DrainTools_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ToolServiceServer).DrainTools(ctx, req.(*DrainToolsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ToolService_DeleteTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ToolServiceServer).DeleteTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ToolService_DeleteTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ToolServiceServer).DeleteTool(ctx, req.(*DeleteToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ToolService_ServiceDesc is the grpc.ServiceDesc for ToolService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -250,6 +326,14 @@ var ToolService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListTools",
 			Handler:    _ToolService_ListTools_Handler,
+		},
+		{
+			MethodName: "DrainTools",
+			Handler:    _ToolService_DrainTools_Handler,
+		},
+		{
+			MethodName: "DeleteTool",
+			Handler:    _ToolService_DeleteTool_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

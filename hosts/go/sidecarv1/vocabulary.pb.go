@@ -317,8 +317,8 @@ type GetVocabularyResponse struct {
 	Limits       []*Term                `protobuf:"bytes,3,rep,name=limits,proto3" json:"limits,omitempty"`
 	HandleStates []*Term                `protobuf:"bytes,4,rep,name=handle_states,json=handleStates,proto3" json:"handle_states,omitempty"`
 	// Goes up with each release that adds to the contract; the first sent none. A
-	// sidecar ignores a field that it does not know, such as a run's model, so a
-	// host must not set one that is newer than the revision that it reports.
+	// sidecar ignores a field that it does not know, such as an edit or an account,
+	// so a host must not set one that is newer than the revision that it reports.
 	ContractRevision int32 `protobuf:"varint,5,opt,name=contract_revision,json=contractRevision,proto3" json:"contract_revision,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache

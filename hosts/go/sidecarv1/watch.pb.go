@@ -1423,6 +1423,7 @@ func (x *GetTranscriptResponse) GetSequence() int64 {
 type ListSessionsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Labels        map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Account       string                 `protobuf:"bytes,2,opt,name=account,proto3" json:"account,omitempty"`
 	PageSize      int32                  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken     string                 `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1464,6 +1465,13 @@ func (x *ListSessionsRequest) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *ListSessionsRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -1851,9 +1859,10 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\x15GetTranscriptResponse\x125\n" +
 	"\aentries\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.EntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x03R\bsequence\"\xdb\x01\n" +
+	"\bsequence\x18\x03 \x01(\x03R\bsequence\"\xf5\x01\n" +
 	"\x13ListSessionsRequest\x12M\n" +
-	"\x06labels\x18\x01 \x03(\v25.toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x1b\n" +
+	"\x06labels\x18\x01 \x03(\v25.toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x18\n" +
+	"\aaccount\x18\x02 \x01(\tR\aaccount\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\x1a9\n" +
