@@ -42,11 +42,12 @@ type Client struct {
 	life context.Context
 	end  context.CancelFunc
 
-	agents  sidecarv1.AgentServiceClient
-	runs    sidecarv1.RunServiceClient
-	runtime sidecarv1.RuntimeServiceClient
-	tools   sidecarv1.ToolServiceClient
-	watches sidecarv1.WatchServiceClient
+	accounts sidecarv1.AccountServiceClient
+	agents   sidecarv1.AgentServiceClient
+	runs     sidecarv1.RunServiceClient
+	runtime  sidecarv1.RuntimeServiceClient
+	tools    sidecarv1.ToolServiceClient
+	watches  sidecarv1.WatchServiceClient
 }
 
 type settings struct {
@@ -97,6 +98,7 @@ func Connect(ctx context.Context, options ...Option) (*Client, error) {
 	c := &Client{
 		settings: s,
 		conn:     conn,
+		accounts: sidecarv1.NewAccountServiceClient(conn),
 		agents:   sidecarv1.NewAgentServiceClient(conn),
 		runs:     sidecarv1.NewRunServiceClient(conn),
 		runtime:  sidecarv1.NewRuntimeServiceClient(conn),

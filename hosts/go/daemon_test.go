@@ -80,6 +80,20 @@ func started(t *testing.T, more string) *daemon {
 	return d
 }
 
+// startedWithShortGrace is for a test that waits for the sidecar to give a host or a version up.
+func startedWithShortGrace(t *testing.T) *daemon {
+	d := own(t, "testdata/sidecar.yaml", "")
+	d.reconfigure("host_grace_ms: 60000", "host_grace_ms: 200")
+	d.start()
+	return d
+}
+
+// reconfigure takes effect at the next start.
+func (d *daemon) reconfigure(from, to string) {
+	config := filepath.Join(d.folder, "sidecar.yaml")
+	check(os.WriteFile(config, []byte(strings.Replace(string(must(os.ReadFile(config))), from, to, 1)), 0o600))
+}
+
 func (d *daemon) useTCP() {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	d.address = listener.Addr().String()

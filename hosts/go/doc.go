@@ -11,6 +11,7 @@ import "toolnexus-sidecar/hosts/go/sidecarv1"
 
 // The messages that most hosts need.
 type (
+	Account       = sidecarv1.Account
 	Agent         = sidecarv1.Agent
 	Answer        = sidecarv1.Answer
 	Attachment    = sidecarv1.Attachment
@@ -26,6 +27,7 @@ type (
 	Request       = sidecarv1.Request
 	Schedule      = sidecarv1.Schedule
 	Session       = sidecarv1.Session
+	Spend         = sidecarv1.Spend
 	ToolCall      = sidecarv1.ToolCall
 	ToolResult    = sidecarv1.ToolResult
 )

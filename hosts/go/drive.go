@@ -88,6 +88,13 @@ func (c *Client) converse(
 		}
 		return result, err
 	}
+	// Repeating the first call shows how a run went on after its Request was closed.
+	follow := func(run *RunResult) (*sidecarv1.RunResult, error) {
+		if err := c.refuseClosed(ctx, run); err != nil {
+			return nil, err
+		}
+		return exchange(send, first)
+	}
 
 	reply, err := exchange(send, first)
 	for err == nil {
@@ -95,14 +102,17 @@ func (c *Client) converse(
 		if result.Status != RunStatusPending || request.WaitFor == nil || ctx.Err() != nil {
 			return result, nil
 		}
-		answer, failure := c.ask(ctx, request, result.SessionId, result.Pending)
-		if answer == nil {
+		answer, failure := c.ask(ctx, request, result)
+		switch {
+		case failure == errOutcomeClosed:
+			reply, err = follow(result)
+			continue
+		case answer == nil:
 			return result, failure
-		}
-		if maySteer(first) {
+		case maySteer(first):
 			// The timeout of a call that carries an Answer would interrupt the task. That of a repeat ends only the call.
 			reply, err = exchange(c.resumeBefore(send, result.SessionId, answer), first)
-		} else {
+		default:
 			reply, err = exchange(send, &sidecarv1.RunRequest{
 				Input:          &sidecarv1.RunRequest_Answer{Answer: answer},
 				SessionId:      result.SessionId,
@@ -110,12 +120,13 @@ func (c *Client) converse(
 				IdempotencyKey: keyOr(""),
 			})
 		}
-		if refusal := err; errors.Is(refusal, ErrClosed) || errors.Is(refusal, ErrConflict) {
-			if err := c.refuseClosed(ctx, result); err != nil {
-				return nil, err
-			}
-			// The Request expired, or someone else answered it. Repeating the first call shows how the run went on.
-			if reply, err = exchange(send, first); err == nil && reply.GetPending().GetId() == answer.Id {
+		switch refusal := err; {
+		case errors.Is(refusal, ErrInvalidRequest):
+			// The Request is still open, as after an edit that does not fit, and the result says where to answer it.
+			return result, refusal
+		case errors.Is(refusal, ErrClosed), errors.Is(refusal, ErrConflict):
+			// The Request expired, or someone else answered it.
+			if reply, err = follow(result); err == nil && reply.GetPending().GetId() == answer.Id {
 				return nil, refusal
 			}
 		}
@@ -146,13 +157,18 @@ func (c *Client) refuseClosed(ctx context.Context, run *RunResult) error {
 	}
 }
 
+// errOutcomeClosed says that a Request of kind "outcome" was closed during WaitFor. No Answer may stand in for that of
+// WaitFor then, since a later task can ask the question again, and an Answer that is not ok says "it took no effect".
+var errOutcomeClosed = errors.New("sidecar: the Request is closed")
+
 // ask gives the Answer to send, or nil to leave the run pending.
-func (c *Client) ask(ctx context.Context, request RunRequest, sessionID string, pending *Request) (*Answer, error) {
+func (c *Client) ask(ctx context.Context, request RunRequest, run *RunResult) (*Answer, error) {
+	pending := run.Pending
 	open, unwanted := context.WithCancel(ctx)
 	defer unwanted()
 	defer context.AfterFunc(c.life, unwanted)()
 	go func() {
-		if err := c.awaitClosed(open, sessionID, pending); err == nil || errors.Is(err, ErrNotFound) {
+		if err := c.awaitClosed(open, run); err == nil || errors.Is(err, ErrNotFound) {
 			unwanted()
 		}
 	}()
@@ -166,6 +182,8 @@ func (c *Client) ask(ctx context.Context, request RunRequest, sessionID string, 
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case err != nil && open.Err() != nil && pending.GetKind() == outcomeKind:
+		return nil, errOutcomeClosed
 	case err != nil && waiting.Err() != nil:
 		// Where the Request is closed already this is refused, and the run is followed from there.
 		return &Answer{Id: pending.GetId(), Reason: "expired"}, nil
@@ -182,18 +200,27 @@ func (c *Client) ask(ctx context.Context, request RunRequest, sessionID string, 
 }
 
 // awaitClosed returns nil once a run's Request is answered, expired or cancelled.
-func (c *Client) awaitClosed(ctx context.Context, sessionID string, pending *Request) error {
-	handle, err := c.Inspect(ctx, sessionID, pending.GetHandleId())
+func (c *Client) awaitClosed(ctx context.Context, run *RunResult) error {
+	pending, handleID := run.Pending, run.Pending.GetHandleId()
+	if pending.GetKind() == outcomeKind {
+		// The question may have been left by delegated work that has ended, whose handle no longer lists it.
+		handleID = run.HandleId
+	}
+	handle, err := c.Inspect(ctx, run.SessionId, handleID)
 	// A run reports the first of its open Requests, so the list's cap cannot hide this one.
-	if err != nil || !slices.ContainsFunc(handle.OpenRequests, func(open *Request) bool { return open.Id == pending.GetId() }) {
+	if err != nil || !lists(handle, pending) {
 		return err
 	}
 	for event, err := range c.Watch(ctx, &sidecarv1.WatchRequest{
-		SessionId: sessionID, SessionUid: handle.SessionUid, HandleId: handle.Id, AfterSequence: handle.Sequence,
+		SessionId: run.SessionId, SessionUid: handle.SessionUid, HandleId: handle.Id, AfterSequence: handle.Sequence,
 	}) {
 		if err != nil || event.GetRequestAnswered().GetId() == pending.GetId() {
 			return err
 		}
 	}
 	return nil
+}
+
+func lists(handle *Handle, request *Request) bool {
+	return slices.ContainsFunc(handle.GetOpenRequests(), func(open *Request) bool { return open.Id == request.GetId() })
 }

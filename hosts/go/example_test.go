@@ -17,6 +17,8 @@ import (
 var (
 	ctx    = context.Background()
 	client *sidecar.Client
+
+	insertIfAbsent func(ctx context.Context, id string, cents int64) (int64, error)
 )
 
 func ExampleFunc() {
@@ -38,6 +40,61 @@ func ExampleFunc() {
 		log.Fatal(err)
 	}
 	defer host.Drain(context.Background())
+}
+
+func ExampleOutcome() {
+	// insertIfAbsent stores a refund under a unique id, unless there is one, and gives the cents that are stored.
+	refund := sidecar.Func("refund", "Refunds an order", func(ctx context.Context, r Refund) (string, error) {
+		cents, err := insertIfAbsent(ctx, sidecar.InvocationOf(ctx).Id, r.Cents)
+		if err != nil {
+			return "", fmt.Errorf("%w: the database did not confirm the refund", sidecar.ErrToolOutcomeUnknown)
+		}
+		return fmt.Sprintf("refunded %d cents", cents), nil
+	})
+	refund.Version = "2"
+	refund.LookUp = func(ctx context.Context, invocation *sidecar.Invocation) (sidecar.Outcome, error) {
+		// A row of zero cents fences the id, so that a pod that still runs this invocation can no longer pay.
+		cents, err := insertIfAbsent(ctx, invocation.Id, 0)
+		switch {
+		case err != nil:
+			return sidecar.Outcome{}, err
+		case cents == 0:
+			return sidecar.NoEffect(), nil
+		}
+		return sidecar.TookEffect(fmt.Sprintf("refunded %d cents", cents)), nil
+	}
+	fmt.Println(client.Serve(ctx, refund))
+}
+
+func ExampleAnswer() {
+	refund := []string{"refund"}
+	result, err := client.Run(ctx, sidecar.RunRequest{
+		Definition: &sidecar.Agent{Name: "cashier", Tools: refund, RequireApproval: refund, RequireOutcome: refund},
+		Prompt:     "Refund order A-1",
+		WaitFor: func(ctx context.Context, request *sidecar.Request) (*sidecar.Answer, error) {
+			if request.Kind == "outcome" { // LookUp answers it, which ends ctx, and the run goes on.
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			return &sidecar.Answer{
+				Ok: true, ArgumentsJson: `{"order":"A-1","cents":120}`, Message: "Shipping is not refunded", Actor: "ada",
+			}, nil
+		},
+	})
+	fmt.Println(result, err)
+}
+
+func ExampleClient_PutAccount() {
+	_, err := client.PutAccount(ctx, &sidecar.Account{
+		Id: "acme", MaxCostMicros: new(int64(50_000_000)), Period: sidecarv1.Period_PERIOD_MONTH,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	result, err := client.Run(ctx, sidecar.RunRequest{Agent: "support", Prompt: "Hi", Account: "acme"})
+	if err == nil && result.Failure.GetCode() == sidecarv1.ErrorCode_ERROR_CODE_ACCOUNT_EXHAUSTED {
+		fmt.Println("raise the ceiling, and run the session", result.SessionId, "with Retry")
+	}
 }
 
 func ExampleRunRequest() {

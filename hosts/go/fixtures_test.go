@@ -25,6 +25,7 @@ var (
 	firstRefund = Refund{"A-1", 500}
 	support     = &sidecar.Agent{Name: "support", Tools: []string{"refund"}}
 	careful     = &sidecar.Agent{Name: "support", Tools: []string{"refund"}, RequireApproval: []string{"refund"}}
+	exact       = &sidecar.Agent{Name: "support", Tools: []string{"refund"}, RequireOutcome: []string{"refund"}}
 	echo        = &sidecar.Agent{Name: "echo"}
 	stuck       = &sidecar.Agent{Name: "stuck"}
 	talker      = &sidecar.Agent{Name: "talker"}
@@ -108,6 +109,10 @@ func approveAll(context.Context, *sidecar.Request) (*sidecar.Answer, error) {
 	return &sidecar.Answer{Ok: true}, nil
 }
 
+func answerWith(answer *sidecar.Answer) func(context.Context, *sidecar.Request) (*sidecar.Answer, error) {
+	return func(context.Context, *sidecar.Request) (*sidecar.Answer, error) { return answer, nil }
+}
+
 type ending struct {
 	result *sidecar.RunResult
 	err    error
@@ -142,6 +147,15 @@ func settled(t *testing.T, client *sidecar.Client, request sidecar.RunRequest) *
 	})
 	ok(t, err)
 	return result
+}
+
+// awaitWaiting returns once the task of a request's conversation waits on that.
+func awaitWaiting(t *testing.T, client *sidecar.Client, request sidecar.RunRequest, on sidecarv1.WaitingOn) {
+	t.Helper()
+	eventually(t, func() bool {
+		handle, _ := client.Inspect(t.Context(), request.SessionID, "root/"+request.Definition.Name+".1")
+		return slices.Contains(handle.GetWaitingOn(), on)
+	})
 }
 
 // transcript gives the entries of a run's handle.

@@ -2,15 +2,10 @@ package sidecar
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"sync"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"toolnexus-sidecar/hosts/go/sidecarv1"
 )
@@ -30,7 +25,8 @@ type Host struct {
 
 	mu sync.Mutex
 	// The invocations that are running or whose result is undelivered. A new stream claims them.
-	held    map[string]context.CancelFunc
+	held map[string]context.CancelFunc
+	// working counts the held invocations, and the goroutines that look outcomes up.
 	working sync.WaitGroup
 }
 
@@ -53,12 +49,18 @@ func (c *Client) Serve(ctx context.Context, tools ...Tool) (*Host, error) {
 		h.tools[tool.Name], specs = tool, append(specs, spec)
 	}
 
-	ready := make(chan struct{})
-	h.ready = sync.OnceFunc(func() { close(ready) })
 	h.life, h.abort = context.WithCancel(context.WithoutCancel(ctx))
 	h.courier.life, h.courier.tools = h.life, c.tools
 	var taking context.Context
 	taking, h.stopTaking = context.WithCancel(h.life)
+	ready := make(chan struct{})
+	looksUp := slices.ContainsFunc(tools, func(tool Tool) bool { return tool.LookUp != nil })
+	h.ready = sync.OnceFunc(func() {
+		if looksUp {
+			h.working.Go(func() { h.watchOutcomes(taking) })
+		}
+		close(ready)
+	})
 	go h.serve(taking, specs, ready)
 	select {
 	case <-ready:
@@ -71,8 +73,9 @@ func (c *Client) Serve(ctx context.Context, tools ...Tool) (*Host, error) {
 	}
 }
 
-// Drain takes no more calls, and returns once the running ones have finished and the sidecar has their results. Where
-// ctx ends first it cancels them and returns the error of ctx, and the sidecar treats their host as lost.
+// Drain asks the sidecar for no more calls, and returns once all that it had sent have run and it has their results.
+// Where ctx ends first it cancels them and returns the error of ctx, and the sidecar treats their host as lost. An
+// output that one of them returns all the same is still delivered, and [Host.Wait] waits for that.
 func (h *Host) Drain(ctx context.Context) error {
 	h.stopTaking()
 	select {
@@ -97,6 +100,7 @@ func (h *Host) serve(taking context.Context, specs []*sidecarv1.Tool, ready <-ch
 	defer context.AfterFunc(h.client.life, h.abort)()
 
 	h.err = h.listen(taking, specs)
+	h.stopTaking()
 	select {
 	case <-ready:
 		if h.err != nil && h.err != ErrClientClosed {
@@ -106,52 +110,10 @@ func (h *Host) serve(taking context.Context, specs []*sidecarv1.Tool, ready <-ch
 	}
 
 	// A stream with no tools keeps the claim on what is left, and is given nothing new.
-	claiming, finished := context.WithCancel(h.life)
-	defer finished()
 	if len(h.heldIDs()) > 0 {
-		go h.listen(claiming, nil)
+		go h.listen(h.life, nil)
 	}
 	h.working.Wait()
-}
-
-// listen keeps a stream open until ctx ends or the sidecar refuses it.
-func (h *Host) listen(ctx context.Context, specs []*sidecarv1.Tool) error {
-	err := h.client.retry(ctx, func() error {
-		err := h.stream(ctx, specs)
-		if err == io.EOF || passing(err) {
-			return status.Error(codes.Unavailable, err.Error())
-		}
-		return err
-	})
-	if ctx.Err() != nil && h.client.life.Err() == nil {
-		return nil
-	}
-	return err
-}
-
-// passing reports a refusal that says nothing against the request, so that a host should outlast it.
-func passing(err error) bool {
-	refusal := FromRPC(err)
-	return errorInfo(status.Convert(err)) != nil && (errors.Is(refusal, ErrOverloaded) || errors.Is(refusal, ErrInternal))
-}
-
-func (h *Host) stream(ctx context.Context, specs []*sidecarv1.Tool) error {
-	stream, err := h.client.tools.ServeTools(ctx, &sidecarv1.ServeToolsRequest{
-		Tools: specs, MaxConcurrent: h.client.toolConcurrency, RunningInvocationIds: h.heldIDs(), Batched: true,
-	})
-	for err == nil {
-		var message *sidecarv1.ServeToolsResponse
-		message, err = stream.Recv()
-		switch {
-		case message.GetReady() != nil:
-			h.ready()
-		case message.GetInvoke() != nil && specs != nil:
-			h.start(append([]*Invocation{message.GetInvoke()}, message.MoreInvocations...))
-		case message.GetCancel() != nil:
-			h.cancel(message.GetCancel().InvocationId)
-		}
-	}
-	return err
 }
 
 func (h *Host) start(invocations []*Invocation) {
@@ -160,7 +122,7 @@ func (h *Host) start(invocations []*Invocation) {
 	// Counted before any of them starts, so that the first to finish waits for the rest.
 	h.courier.expect(len(invocations))
 	for _, invocation := range invocations {
-		if _, held := h.held[invocation.Id]; held {
+		if _, held := h.held[invocation.Id]; held || !inProcess.begin(invocation.Id) {
 			h.courier.finish(nil)
 			continue
 		}
@@ -168,6 +130,7 @@ func (h *Host) start(invocations []*Invocation) {
 		h.held[invocation.Id] = cancel
 		h.working.Go(func() {
 			defer cancel()
+			defer inProcess.end(invocation.Id)
 			h.work(wanted, invocation)
 			h.mu.Lock()
 			defer h.mu.Unlock()

@@ -17,6 +17,8 @@ const (
 	panicText = "the tool failed with an internal error"
 	// The largest message that the sidecar receives.
 	maxMessageBytes = 64 << 20
+	// How long a Host whose Drain was cut short still tries to deliver an output.
+	lateOutputTime = 5 * time.Second
 )
 
 // work returns once the sidecar has the tool's result, or no longer wants it.
@@ -49,30 +51,40 @@ func (h *Host) execute(ctx context.Context, invocation *Invocation) *ToolResult 
 		}
 		return nil
 	}
-	// A goroutine of its own, since runtime.Goexit cannot be recovered from.
-	results := make(chan *ToolResult, 1)
-	go func() {
-		result, returned := errorResult(panicText), false
-		defer func() {
-			if !returned {
-				h.client.log.Error("sidecar: a tool panicked", "tool", name, "invocation_id", invocation.Id,
-					"panic", recover(), "stack", string(debug.Stack()))
-			}
-			results <- result
-		}()
-		output, err := tool.run(ctx, invocation.Call.ArgumentsJson)
+	result := unknownResult(panicText)
+	h.shield("a tool", invocation, func() {
+		returned, err := tool.run(ctx, invocation.Call.ArgumentsJson)
 		switch {
 		case err == nil:
-			result = output
-		case h.stopped(ctx):
-			// Cut short, it may have taken effect. The sidecar's own timeout says so, and a plain failure would not.
-			result = nil
+			result = returned
+		case errors.Is(err, ErrToolOutcomeUnknown):
+			result = unknownResult(err.Error())
 		default:
 			result = errorResult(err.Error())
 		}
+	})
+	if _, failed := result.Outcome.(*sidecarv1.ToolResult_Error); failed && h.stopped(ctx) {
+		// Cut short, it may have taken effect. The sidecar's own timeout says so, and a plain failure would not.
+		return nil
+	}
+	return result
+}
+
+// shield runs the app's code and logs its panic. It uses a goroutine, since runtime.Goexit cannot be recovered from.
+func (h *Host) shield(what string, invocation *Invocation, code func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		returned := false
+		defer func() {
+			if !returned {
+				h.logError(what+" panicked", invocation, "panic", recover(), "stack", string(debug.Stack()))
+			}
+		}()
+		code()
 		returned = true
 	}()
-	return <-results
+	<-ended
 }
 
 // stopped reports that a tool's context has ended or is about to. A tool can notice the cause first: Close and
@@ -86,26 +98,47 @@ func (h *Host) stopped(ctx context.Context) bool {
 
 // logLate tells the one party that can see the cause: to the sidecar, the call just times out.
 func (h *Host) logLate(invocation *Invocation) {
-	h.client.log.Error("sidecar: a tool was not run, since its call arrived past its deadline; "+
+	h.logError("a tool was not run, since its call arrived past its deadline; "+
 		"the clocks of this host and the sidecar may differ",
-		"tool", invocation.GetCall().GetName(), "invocation_id", invocation.Id,
-		"late_by", time.Since(invocation.Deadline.AsTime()))
+		invocation, "late_by", time.Since(invocation.Deadline.AsTime()))
 }
 
-// deliver outlasts a restart of the sidecar. A result that can never be delivered is replaced by an error.
+func (h *Host) logError(message string, invocation *Invocation, details ...any) {
+	about := []any{"tool", invocation.GetCall().GetName(), "invocation_id", invocation.Id}
+	h.client.log.Error("sidecar: "+message, append(about, details...)...)
+}
+
+// deliver outlasts a restart of the sidecar. A result that can never be delivered is replaced by an error, unless the
+// call has been cancelled, which ends ctx.
 func (h *Host) deliver(ctx context.Context, invocation *Invocation, result *ToolResult) {
-	err := h.complete(ctx, invocation, result)
-	if err == nil || ctx.Err() != nil || errors.Is(err, ErrClientClosed) {
+	var err error
+	if isOutput(result) {
+		err = h.completeOutput(invocation, result)
+	} else {
+		err = h.complete(ctx, invocation, result)
+	}
+	// The error of a cancelled call is no news, unless the sidecar found fault with the result itself.
+	if err == nil || errors.Is(err, ErrClientClosed) || ctx.Err() != nil && !errors.Is(err, ErrInvalidRequest) {
 		return
 	}
 	// Where this fails too, the call ends at its timeout.
-	again := h.complete(ctx, invocation, errorResult(fmt.Sprintf("the tool ran, but its result was refused: %v", err)))
+	again := h.complete(ctx, invocation, unknownResult(fmt.Sprintf("the tool ran, but its result was refused: %v", err)))
 	// The first NOT_FOUND may be about an attachment's digest. A second one means that the call itself is gone.
 	if errors.Is(err, ErrNotFound) && errors.Is(again, ErrNotFound) {
 		return
 	}
-	h.client.log.Error("sidecar: a tool's result was refused", "tool", invocation.GetCall().GetName(),
-		"invocation_id", invocation.Id, "error", err)
+	h.logError("a tool's result was refused", invocation, "error", err)
+}
+
+// completeOutput goes on where the call was cancelled, since under Agent.RequireOutcome an output settles it even then.
+func (h *Host) completeOutput(invocation *Invocation, output *ToolResult) error {
+	err := h.complete(h.life, invocation, output)
+	if err == nil || h.life.Err() == nil {
+		return err
+	}
+	late, cancel := context.WithTimeout(context.WithoutCancel(h.life), lateOutputTime)
+	defer cancel()
+	return h.complete(late, invocation, output)
 }
 
 func (h *Host) complete(ctx context.Context, invocation *Invocation, result *ToolResult) error {

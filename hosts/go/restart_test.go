@@ -1,7 +1,6 @@
 package sidecar_test
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -171,8 +170,7 @@ func TestAWatchWaitsForRoomToResume(t *testing.T) {
 		ok(t, err)
 		if last++; last == 1 {
 			d.kill()
-			config := filepath.Join(d.folder, "sidecar.yaml")
-			ok(t, os.WriteFile(config, bytes.Replace(must(os.ReadFile(config)), []byte("limits: {"), []byte("limits: {streams: 1, "), 1), 0o600))
+			d.reconfigure("limits: {", "limits: {streams: 1, ")
 			d.start()
 			ok(t, other.PutAgent(ctx, echo))
 			must(must(sidecarv1.NewWatchServiceClient(other.Conn()).Watch(holding, from)).Recv())

@@ -1,8 +1,11 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -54,6 +57,35 @@ func call[Req, Res any](
 	return response, err
 }
 
+// erase makes a call that deletes something, and so may find it gone when it is repeated.
+func erase[Req, Res any](
+	ctx context.Context, c *Client, rpc func(context.Context, Req, ...grpc.CallOption) (Res, error), request Req,
+) error {
+	attempts := 0
+	err := c.retry(ctx, func() error {
+		attempts++
+		_, err := rpc(ctx, request)
+		return err
+	})
+	if attempts > 1 && errors.Is(err, ErrNotFound) {
+		return nil // An attempt whose answer was lost may have erased it.
+	}
+	return err
+}
+
+// persist is retry for a host's work in the background. It also outlasts the end of a stream, and a refusal that says
+// nothing against the request.
+func (c *Client) persist(ctx context.Context, attempt func() error) error {
+	return c.retry(ctx, func() error {
+		err := attempt()
+		refusal, fromSidecar := FromRPC(err), errorInfo(status.Convert(err)) != nil
+		if err == io.EOF || fromSidecar && (errors.Is(refusal, ErrOverloaded) || errors.Is(refusal, ErrInternal)) {
+			return status.Error(codes.Unavailable, err.Error())
+		}
+		return err
+	})
+}
+
 func transient(err error) bool {
 	failed := status.Convert(err)
 	switch failed.Code() {
@@ -88,12 +120,12 @@ func contextError(ctx context.Context, outage error) error {
 	return fmt.Errorf("%w, after %w", ctx.Err(), FromRPC(outage))
 }
 
-// A pacer sleeps longer each time. The zero value is ready.
-type pacer struct{ last time.Duration }
+// A pacer sleeps longer each time, from first to longest. The zero value goes from firstPause to longestPause.
+type pacer struct{ first, longest, last time.Duration }
 
 // sleep reports false where ctx ended first.
 func (p *pacer) sleep(ctx context.Context) bool {
-	p.last = min(max(2*p.last, firstPause), longestPause)
+	p.last = min(max(2*p.last, cmp.Or(p.first, firstPause)), cmp.Or(p.longest, longestPause))
 	select {
 	case <-time.After(p.last/2 + rand.N(p.last/2)):
 		return ctx.Err() == nil

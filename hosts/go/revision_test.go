@@ -108,11 +108,67 @@ func TestAnOldSidecarIsSentNothingOfConversations(t *testing.T) {
 		client.PutSchedule(ctx, nil),
 		client.DeleteSchedule(ctx, "", "", ""),
 	} {
-		is(t, err, sidecar.ErrInvalidRequest)
-		mentions(t, err, "this call needs contract revision 1, and the sidecar has revision 0")
+		isTooNewACall(t, err)
 	}
 
 	same(t, slices.Compact(old.takeCalls()), "GetVocabulary")
+}
+
+func TestAnOldSidecarIsSentNothingThatGuardsMoney(t *testing.T) {
+	old := &relay{old: true}
+	ctx, client := through(t, old)
+	edit, explained := &sidecar.Answer{Ok: true, ArgumentsJson: "{}"}, &sidecar.Answer{Message: "too much"}
+	versioned := openLedger().tool()
+	versioned.Version = "2"
+
+	for _, send := range runOrStream {
+		isTooNew(t, send(t, client, sidecar.RunRequest{Account: "acme"}).err, "account")
+		isTooNew(t, send(t, client, sidecar.RunRequest{Answer: edit}).err, "answer.arguments_json")
+		isTooNew(t, send(t, client, sidecar.RunRequest{Answer: explained}).err, "answer.message")
+		isTooNew(t, send(t, client, ask(exact, "refund")).err, "definition.require_outcome")
+	}
+	isTooNew(t, client.Resume(ctx, "", edit), "answer.arguments_json")
+	isTooNew(t, client.Resume(ctx, "", explained), "answer.message")
+	isTooNew(t, client.PutAgent(ctx, exact), "agent.require_outcome")
+	isTooNew(t, errorOf(client.Serve(ctx, versioned)), "tools.version")
+	isTooNew(t, errorOf(client.Spawn(ctx, &sidecarv1.SpawnRequest{Account: "acme"})), "account")
+	isTooNew(t, errorOf(client.CreateSession(ctx, &sidecarv1.CreateSessionRequest{Account: "acme"})), "account")
+	for _, err := range []error{
+		errorOf(client.UpdateSession(ctx, &sidecarv1.UpdateSessionRequest{Account: "acme"})),
+		firstError(client.ListSessions(ctx, &sidecarv1.ListSessionsRequest{Account: "acme"})),
+		errorOf(client.PutAccount(ctx, &sidecar.Account{Id: "acme"})),
+		errorOf(client.GetAccount(ctx, "acme")),
+		client.DeleteAccount(ctx, "acme"),
+		firstError(client.ListAccounts(ctx, nil)),
+		firstError(client.ListSpend(ctx, nil)),
+		client.DeleteAgent(ctx, "echo"),
+		client.DeleteTool(ctx, "refund"),
+		errorOf(sidecarv1.NewToolServiceClient(client.Conn()).DrainTools(ctx, &sidecarv1.DrainToolsRequest{})),
+	} {
+		isTooNewACall(t, err)
+	}
+
+	same(t, slices.Compact(old.takeCalls()), "GetVocabulary")
+}
+
+func TestAnEditFromWaitForIsNoApprovalOnAnOldSidecar(t *testing.T) {
+	ctx, client := through(t, &relay{old: true})
+	books := openLedger()
+	serve(t, client, books.tool())
+	request := ask(careful, "refund")
+	request.WaitFor = answerWith(&sidecar.Answer{Ok: true, ArgumentsJson: lowerRefund.ArgumentsJson})
+
+	result, err := client.Run(ctx, request)
+
+	isTooNew(t, err, "answer.arguments_json")
+	equal(t, must(client.Inspect(ctx, result.SessionId, result.HandleId)).OpenRequests[0].Id, result.Pending.Id)
+	same(t, books.paid())
+}
+
+func isTooNewACall(t *testing.T, err error) {
+	t.Helper()
+	is(t, err, sidecar.ErrInvalidRequest)
+	mentions(t, err, "this call needs contract revision 1, and the sidecar has revision 0")
 }
 
 func errorOf[T any](_ T, err error) error { return err }

@@ -37,7 +37,10 @@ type RunRequest struct {
 	IdempotencyKey string
 	// WaitFor answers each Request, and the run goes on. The Answer needs no Id. Its ctx also ends once no Answer is
 	// wanted: return its error then. Without WaitFor, or where it returns nil or an error before that, the run stays
-	// pending and its result is returned.
+	// pending and its result is returned. So it is, with ErrInvalidRequest, where the sidecar refuses the Answer.
+	//
+	// Check the Request's Kind: an Answer to an "outcome" says whether a call took effect. To leave that to
+	// [Tool.LookUp], wait until ctx ends.
 	WaitFor func(ctx context.Context, request *Request) (*Answer, error)
 
 	// Model, a name under `models` in the config, and Settings replace the agent's for this run alone. They last through
@@ -55,6 +58,10 @@ type RunRequest struct {
 	Retry bool
 	// IncludeDrafts makes [Client.Stream] yield the deltas of reasoning and of calls too.
 	IncludeDrafts bool
+
+	// Account is the id of the [Account] that pays for the session, where this run creates it. A session that exists
+	// must have that account already, or the run fails with ErrConflict.
+	Account string
 }
 
 // A RunResult is the wire message with its Status and Limit in canonical form.
@@ -167,6 +174,7 @@ func (r RunRequest) wire() (*sidecarv1.RunRequest, error) {
 		Attachments:    r.Attachments,
 		History:        r.History,
 		HandleId:       r.HandleID,
+		Account:        r.Account,
 	}
 	switch {
 	case r.Agent != "" && r.Definition != nil:

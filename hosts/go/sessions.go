@@ -2,13 +2,12 @@ package sidecar
 
 import (
 	"context"
-	"errors"
 	"iter"
 
 	"toolnexus-sidecar/hosts/go/sidecarv1"
 )
 
-// CreateSession makes a session with a budget of its own, and gives its id.
+// CreateSession makes a session with a budget or an account of its own, and gives its id.
 func (c *Client) CreateSession(ctx context.Context, request *sidecarv1.CreateSessionRequest) (string, error) {
 	request = clone(request)
 	request.IdempotencyKey = keyOr(request.IdempotencyKey)
@@ -18,44 +17,22 @@ func (c *Client) CreateSession(ctx context.Context, request *sidecarv1.CreateSes
 
 // DeleteSession closes a session by force and erases it.
 func (c *Client) DeleteSession(ctx context.Context, sessionID string) error {
-	attempts := 0
-	err := c.retry(ctx, func() error {
-		attempts++
-		_, err := c.runtime.DeleteSession(ctx, &sidecarv1.DeleteSessionRequest{SessionId: sessionID})
-		return err
-	})
-	if attempts > 1 && errors.Is(err, ErrNotFound) {
-		return nil // An attempt whose answer was lost may have erased it.
-	}
-	return err
+	return erase(ctx, c, c.runtime.DeleteSession, &sidecarv1.DeleteSessionRequest{SessionId: sessionID})
 }
 
-// UpdateSession changes a session's labels or budget, and gives the session as it then is.
+// UpdateSession changes a session's labels or budget, or gives it an account. It gives the session as it then is.
 func (c *Client) UpdateSession(ctx context.Context, request *sidecarv1.UpdateSessionRequest) (*Session, error) {
 	response, err := call(ctx, c, c.runtime.UpdateSession, request)
 	return response.GetSession(), err
 }
 
-// ListSessions yields the sessions that have all of request.Labels, the most recently updated first. A nil request lists
-// every session. It fetches each page as the loop reaches it, and ends after the last page or with one error.
+// ListSessions yields the sessions that match request, the most recently updated first. A nil request lists every
+// session. It fetches each page as the loop reaches it, and ends after the last page or with one error.
 func (c *Client) ListSessions(ctx context.Context, request *sidecarv1.ListSessionsRequest) iter.Seq2[*Session, error] {
-	return func(yield func(*Session, error) bool) {
+	return paged(request.GetPageToken(), func(token string) ([]*Session, string, error) {
 		request := clone(request)
-		for {
-			page, err := call(ctx, c, c.watches.ListSessions, request)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, session := range page.Sessions {
-				if !yield(session, nil) {
-					return
-				}
-			}
-			if page.NextPageToken == "" {
-				return
-			}
-			request.PageToken = page.NextPageToken
-		}
-	}
+		request.PageToken = token
+		page, err := call(ctx, c, c.watches.ListSessions, request)
+		return page.GetSessions(), page.GetNextPageToken(), err
+	})
 }

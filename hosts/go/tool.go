@@ -21,6 +21,16 @@ type Tool struct {
 	Idempotent bool
 	// Timeout bounds the wait for a host, and then again the run. Zero means the sidecar's default of 60 seconds.
 	Timeout time.Duration
+	// Version keeps a call from running on any other version than the one that its task saw: the call fails as
+	// TOOL_CHANGED instead. Keep it across compatible changes.
+	Version string
+	// LookUp finds an invocation in your own records, to answer the Requests of kind "outcome" that an agent's
+	// RequireOutcome opens for this tool. The invocation has only its Id, Call, SessionId, HandleId and Labels, and its
+	// arguments may be those of an earlier Version. After an error or the zero [Outcome], LookUp is asked again later.
+	//
+	// It is never asked while this process runs the invocation, but another process may still be running it: see
+	// [NoEffect]. Its ctx ends after 30 seconds, once the Request is closed, and when the Host drains.
+	LookUp func(ctx context.Context, invocation *Invocation) (Outcome, error)
 
 	run func(ctx context.Context, argumentsJSON string) (*ToolResult, error)
 	// err is what was wrong with the type of the arguments.
@@ -30,8 +40,11 @@ type Tool struct {
 // Func makes a Tool of fn, whose Args are a struct or a map, bound by the rules of [Decode].
 //
 // A string that fn returns is the output, a *ToolResult (such as that of [Output] or [Pending]) is sent as it is, and
-// any other value is sent as JSON. The model reads the text of a returned error, but never that of a panic. The ctx ends
-// when the result is no longer wanted, and carries the [InvocationOf] the call.
+// any other value is sent as JSON. The model reads the text of a returned error, but never that of a panic. Under an
+// agent's RequireOutcome an error says that the call took no effect, unless it wraps [ErrToolOutcomeUnknown].
+//
+// The ctx carries the [InvocationOf] the call, and ends when the call is to stop. Return an error if you do stop: it is
+// not delivered. An output still is, and says that the call took effect.
 func Func[Args, Out any](name, description string, fn func(ctx context.Context, args Args) (Out, error)) Tool {
 	tool := Tool{Name: name, Description: description}
 	tool.InputSchemaJSON, tool.err = SchemaOf[Args]()
@@ -47,7 +60,11 @@ func Func[Args, Out any](name, description string, fn func(ctx context.Context, 
 		if err != nil {
 			return nil, err
 		}
-		return resultOf(out)
+		result, err := resultOf(out)
+		if err != nil {
+			return unknownResult("the tool ran, but its output is not JSON: " + err.Error()), nil
+		}
+		return result, nil
 	}
 	return tool
 }
@@ -70,8 +87,11 @@ func Output(text string, attachments ...*Attachment) *ToolResult {
 }
 
 // Pending is the result that suspends a call on request. After an ok Answer the tool is invoked again, with it.
+// A request without an Id is given a new one, so that [PendingOf] shows the Id that the halted run will.
 func Pending(request *Request) *ToolResult {
-	return &ToolResult{Outcome: &sidecarv1.ToolResult_Pending{Pending: clone(request)}}
+	request = clone(request)
+	request.Id = keyOr(request.Id)
+	return &ToolResult{Outcome: &sidecarv1.ToolResult_Pending{Pending: request}}
 }
 
 // AuthRequired is [Pending] on a Request of the kind "authorization", for a person to sign in at url.
@@ -93,6 +113,7 @@ func (t Tool) wire() (*sidecarv1.Tool, error) {
 	}
 	wire := &sidecarv1.Tool{
 		Name: t.Name, Description: t.Description, InputSchemaJson: t.InputSchemaJSON, Idempotent: t.Idempotent,
+		Version: t.Version,
 	}
 	if t.Timeout > 0 {
 		wire.TimeoutMs = new(millis(t.Timeout))
@@ -114,7 +135,7 @@ func resultOf(out any) (*ToolResult, error) {
 	}
 	text, err := encode(out)
 	if err != nil {
-		return nil, fmt.Errorf("the tool ran, but its output is not JSON: %w", err)
+		return nil, err
 	}
 	return outputResult(string(text)), nil
 }
@@ -126,4 +147,16 @@ func outputResult(text string) *ToolResult {
 
 func errorResult(text string) *ToolResult {
 	return &ToolResult{Outcome: &sidecarv1.ToolResult_Error{Error: strings.ToValidUTF8(text, "\uFFFD")}}
+}
+
+// unknownResult is the error of a tool that may have taken effect. Under Agent.RequireOutcome it suspends the call.
+func unknownResult(text string) *ToolResult {
+	result := errorResult(text)
+	result.ErrorKind = "outcome_unknown"
+	return result
+}
+
+func isOutput(result *ToolResult) bool {
+	_, is := result.GetOutcome().(*sidecarv1.ToolResult_Output)
+	return is
 }

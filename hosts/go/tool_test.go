@@ -227,32 +227,6 @@ func TestAnInvocationThatIsSentAgainRunsOnce(t *testing.T) {
 	equal(t, len(books.paid()), 1)
 }
 
-func TestDrainingFinishesRunningCallsAndTakesNoMore(t *testing.T) {
-	var streams atomic.Int32
-	ctx, client := shared().connect(t, interceptStream("ServeTools", func(message any) error {
-		if message.(*sidecarv1.ServeToolsResponse).GetReady() != nil {
-			streams.Add(1)
-		}
-		return nil
-	}))
-	old, next := gatedLedger(), openLedger()
-	host := serve(t, client, old.tool())
-	before := background(ctx, client, ask(support, "refund"))
-	receive(t, old.entered)
-
-	drained := make(chan error, 1)
-	go func() { drained <- host.Drain(ctx) }()
-	eventually(t, func() bool { return streams.Load() == 2 && hostsOf(client, "refund") == 0 })
-	serve(t, client, next.tool())
-	run(t, client, ask(support, "twice")).isDone(t, "Done: paid 500 on A-1 | paid 700 on B-2")
-	equal(t, len(drained), 0)
-	close(old.gate)
-
-	ok(t, receive(t, drained))
-	receive(t, before).isDone(t, "Done: paid 500 on A-1")
-	same(t, old.paid(), firstRefund)
-}
-
 func TestServeNamesTheToolThatItCannotServe(t *testing.T) {
 	ctx, client := shared().connect(t)
 	refund := openLedger().tool()
@@ -277,4 +251,23 @@ func TestPendingOfGivesOnlyASuspension(t *testing.T) {
 	equal(t, sidecar.PendingOf(&sidecar.ToolResult{Outcome: &sidecarv1.ToolResult_Output{Output: "pending"}}), nil)
 	equal(t, sidecar.PendingOf(&sidecar.ToolResult{Outcome: &sidecarv1.ToolResult_Error{Error: "pending"}}), nil)
 	equal(t, sidecar.PendingOf(nil), nil)
+}
+
+func TestAToolAndItsHaltedRunShowTheSameRequest(t *testing.T) {
+	_, client := shared().connect(t)
+	question := &sidecar.Request{Kind: "question", Prompt: "Which card?"}
+	returned := make(chan *sidecar.Request, 1)
+	serve(t, client, sidecar.Func("refund", "", func(context.Context, Refund) (*sidecar.ToolResult, error) {
+		result := sidecar.Pending(question)
+		returned <- sidecar.PendingOf(result)
+		return result, nil
+	}))
+
+	halted := must(client.Run(patient(t), ask(support, "refund")))
+
+	equal(t, halted.Status, sidecar.RunStatusPending)
+	equal(t, halted.Pending.Id, receive(t, returned).Id)
+	equal(t, question.Id, "")
+	equal(t, sidecar.PendingOf(sidecar.Pending(question)).Id == halted.Pending.Id, false)
+	equal(t, sidecar.PendingOf(sidecar.Pending(&sidecar.Request{Id: "mine"})).Id, "mine")
 }

@@ -27,6 +27,16 @@ func (c *Client) PutAgent(ctx context.Context, agent *Agent) error {
 	return err
 }
 
+// DeleteAgent removes a definition. Tasks that have started keep it, and later ones fail with [ErrNotFound].
+func (c *Client) DeleteAgent(ctx context.Context, name string) error {
+	return erase(ctx, c, c.agents.DeleteAgent, &sidecarv1.DeleteAgentRequest{Name: name})
+}
+
+// DeleteTool has the sidecar forget a host's tool. It fails with [ErrBusy] while a host serves the tool.
+func (c *Client) DeleteTool(ctx context.Context, name string) error {
+	return erase(ctx, c, c.tools.DeleteTool, &sidecarv1.DeleteToolRequest{Name: name})
+}
+
 // Spawn adds an idle handle.
 func (c *Client) Spawn(ctx context.Context, request *sidecarv1.SpawnRequest) (*Handle, error) {
 	request = clone(request)

@@ -5,6 +5,8 @@ models:
     rules:
       - when: {agent: support, prompt: instead}
         say: Steered
+      - when: {agent: lead, prompt: instead}
+        say: Steered
       - when: {agent: support, turn: 1, prompt: twice}
         calls:
           - {name: refund, args: {order: A-1, cents: 500}}

@@ -1,0 +1,47 @@
+package sidecar
+
+import (
+	"context"
+	"iter"
+
+	"toolnexus-sidecar/hosts/go/sidecarv1"
+)
+
+// PutAccount creates an account or replaces its ceilings, and gives it as it then is. What it has spent stays.
+// A ceiling that is nil is lifted, and one of zero stops the account's sessions.
+func (c *Client) PutAccount(ctx context.Context, account *Account) (*Account, error) {
+	response, err := call(ctx, c, c.accounts.PutAccount, &sidecarv1.PutAccountRequest{Account: account})
+	return response.GetAccount(), err
+}
+
+// GetAccount gives an account with what it has spent in this period, and what requests in flight have reserved.
+func (c *Client) GetAccount(ctx context.Context, id string) (*Account, error) {
+	response, err := call(ctx, c, c.accounts.GetAccount, &sidecarv1.GetAccountRequest{Id: id})
+	return response.GetAccount(), err
+}
+
+// DeleteAccount erases an account with its spend. It fails with [ErrBusy] while a session names the account.
+func (c *Client) DeleteAccount(ctx context.Context, id string) error {
+	return erase(ctx, c, c.accounts.DeleteAccount, &sidecarv1.DeleteAccountRequest{Id: id})
+}
+
+// ListAccounts yields every account, page by page as [Client.ListSessions] does. The request may be nil.
+func (c *Client) ListAccounts(ctx context.Context, request *sidecarv1.ListAccountsRequest) iter.Seq2[*Account, error] {
+	return paged(request.GetPageToken(), func(token string) ([]*Account, string, error) {
+		request := clone(request)
+		request.PageToken = token
+		page, err := call(ctx, c, c.accounts.ListAccounts, request)
+		return page.GetAccounts(), page.GetNextPageToken(), err
+	})
+}
+
+// ListSpend yields what each account spent on each model on each day, page by page as [Client.ListSessions] does.
+// A nil request lists all of it.
+func (c *Client) ListSpend(ctx context.Context, request *sidecarv1.ListSpendRequest) iter.Seq2[*Spend, error] {
+	return paged(request.GetPageToken(), func(token string) ([]*Spend, string, error) {
+		request := clone(request)
+		request.PageToken = token
+		page, err := call(ctx, c, c.accounts.ListSpend, request)
+		return page.GetSpend(), page.GetNextPageToken(), err
+	})
+}

@@ -1,0 +1,124 @@
+package sidecar
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"toolnexus-sidecar/hosts/go/sidecarv1"
+)
+
+// An outcomeWatch finds the open Requests of kind "outcome" that a Host's tools can look up, among the suspended
+// handles. It runs one lookup for each, for as long as a handle lists it.
+type outcomeWatch struct {
+	host *Host
+	// slots holds a token for each LookUp that runs.
+	slots     chan struct{}
+	byRequest map[sessionKey]*lookup
+	byHandle  map[sessionKey][]*lookup
+}
+
+// A sessionKey names a handle or a Request, whose ids are unique only within a session.
+type sessionKey struct{ sessionUID, id string }
+
+// watchOutcomes returns once ctx ends. It outlasts every refusal, since a Request that nobody looks up never expires.
+func (h *Host) watchOutcomes(ctx context.Context) {
+	w := &outcomeWatch{
+		host: h, slots: make(chan struct{}, lookupsAtOnce),
+		byRequest: map[sessionKey]*lookup{}, byHandle: map[sessionKey][]*lookup{},
+	}
+	for pause := lookupPacer(); ; {
+		err := h.client.retry(ctx, func() error { return w.follow(ctx) })
+		if !h.stopped(ctx) {
+			h.client.log.Error("sidecar: the watch for outcomes to look up failed, and will be opened again", "error", err)
+		}
+		if !pause.sleep(ctx) {
+			return
+		}
+	}
+}
+
+// follow reads one stream, which starts with every handle that is suspended now.
+func (w *outcomeWatch) follow(ctx context.Context) error {
+	stream, err := w.host.client.watches.WatchHandles(ctx, &sidecarv1.WatchHandlesRequest{
+		Filter: &sidecarv1.HandleFilter{States: []sidecarv1.HandleState{HandleStateSuspended.Proto()}},
+	})
+	// The handles that the new listing leaves out went on while nobody was watching.
+	unseen := maps.Clone(w.byHandle)
+	for err == nil {
+		var changes *sidecarv1.WatchHandlesResponse
+		changes, err = stream.Recv()
+		for _, handle := range changes.GetRemoved() {
+			w.replace(sessionKey{handle.SessionUid, handle.Id}, nil)
+		}
+		for _, handle := range changes.GetHandles() {
+			key := sessionKey{handle.SessionUid, handle.Id}
+			delete(unseen, key)
+			w.replace(key, w.lookupsFor(ctx, handle))
+		}
+		if changes.GetSynced() {
+			for key := range unseen {
+				w.replace(key, nil)
+			}
+		}
+	}
+	return err
+}
+
+// lookupsFor gives the lookups of a handle's Requests, and starts those that are new.
+func (w *outcomeWatch) lookupsFor(ctx context.Context, handle *Handle) (lookups []*lookup) {
+	for _, request := range handle.OpenRequests {
+		key := sessionKey{handle.SessionUid, request.Id}
+		l := w.byRequest[key]
+		if l != nil {
+			l.addLister(handle.Id)
+		} else if invocation := askedAbout(handle, request); w.host.tools[invocation.GetCall().GetName()].LookUp != nil {
+			listed, stop := context.WithCancel(ctx)
+			l = &lookup{
+				host: w.host, slots: w.slots, stop: stop,
+				sessionUID: handle.SessionUid, request: request, invocation: invocation, listers: []string{handle.Id},
+			}
+			w.byRequest[key] = l
+			w.host.working.Go(func() { l.settle(listed) })
+		} else {
+			continue
+		}
+		lookups = append(lookups, l)
+	}
+	return lookups
+}
+
+// replace records all that a handle lists now, and stops the lookups of Requests that no handle lists any more.
+func (w *outcomeWatch) replace(handle sessionKey, lookups []*lookup) {
+	for _, l := range w.byHandle[handle] {
+		if !slices.Contains(lookups, l) && l.removeLister(handle.id) == 0 {
+			l.stop()
+			delete(w.byRequest, sessionKey{handle.sessionUID, l.request.Id})
+		}
+	}
+	if len(lookups) == 0 {
+		delete(w.byHandle, handle)
+	} else {
+		w.byHandle[handle] = lookups
+	}
+}
+
+// askedAbout gives the invocation whose outcome a Request asks for, or nil for any other Request.
+func askedAbout(handle *Handle, request *Request) *Invocation {
+	var data struct {
+		Name         string          `json:"name"`
+		Args         json.RawMessage `json:"args"`
+		InvocationID string          `json:"invocationId"`
+	}
+	if request.Kind != outcomeKind || json.Unmarshal([]byte(request.DataJson), &data) != nil || data.InvocationID == "" {
+		return nil
+	}
+	return &Invocation{
+		Id:        data.InvocationID,
+		Call:      &ToolCall{Id: request.CallId, Name: data.Name, ArgumentsJson: string(data.Args)},
+		SessionId: handle.SessionId,
+		HandleId:  request.HandleId,
+		Labels:    handle.Labels,
+	}
+}
