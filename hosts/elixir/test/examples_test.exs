@@ -17,6 +17,12 @@ defmodule ExamplesTest do
              "Done: refunded 500 cents of A-1"
   end
 
+  test "money.exs pays the edited amount, and stops at an account's ceiling" do
+    output = output("money.exs", File.read!("#{@examples}/sidecar.yaml"), "")
+    assert output =~ ~r/^ada approved .*"cents": ?120/m
+    assert output =~ ~r/^default: [1-9]\d* tokens$/m
+  end
+
   test "tour.exs runs, streams, drives a handle and watches" do
     output = output("tour.exs", config(), "")
     assert output =~ "the customer is angry\n0 tokens of reasoning\nDone:"
