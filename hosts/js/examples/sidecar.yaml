@@ -5,6 +5,8 @@ models:
     rules:
       - when: { agent: support, turn: 1 }
         calls: [{ name: refund, args: { order: A-1, amount: 5 } }]
+      - when: { agent: cashier, turn: 1 }
+        calls: [{ name: refund_cents, args: { order: A-1, cents: 500 } }]
       - when: { agent: triage }
         say: '{"topic": "billing", "urgent": true}'
       - when: { agent: writer }

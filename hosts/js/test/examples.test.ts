@@ -45,6 +45,10 @@ test("the examples of conversations run", async () => {
   ]);
 });
 
+test("the examples about money run", async () => {
+  assert.deepEqual((await outputOf("money")).trim().split("\n"), ["refunded 120 cents ada", "default 1"]);
+});
+
 test("the recipes run", async () => {
   assert.deepEqual((await outputOf("recipes")).trim().split("\n"), [
     "chat-1 An error",
@@ -57,7 +61,9 @@ test("the recipes run", async () => {
 });
 
 test("every snippet in the docs comes from an example", () => {
-  const sources = ["refund", "tour", "conversations", "recipes"].map((name) => read(`examples/${name}.ts`)).join("");
+  const sources = ["refund", "tour", "conversations", "money", "recipes"]
+    .map((name) => read(`examples/${name}.ts`))
+    .join("");
   const pages = ["js", "conversations"].map((name) => read(`../../docs/${name}.md`)).join("");
   const snippets = [...pages.matchAll(/```ts\n(.*?)```/gs)].map((match) => match[1] ?? "");
   assert(snippets.length > 0);
