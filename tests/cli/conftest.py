@@ -7,11 +7,15 @@ import pytest
 
 from tests.cli.driving import Process, invoke
 from tests.support.daemon import Daemon
+from toolnexus_sidecar.cli.connection import Connection
 
 _serial = itertools.count(1)
 RULES = [
     {"when": {"agent": "payer", "prompt": "hurry"}, "say": "Hurrying."},
     {"when": {"agent": "payer", "turn": 1}, "say": "Paying.", "calls": [{"name": "pay", "args": {"cents": 500}}]},
+    {"when": {"agent": "approved", "turn": 1}, "calls": [{"name": "wire", "args": {"cents": 500}}]},
+    {"when": {"agent": "careful", "prompt": "news"}, "say": "I see."},
+    {"when": {"agent": "careful", "turn": 1}, "calls": [{"name": "wire", "args": {"cents": 500}}]},
     {"when": {"agent": "asker", "turn": 1}, "calls": [{"name": "ask"}]},
     {"when": {"agent": "boss", "turn": 1}, "calls": [{"name": "task", "args": {"agent": "payer", "prompt": "go"}}]},
     {"when": {"agent": "looper"}, "say": "Again.", "calls": [{"name": "pay"}]},
@@ -27,6 +31,8 @@ RULES = [
 AGENTS = {
     "assistant": {},
     "payer": {"does": "pays", "tools": ["pay"], "require_approval": ["pay"], "budget": {"maxTokens": 5000}},
+    "approved": {"tools": ["wire"], "require_approval": ["wire"]},
+    "careful": {"tools": ["wire"], "require_outcome": ["wire"]},
     "asker": {"tools": ["ask"]},
     "boss": {"team": ["payer"]},
     "looper": {"tools": ["pay"], "budget": {"maxToolCalls": 1}},
@@ -51,7 +57,10 @@ def sidecar():
     """One daemon for many tests, each in a session of its own."""
     with tempfile.TemporaryDirectory(prefix="cli-") as folder:
         models = {"default": {"style": "scripted", "rules": RULES, "prices": {"input": 100, "output": 100}}}
-        daemon = Daemon(Path(folder), {"listen": f"unix:{folder}/s", "models": models, "agents": AGENTS})
+        config = {"listen": f"unix:{folder}/s", "models": models, "agents": AGENTS, "limits": {"host_grace_ms": 500}}
+        daemon = Daemon(Path(folder), config)
+        # The host must last as long as the daemon, which is longer than a call's usual deadline.
+        daemon.ServeTools = functools.partial(daemon.ServeTools, deadline=None)
         try:
             daemon.start().host({"pay": "paid", "ask": _ask}, description="Moves money.\nMore about it.")
             yield daemon
@@ -69,6 +78,17 @@ def session():
 @pytest.fixture
 def cli(sidecar):
     return functools.partial(invoke, TOOLNEXUS_ADDRESS=sidecar.address)
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    pages = Connection.pages
+
+    def in_twos(connection, rpc, request):
+        request.page_size = 2
+        return pages(connection, rpc, request)
+
+    monkeypatch.setattr(Connection, "pages", in_twos)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 import termios
@@ -27,6 +28,12 @@ def invoke(*arguments, stdin=None, **environment):
 
 def objects(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def suggested(text, name):
+    """The arguments of the one command of that name that `text` suggests, on a line of its own or in backquotes."""
+    [command] = re.findall(rf"toolnexus-sidecar ({name} [^`\n]*)", text)
+    return shlex.split(command)
 
 
 def timeless(transcript):

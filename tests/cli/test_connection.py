@@ -17,6 +17,7 @@ pytestmark = pytest.mark.sqlite
 CLIENTS = ["run x", "watch", "watch s", "ps", "inspect s", "transcript s h", "approve s r", "decline s r"]
 CLIENTS += ["interrupt s h", "close s", "tools", "vocabulary", "health"]
 CLIENTS += ["sessions", "delete -y s", "run --retry --session=s", "transcript s h --request"]
+CLIENTS += ["account show", "account set a", "spend"]
 
 
 def complaint(result):
@@ -64,6 +65,8 @@ def test_a_token_needs_only_the_scope_of_its_command_and_health_needs_none(daemo
     assert [cli(command, "watch").exit_code for command in ("ps", "inspect s", "tools", "vocabulary")] == [0] * 4
     assert (cli("sessions", "watch").exit_code, cli("transcript s worker.1", "read").exit_code) == (0, 0)
     assert "FORBIDDEN" in complaint(cli("delete -y s", "read"))
+    assert [cli(command, "read").exit_code for command in ("account show", "spend")] == [0, 0]
+    assert "FORBIDDEN" in complaint(cli("account set a", "read"))
     assert [cli(command, "operate").exit_code for command in ("interrupt s worker.1", "close s")] == [0, 0]
     assert cli("ps --token watch", "wrong").exit_code == 0
     assert (cli("health").exit_code, cli("health --json").stdout) == (0, '{"status": "serving"}\n')

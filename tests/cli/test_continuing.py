@@ -1,12 +1,11 @@
 """`run --retry`, `--steer` and `--handle`, and how compaction and schedules show."""
 
 import re
-import shlex
 import signal
 
 import pytest
 
-from tests.cli.driving import invoke, objects
+from tests.cli.driving import invoke, objects, suggested
 from tests.support.contract import pb
 from tests.support.daemon import PYTHON
 from tests.support.model import Bytes
@@ -21,21 +20,16 @@ runpy.run_module("toolnexus_sidecar", run_name="__main__")
 """
 
 
-def suggested_retry(result):
-    [command] = re.findall(r"`toolnexus-sidecar (run .*?)`", result.stderr)
-    return shlex.split(command)
-
-
 @pytest.mark.parametrize(("agent", "code", "answer"), [("brittle", 1, "Got: "), ("hasty", 4, "Got: paid\n")])
 def test_a_run_that_stops_short_gives_a_command_that_goes_on(cli, sidecar, session, agent, code, answer):
     session = f"-it's {session}"
     stopped = cli("run", "x", f"--agent={agent}", f"--session={session}")
     assert stopped.exit_code == code
-    retried = cli(*suggested_retry(stopped))
+    retried = cli(*suggested(stopped.stderr, "run"))
     assert retried.exit_code == 0
     assert retried.stdout.startswith(answer)
     assert sum(event.HasField("tool_finished") for event in sidecar.events(session)) == 1
-    again = cli(*suggested_retry(stopped))
+    again = cli(*suggested(stopped.stderr, "run"))
     assert (again.exit_code, "task 2 is done" in again.stderr) == (1, True)
 
 
@@ -126,10 +120,14 @@ def test_nothing_new_is_sent_to_a_daemon_of_revision_zero(daemons, model):
 
     assert cli("run x --session=s").exit_code == 0
     new = [f"run --session=s {flags}" for flags in ("--retry", "x --steer", "x --handle=a.1", f"--attach={__file__}")]
+    new += ["approve s r --args={}", "approve s r --message=m", "decline s r --message=m", "run x --account=a"]
+    new += ["account show", "account set a", "account stop a", "account delete -y a", "spend", "sessions --account=a"]
+    new += ["delete -y --tool=t", "delete -y --agent=a"]
     for command in (*new, "sessions", "delete -y -l a=b", "transcript s assistant.1 --request"):
         result = cli(command)
         assert (result.exit_code, "needs contract revision 1" in result.stderr) == (1, True), command
     assert len(model.requests) == 1
+    assert "NOT_FOUND" in cli("approve s r").stderr
 
     model.plays(Bytes([b"{}"], 401))
     failed = cli("run x").stderr

@@ -30,7 +30,7 @@ def test_no_command_lets_it_act(daemon, model, start):
     session, request_id = f"session{MARKUP}", f"id{MARKUP}"
     pending = {"id": request_id} | {field: field + HOSTILE for field in ("kind", "prompt", "url")}
     tools = {"read": f"output{HOSTILE}", "fail": {"error": f"error{HOSTILE}"}, "ask": {"pending": pending}}
-    daemon.host(tools, description=f"description{HOSTILE}")
+    daemon.host(tools, description=f"description{HOSTILE}", version=f"version{MARKUP}")
     daemon.PutAgent(agent={"name": "assistant", "tools": [*tools]})
     # `run` prints the answer's own lines as they are, so this text alone has no forged one.
     said = f"said{HOSTILE}".replace("FORGED", "")
@@ -44,16 +44,20 @@ def test_no_command_lets_it_act(daemon, model, start):
         assert process.finish() == code, process.text
         return process
 
-    run = finished(3, "run", f"input{HOSTILE}", "--session", session, f"--label=key{MARKUP}=value{HOSTILE}")
+    account = f"account{MARKUP}"
+    assert_harmless(finished(0, "account", "set", account), "account")
+    flags = ("--session", session, "--account", account, f"--label=key{MARKUP}=value{HOSTILE}")
+    run = finished(3, "run", f"input{HOSTILE}", *flags)
     assert_harmless(run, "said", "name", "output", "error", "session", "id", "kind", "prompt", "url")
     handle = {"session_id": session, "handle_id": "root/assistant.1"}
     file = {"name": f"file{HOSTILE}", "media_type": "text/plain", "data": b"x"}
     daemon.Wake(**handle, prompt=f"steer{HOSTILE}", attachments=[file], if_busy="IF_BUSY_STEER")
     daemon.PutSchedule(**handle, schedule={"name": "later", "prompt": f"later{HOSTILE}", "time": {"seconds": 1 << 32}})
-    assert_harmless(finished(0, "sessions"), "session", "key", "value")
+    assert_harmless(finished(0, "sessions"), "session", "key", "value", "account")
+    assert_harmless(finished(0, "spend"), "account")
     assert_harmless(finished(0, "ps"), "session", "key", "value")
     assert_harmless(finished(0, "inspect", session), "session", "value", "id", "kind", "prompt", "url", "later")
-    assert_harmless(finished(0, "tools"), "description")
+    assert_harmless(finished(0, "tools"), "description", "version")
     screen = on_terminal("watch")
     screen.draws("1 Request")
     screen.press("q")
@@ -61,14 +65,16 @@ def test_no_command_lets_it_act(daemon, model, start):
     assert_harmless(screen, "session", "key", "value", "id", "kind", "prompt")
 
     model.plays(Bytes([f'{{"error": {{"message": "provider{MARKUP}\\u001b[5m"}}}}'.encode()], 400))
-    assert_harmless(finished(0, "decline", session, request_id, f"--actor=actor{MARKUP}"), "session", "id")
+    declined = finished(0, "decline", session, request_id, f"--actor=actor{MARKUP}", f"--message=why{HOSTILE}")
+    assert_harmless(declined, "session", "id")
     daemon.result(handle)
     assert_harmless(finished(1, "run", "x"), "provider")
     transcript = finished(0, "transcript", session, "assistant.1")
-    assert_harmless(transcript, "input", "said", "name", "output", "error", "steer", "file", "provider")
+    assert_harmless(transcript, "input", "said", "name", "output", "error", "steer", "file", "provider", "actor", "why")
     daemon.CloseHandle(session_id=session)
     events = finished(0, "watch", session)
-    assert_harmless(events, "input", "said", "name", "output", "kind", "actor", "provider", "steer", "file")
+    assert_harmless(events, "input", "said", "name", "output", "kind", "actor", "provider", "steer", "file", "why")
+    assert_harmless(finished(0, "account", "stop", account), "account")
 
     exact = invoke("transcript", session, "assistant.1", "--json", TOOLNEXUS_ADDRESS=daemon.address).stdout
     assert re.fullmatch(r"[\x20-\x7e\n]+", exact)

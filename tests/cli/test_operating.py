@@ -101,13 +101,14 @@ def test_a_refused_answer_leaves_the_request_open(cli, sidecar, session):
 
 def test_transcript_has_each_entry_and_labels_the_scripted_model(cli, sidecar, session):
     handle, request_id = suspended(sidecar, session)
-    cli("approve", session, request_id)
+    cli("approve", session, request_id, "--actor=ana")
     sidecar.result(handle)
     assert timeless(cli("transcript", session, "root/payer.1").stdout) == [
         "task 1",
         "prompt   go",
         "reply    Paying. (scripted model)",
         'calls    pay {"cents":500}',
+        "answer   pay ok by ana",
         "result   pay paid",
         "reply    Got: paid (scripted model)",
         "ended    done",

@@ -7,7 +7,6 @@ import pytest
 
 from tests.cli.driving import objects
 from toolnexus_sidecar.cli import sessions
-from toolnexus_sidecar.cli.connection import Connection
 
 pytestmark = pytest.mark.sqlite
 
@@ -32,20 +31,9 @@ def left(sidecar, session):
     return names
 
 
-@pytest.fixture
-def small_pages(monkeypatch):
-    pages = Connection.pages
-
-    def in_twos(connection, rpc, request):
-        request.page_size = 2
-        return pages(connection, rpc, request)
-
-    monkeypatch.setattr(Connection, "pages", in_twos)
-
-
 def test_sessions_lists_every_page_of_a_label(cli, sidecar, session, customer, small_pages):
     titles, *rows = (re.split("  +", line) for line in cli("sessions", customer).stdout.splitlines())
-    assert titles == ["SESSION", "STATE", "AGE", "UPDATED", "TOKENS", "COST", "LABELS"]
+    assert titles == ["SESSION", "STATE", "AGE", "UPDATED", "TOKENS", "COST", "ACCOUNT", "LABELS"]
     states = {f"{session}-used": "open", f"{session}-closed": "closed", f"{session}-empty": "open"}
     assert {row[0]: row[1] for row in rows} == states
     listed = objects(cli("sessions", customer, "--json").stdout)

@@ -22,6 +22,8 @@ _COMMANDS = {
     "interrupt": "steering",
     "close": "steering",
     "delete": "sessions",
+    "account": "accounts",
+    "spend": "spend",
     "tools": "catalog",
     "vocabulary": "catalog",
     "health": "health",

@@ -9,7 +9,7 @@ from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.cli import phrases
 from toolnexus_sidecar.cli.canonical import word
 from toolnexus_sidecar.cli.terminal import fitted, shown, spaced
-from toolnexus_sidecar.cli.tree import HandleRow, RequestRow, Row, SessionRow
+from toolnexus_sidecar.cli.tree import HandleRow, HintRow, RequestRow, Row, SessionRow
 from toolnexus_sidecar.v1 import handle_pb2
 
 # Two above the titles, the titles, and one below the rows.
@@ -20,7 +20,7 @@ _RIGHT = ("FOR", "TOKENS", "COST")
 # In a narrow terminal, in this order.
 _DISPENSABLE = ("BUDGET", "LAST TASK", "COST", "TOKENS", "FOR")
 _LEAST_NAME, _MOST_NAME = 16, 48
-_APPROVAL = re.compile(r'\{"name": "([\w-]+)", "args": (.*)\}', re.DOTALL)
+_CALL = re.compile(r'\{"name": "([\w-]+)", "args": (.*?)(?:, "invocationId": "\w+")?\}', re.DOTALL)
 
 
 class Board:
@@ -86,14 +86,17 @@ class Board:
         return lines
 
 
-def _wide_row(row: SessionRow | RequestRow, width: int) -> Text:
+def _wide_row(row: SessionRow | RequestRow | HintRow, width: int) -> Text:
+    if isinstance(row, HintRow):
+        return Text(row.branches + row.text, "dim")
     if isinstance(row, SessionRow):
         labels = phrases.labels(row.handle.labels)[:width]
         return spaced(shown(row.handle.session_id, "bold"), shown(labels, "cyan"), gap=_GAP)
     request = row.request
     gist = f"{request.prompt} {request.url or request.data_json}"
-    # The sidecar's own approvals, without the words that they all share.
-    if (call := _APPROVAL.fullmatch(request.data_json)) and request.prompt == f"Approve {call[1]}?":
+    # The sidecar's own approvals and outcomes are shown without the words that they all share.
+    call = _CALL.fullmatch(request.data_json)
+    if call and request.prompt in (f"Approve {call[1]}?", f"Did {call[1]} take effect?"):
         gist = f"{call[1]} {call[2]}"
     kind = shown(f"? {request.kind[:width]}", "bold yellow")
     asked = spaced(kind, shown(request.id[:width], "yellow"), gist[:width].strip())
@@ -104,7 +107,7 @@ def _cells(handle: handle_pb2.Handle, now: float, *, with_last: bool) -> dict[st
     last, waiting = phrases.last_ending(handle), phrases.waiting(handle, now)
     if not (with_last or waiting):
         # A stop must show, however narrow the terminal.
-        waiting = shown(word(handle, "last_limit") or word(handle, "last_status"), str(last.style))
+        waiting = shown(phrases.last_limit(handle) or word(handle, "last_status"), str(last.style))
     return {
         "STATE": phrases.styled(word(handle, "state")),
         "FOR": Text(phrases.age(handle.state_time, now)),

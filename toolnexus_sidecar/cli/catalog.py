@@ -5,14 +5,20 @@ from rich.text import Text
 
 from toolnexus_sidecar.cli import canonical, parameters, phrases
 from toolnexus_sidecar.cli.connection import Connection, with_connection
-from toolnexus_sidecar.cli.terminal import open_console, print_table
+from toolnexus_sidecar.cli.terminal import open_console, print_records, print_table
 from toolnexus_sidecar.v1 import tool_pb2, tool_pb2_grpc, vocabulary_pb2, vocabulary_pb2_grpc
 
 
-def _tool_row(tool: tool_pb2.Tool) -> list[Text | str]:
+def _columns(tool: tool_pb2.Tool) -> dict[str, Text | str]:
     hosts = Text(str(tool.connected_hosts), "" if tool.connected_hosts else "red") if tool.source == "host" else ""
-    summary = tool.description.strip().partition("\n")[0]
-    return [tool.name, tool.source, hosts, "yes" if tool.idempotent else "no", summary]
+    return {
+        "TOOL": tool.name,
+        "SOURCE": tool.source,
+        "HOSTS": hosts,
+        "IDEMPOTENT": "yes" if tool.idempotent else "no",
+        "VERSION": tool.version,
+        "DESCRIPTION": tool.description.strip().partition("\n")[0],
+    }
 
 
 @click.command()
@@ -29,7 +35,8 @@ def tools(connection: Connection, as_json: bool) -> None:
         return
     console = open_console()
     if listed:
-        print_table(console, ("TOOL", "SOURCE", "HOSTS", "IDEMPOTENT", "DESCRIPTION"), map(_tool_row, listed))
+        without = () if any(tool.version for tool in listed) else ("VERSION",)
+        print_records(console, [_columns(tool) for tool in listed], without)
     else:
         click.echo("No tools. Hosts register theirs with ServeTools; the config names the others.", err=True)
     if sources:

@@ -72,7 +72,7 @@ class Connection:
 
     def command(self, name: str, *arguments: str, flags: Sequence[str] = ()) -> str:
         """A command line for the user to paste."""
-        words = ["toolnexus-sidecar", name]
+        words = ["toolnexus-sidecar", *name.split()]
         if self.address != (os.environ.get("TOOLNEXUS_ADDRESS") or DEFAULT_ADDRESS):
             words += ["--address", self.address]
         words += flags

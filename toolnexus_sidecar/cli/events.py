@@ -1,17 +1,17 @@
 """A session's events as a log that people read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from toolnexus_sidecar.cli import phrases
+from toolnexus_sidecar.cli import advice, outcomes, phrases
 from toolnexus_sidecar.cli.canonical import word
 from toolnexus_sidecar.cli.lines import Lines, prose
 from toolnexus_sidecar.cli.replies import LiveReply
 from toolnexus_sidecar.cli.terminal import fitted, shown, spaced
-from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, watch_pb2
+from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, suspension_pb2, watch_pb2
 
 # `transcript` has the whole of a longer prompt, call or result.
 _MOST = 400
@@ -20,8 +20,8 @@ _VERB_WIDTH = 8
 _ALIGNED_IDS = range(18, 36)
 
 
-def describe(event: watch_pb2.Event) -> tuple[Text, Text] | None:
-    """A verb and its object, for every kind but the model's text."""
+def describe(event: watch_pb2.Event, outcome_ids: Container[str] = ()) -> tuple[Text, Text] | None:
+    """A verb and its object, for every kind but the model's text. `outcome_ids` are the Requests for an outcome."""
     match event.WhichOneof("kind"):
         case "spawned":
             return Text("spawned", "dim"), shown(f"agent {event.spawned.agent}", "dim")
@@ -46,15 +46,16 @@ def describe(event: watch_pb2.Event) -> tuple[Text, Text] | None:
             return Text("calls", "cyan"), phrases.tool_call(event.tool_called, _MOST)
         case "tool_finished":
             head, text = phrases.tool_result(event.tool_finished)
-            return Text("result", "cyan"), spaced(head, _brief(text), _attached(event.tool_finished.result.attachments))
+            files = _attached(event.tool_finished.result.attachments)
+            hint = phrases.aside(advice.on_error(event.tool_finished.error_code))
+            return Text("result", "cyan"), spaced(head, _brief(text), files, hint)
         case "request_opened":
             request = event.request_opened
             kind = shown(request.kind, "bold yellow")
-            return Text("asks", "bold yellow"), spaced(kind, request.id, _brief(request.prompt), request.url)
+            hint = phrases.aside(advice.on_request(request))
+            return Text("asks", "bold yellow"), spaced(kind, request.id, _brief(request.prompt), request.url, hint)
         case "request_answered":
-            answer = event.request_answered
-            verdict = Text("ok", "green") if answer.ok else shown(answer.reason or "declined", "red")
-            return Text("answer", "yellow"), spaced(verdict, answer.id, answer.actor and f"by {answer.actor}")
+            return Text("answer", "yellow"), _answer(event.request_answered, outcome_ids)
         case "task_settled":
             return Text("settled", "bold"), phrases.ending(event.task_settled, _MOST)
     return None
@@ -62,6 +63,13 @@ def describe(event: watch_pb2.Event) -> tuple[Text, Text] | None:
 
 def _brief(text: str) -> Text:
     return shown(text, "", _MOST)
+
+
+def _answer(answer: suspension_pb2.Answer, outcome_ids: Container[str]) -> Text:
+    verdict = phrases.verdict(answer, of_outcome=answer.id in outcome_ids)
+    edit = spaced("to", _brief(answer.arguments_json)) if answer.arguments_json else ""
+    head = spaced(verdict, answer.id, answer.actor and f"by {answer.actor}", edit)
+    return spaced(head, _brief(answer.message), gap=": ")
 
 
 def _input(given: handle_pb2.Input) -> Text:
@@ -81,16 +89,19 @@ class EventLog:
         self._lines, self._with_clock, self._id_width = Lines(console), with_clock, _ALIGNED_IDS.start
         self._replies: defaultdict[str, LiveReply] = defaultdict(LiveReply)
         self._speaker: str | None = None
+        self._outcome_ids: set[str] = set()
 
     def show(self, event: watch_pb2.Event) -> None:
         kind = event.WhichOneof("kind")
+        if kind == "request_opened" and outcomes.is_asked_by(event.request_opened):
+            self._outcome_ids.add(event.request_opened.id)
         if kind == "text_delta":
             self._replies[event.handle_id].add(event.text_delta)
             if self._speaker in (None, event.handle_id):
                 self._speak(event)
         elif kind == "model_replied":
             self._finish_reply(event)
-        elif described := describe(event):
+        elif described := describe(event, self._outcome_ids):
             if kind in ("model_retried", "task_settled"):
                 self._replies.pop(event.handle_id, None)
             self.pause()

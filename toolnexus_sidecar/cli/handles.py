@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 from rich.text import Text
 
-from toolnexus_sidecar.cli import canonical, parameters, phrases, tree
+from toolnexus_sidecar.cli import advice, canonical, parameters, phrases, tree
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.requests import print_how_to_answer, print_request
 from toolnexus_sidecar.cli.terminal import open_console, print_records, print_table, spaced
@@ -39,6 +39,15 @@ def _print_handles(handles: list[handle_pb2.Handle], without: tuple[str, ...] = 
     print_records(open_console(), rows, without)
 
 
+def _notes(handle: handle_pb2.Handle) -> Iterator[str]:
+    """Each begins with the word in the handle's row that it explains."""
+    if hint := advice.on_handle(handle):
+        yield f"{'funds' if handle.waiting_on else phrases.last_limit(handle)}: {hint}"
+    for request in handle.open_requests:
+        if hint := advice.on_request(request):
+            yield f"{request.kind}: `inspect SESSION` shows the call; {hint}"
+
+
 @click.command()
 @click.argument("session", type=parameters.session_id, required=False)
 @parameters.with_filter
@@ -52,6 +61,8 @@ def ps(connection: Connection, session: str | None, wanted: watch_pb2.HandleFilt
             canonical.print_json(handle)
     elif handles := list(_listed(connection, wanted)):
         _print_handles(handles)
+        for note in sorted({note for handle in handles for note in _notes(handle)}):
+            click.echo(note, err=True)
     else:
         click.echo("No handle matches." + ("" if wanted.states else " --all adds the closed ones."), err=True)
 
@@ -75,6 +86,7 @@ def _facts(handle: handle_pb2.Handle) -> dict[str, Text | str]:
         "task": str(handle.task or ""),
         "backlog": phrases.backlog(handle),
         "last task": phrases.last_ending(handle),
+        "note": advice.on_handle(handle),
         "budget": ", ".join(ceilings),
         "tokens": f"{usage.total_tokens:,}: {split}",
         "own tokens": "" if is_root else f"{handle.own_usage.total_tokens:,}",
@@ -112,10 +124,12 @@ def inspect(connection: Connection, session: str, handle: str | None, as_json: b
     if members:
         console.print()
         _print_handles(members, without=("SESSION", "LABELS"))
+        for hint in sorted({advice.on_handle(member) for member in members} - {""}):
+            console.print(phrases.aside(hint))
     if schedules := [_schedule(member, each) for member in (view, *members) for each in member.schedules]:
         console.print()
         print_records(console, schedules, without=() if members else ("HANDLE",))
     for request in {each.id: each for member in (view, *members) for each in member.open_requests}.values():
         console.print()
         print_request(console, request)
-        print_how_to_answer(console, connection, session, request.id)
+        print_how_to_answer(console, connection, session, request)

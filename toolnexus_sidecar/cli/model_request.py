@@ -13,7 +13,7 @@ from toolnexus_sidecar.v1 import watch_pb2, watch_pb2_grpc
 
 def print_model_request(connection: Connection, wanted: watch_pb2.GetModelRequestRequest, as_json: bool) -> None:
     """A task of zero in `wanted` stands for the latest."""
-    revisions.require(connection, revisions.CONVERSATIONS, "--request")
+    revisions.require(connection, "--request")
     body = json.loads(_body(connection, wanted) if wanted.task else _latest_body(connection, wanted))
     if as_json:
         canonical.print_json(**body)

@@ -1,6 +1,7 @@
 """Arguments and flags that several commands share."""
 
 import functools
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -26,11 +27,25 @@ def handle_id(text: str) -> str:
     return utf8(text if text.partition("/")[0] == "root" else f"root/{text}")
 
 
-def session_id(text: str) -> str:
-    """To the daemon, an empty id means a new session or every session. From a shell, it is an unset variable."""
+def not_empty(text: str) -> str:
+    """To the daemon, an empty id means none, a new one or every one. From a shell, it is an unset variable."""
     if not text:
         raise click.BadParameter("it is empty")
     return utf8(text)
+
+
+session_id = account_id = not_empty
+
+
+def json_object(text: str) -> str:
+    """The text goes on as it was typed, so that no number is rounded."""
+    try:
+        value = json.loads(not_empty(text), parse_int=str)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise click.BadParameter('it must be a JSON object, such as {"cents": 120}')
+    return text
 
 
 def _label(text: str) -> tuple[str, str]:
@@ -52,9 +67,14 @@ def label_option(text: str) -> Callable[[Callable[..., None]], Callable[..., Non
     )
 
 
+def account_option(text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--account", type=account_id, metavar="ID", help=text)
+
+
 # The contract's counts and task numbers have 32 bits.
 positive = click.IntRange(1, (1 << 31) - 1)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed where there is no terminal to ask on.")
 session_argument = click.argument("session", type=session_id)
 
 

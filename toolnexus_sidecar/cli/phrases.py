@@ -7,9 +7,10 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from rich.text import Text
 
+from toolnexus_sidecar.cli import advice, outcomes
 from toolnexus_sidecar.cli.canonical import word
 from toolnexus_sidecar.cli.terminal import shown, spaced
-from toolnexus_sidecar.v1 import failure_pb2, handle_pb2, tool_pb2
+from toolnexus_sidecar.v1 import failure_pb2, handle_pb2, suspension_pb2, tool_pb2
 
 STYLES = {
     "idle": "blue",
@@ -100,6 +101,11 @@ def model(name: str) -> str:
     return "scripted model" if name == "scripted" else name
 
 
+def aside(*facts: str) -> Text:
+    """The facts that are not empty, in brackets."""
+    return shown(f"({', '.join(filter(None, facts))})", "dim") if any(facts) else Text()
+
+
 def labels(pairs: Mapping[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in sorted(pairs.items()))
 
@@ -115,18 +121,31 @@ def ending(result: handle_pb2.TaskResult, most: int | None = None) -> Text:
     why = failure(result.failure) if result.HasField("failure") else result.text
     if word(result, "status") in ("done", why):
         why = ""
-    return spaced(status(result), shown(why, "", most), Text(f"({spending(result.usage)})", "dim"))
+    hint = aside(advice.on_error(result.failure.code))
+    return spaced(status(result), shown(why, "", most), hint, aside(spending(result.usage)))
+
+
+def last_limit(handle: handle_pb2.Handle) -> str:
+    """An exhausted account is reported as maxTokens, which alone would point at the handle's budget."""
+    is_exhausted = handle.last_error_code == failure_pb2.ERROR_CODE_ACCOUNT_EXHAUSTED
+    return word(handle, "last_error_code" if is_exhausted else "last_limit")
 
 
 def last_ending(handle: handle_pb2.Handle) -> Text:
-    name, why = word(handle, "last_status"), word(handle, "last_limit") or word(handle, "last_error_code")
+    name, why = word(handle, "last_status"), last_limit(handle) or word(handle, "last_error_code")
     return shown(f"{name} {why}".strip(), STYLES.get(name, ""))
 
 
+def waiting_on(handle: handle_pb2.Handle) -> str:
+    """A wait for an Answer is named "outcome" where that is what a Request asks for."""
+    asked = {"outcome" if outcomes.is_asked_by(request) else "answer" for request in handle.open_requests}
+    return word(handle, "waiting_on").replace("answer", ", ".join(sorted(asked)) or "answer")
+
+
 def waiting(handle: handle_pb2.Handle, now: float) -> Text:
-    waits = word(handle, "waiting_on")
+    waits = waiting_on(handle)
     # Such a wait began with the handle's last change. A child's work changes its parent too, so that wait has no age.
-    if waits in ("model", "model, retry", "tool", "host", "slot"):
+    if waits in ("model", "model, retry", "model, funds", "tool", "host", "slot"):
         waits += f" {age(handle.update_time, now)}"
     # A call that no host has taken is the wait that an operator must fix.
     return shown(waits, "red" if handle_pb2.WAITING_ON_HOST in handle.waiting_on else "")
@@ -139,6 +158,17 @@ def backlog(handle: handle_pb2.Handle) -> str:
 
 def failure(value: failure_pb2.Failure) -> str:
     return f"{word(value, 'code')}: {value.message}"
+
+
+def verdict(answer: suspension_pb2.Answer, *, of_outcome: bool) -> Text:
+    """An Answer does not say what kind of Request it is for, so the caller says whether that was an outcome."""
+    style = "green" if answer.ok else "red"
+    # A Request that was cancelled says nothing about the outcome.
+    if of_outcome and (answer.ok or answer.reason not in ("cancelled", "expired")):
+        return Text(outcomes.verdict(answer.ok), style)
+    if answer.ok:
+        return Text("edited" if answer.arguments_json else "ok", style)
+    return shown(answer.reason or "declined", style)
 
 
 def tool_call(call: tool_pb2.ToolCall, most: int | None = None) -> Text:

@@ -3,6 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
+from toolnexus_sidecar.cli import outcomes
 from toolnexus_sidecar.cli.connection import Connection
 from toolnexus_sidecar.cli.lines import Lines
 from toolnexus_sidecar.cli.terminal import shown
@@ -24,6 +25,17 @@ def print_request(console: Console, request: suspension_pb2.Request) -> None:
             lines.entry(Text(f"  {name:<9}", "dim"), shown(value))
 
 
-def print_how_to_answer(console: Console, connection: Connection, session_id: str, request_id: str) -> None:
-    for verb in ("approve", "decline"):
-        console.print(Text(f"  {connection.command(verb, session_id, request_id)}", "cyan"))
+def print_how_to_answer(
+    console: Console, connection: Connection, session_id: str, request: suspension_pb2.Request
+) -> None:
+    def command(verb: str, *flags: str) -> Text:
+        return Text(f"  {connection.command(verb, session_id, request.id, flags=flags)}", "cyan")
+
+    if not outcomes.is_asked_by(request):
+        console.print(command("approve"), command("decline"), sep="\n")
+        return
+    console.print("Look the call up in the tool's own records. Neither answer runs it again.")
+    console.print("If it took effect, give the output that the model should see:")
+    console.print(command("approve", "--message", "OUTPUT"))
+    console.print("If it did not, and no longer can:")
+    console.print(command("decline"))

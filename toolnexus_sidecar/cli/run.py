@@ -13,7 +13,15 @@ from toolnexus_sidecar.cli.exits import Exit
 from toolnexus_sidecar.cli.narrator import Narrator
 from toolnexus_sidecar.cli.requests import print_how_to_answer, print_request
 from toolnexus_sidecar.cli.terminal import shown, spaced
-from toolnexus_sidecar.v1 import attachment_pb2, run_pb2, run_pb2_grpc, runtime_pb2, watch_pb2, watch_pb2_grpc
+from toolnexus_sidecar.v1 import (
+    attachment_pb2,
+    failure_pb2,
+    run_pb2,
+    run_pb2_grpc,
+    runtime_pb2,
+    watch_pb2,
+    watch_pb2_grpc,
+)
 
 _EXITS = {"done": Exit.DONE, "pending": Exit.PENDING, "incomplete": Exit.INCOMPLETE}
 # A run that has failed waits no longer than this to learn whether it can be retried.
@@ -27,7 +35,7 @@ def _retry_command(connection: Connection, session_id: str, handle_id: str) -> s
     with contextlib.suppress(grpc.RpcError):
         view = connection.call(rpc, request, _HINT_SECONDS).handle
         stopped_short = canonical.word(view, "state") == "idle" and canonical.word(view, "last_status") != "done"
-        if stopped_short and not view.queued_tasks and revisions.of_daemon(connection) >= revisions.CONVERSATIONS:
+        if stopped_short and not view.queued_tasks and revisions.of_daemon(connection) >= revisions.CURRENT:
             return connection.command("run", flags=("--retry", "--session", session_id, "--handle", handle_id))
     return ""
 
@@ -52,11 +60,13 @@ def _summarize(narrator: Narrator, connection: Connection, result: run_pb2.RunRe
         narrator.notes.print(shown(phrases.failure(result.failure)))
     if result.HasField("pending"):
         print_request(narrator.notes, result.pending)
-        print_how_to_answer(narrator.notes, connection, result.session_id, result.pending.id)
+        print_how_to_answer(narrator.notes, connection, result.session_id, result.pending)
     if canonical.word(result, "status") == "incomplete" and (
         retry := _retry_command(connection, result.session_id, result.handle_id)
     ):
-        narrator.notes.print(shown(f"Where its budget allows, go on with `{retry}`", "dim"))
+        is_exhausted = result.failure.code == failure_pb2.ERROR_CODE_ACCOUNT_EXHAUSTED
+        condition = "Once `account set` has raised the ceiling" if is_exhausted else "Where its budget allows"
+        narrator.notes.print(shown(f"{condition}, go on with `{retry}`", "dim"))
 
 
 def _follow(stream: Iterable[run_pb2.StreamRunResponse], narrator: Narrator | None, quiet: bool) -> run_pb2.RunResult:
@@ -101,6 +111,7 @@ def _check_input(prompt: str | None, has_files: bool, retry: bool, steer: bool) 
 @click.option("--retry", is_flag=True, help="Go on from where the last task stopped short, in place of a PROMPT.")
 @click.option("--steer", is_flag=True, help="Give the input to the task that is under way, and follow that task.")
 @parameters.label_option("A label for a new session.")
+@parameters.account_option("The account that pays for a new session.")
 @click.option("--timeout-ms", type=parameters.positive, metavar="N", help="Interrupt the run after this long.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the result, when there is one.")
 @parameters.json_option
@@ -115,6 +126,7 @@ def run(
     retry: bool,
     steer: bool,
     labels: dict[str, str],
+    account: str | None,
     timeout_ms: int | None,
     quiet: bool,
     as_json: bool,
@@ -130,7 +142,9 @@ def run(
     if continuing and not session:
         raise click.UsageError(f"{continuing[0]} needs --session")
     if continuing or files:
-        revisions.require(connection, revisions.CONVERSATIONS, continuing[0] if continuing else "--attach")
+        revisions.require(connection, continuing[0] if continuing else "--attach")
+    if account:
+        revisions.require(connection, "--account")
     request = run_pb2.RunRequest(
         attachments=files,
         agent=agent or "",
@@ -138,6 +152,7 @@ def run(
         handle_id=handle or "",
         if_busy=runtime_pb2.IF_BUSY_STEER if steer else runtime_pb2.IF_BUSY_UNSPECIFIED,
         labels=labels,
+        account=account or "",
         timeout_ms=timeout_ms or 0,
     )
     if retry:

@@ -1,6 +1,5 @@
 """`sessions` and `delete`."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
 
@@ -9,19 +8,19 @@ import grpc
 from rich.console import Console
 from rich.text import Text
 
-from toolnexus_sidecar.cli import canonical, parameters, phrases, revisions
+from toolnexus_sidecar.cli import canonical, definitions, parameters, phrases, revisions
 from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
 from toolnexus_sidecar.cli.steering import report
-from toolnexus_sidecar.cli.terminal import confirmed, open_console, print_records
+from toolnexus_sidecar.cli.terminal import open_console, print_records, require_consent, require_terminal
 from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc, watch_pb2, watch_pb2_grpc
 
 # `delete --label` gives up after erasing this many listings, since an app may go on making such sessions.
 _MOST_ROUNDS = 3
 
 
-def _listed(connection: Connection, labels: dict[str, str]) -> Iterator[handle_pb2.Session]:
+def _listed(connection: Connection, labels: dict[str, str], account: str = "") -> Iterator[handle_pb2.Session]:
     rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).ListSessions
-    for page in connection.pages(rpc, watch_pb2.ListSessionsRequest(labels=labels)):
+    for page in connection.pages(rpc, watch_pb2.ListSessionsRequest(labels=labels, account=account)):
         yield from page.sessions
 
 
@@ -33,6 +32,7 @@ def _columns(session: handle_pb2.Session, now: float) -> dict[str, Text | str]:
         "UPDATED": phrases.age(session.update_time, now),
         "TOKENS": phrases.tokens(session),
         "COST": phrases.cost(session.usage),
+        "ACCOUNT": session.account,
         "LABELS": phrases.labels(session.labels),
     }
 
@@ -44,41 +44,55 @@ def _print_sessions(console: Console, listed: Sequence[handle_pb2.Session]) -> N
 
 @click.command()
 @parameters.label_option("Only sessions with this label. Repeat it to need several.")
+@parameters.account_option("Only sessions that this account pays for.")
 @parameters.json_option
 @with_connection
-def sessions(connection: Connection, labels: dict[str, str], as_json: bool) -> None:
+def sessions(connection: Connection, labels: dict[str, str], account: str | None, as_json: bool) -> None:
     """List the sessions, closed and empty ones too."""
-    revisions.require(connection, revisions.CONVERSATIONS, "`sessions`")
+    revisions.require(connection, "`sessions`")
+    matching = _listed(connection, labels, account or "")
     if as_json:
-        for session in _listed(connection, labels):
+        for session in matching:
             canonical.print_json(session)
-    elif listed := list(_listed(connection, labels)):
+    elif listed := list(matching):
         _print_sessions(open_console(), listed)
     else:
-        click.echo("No session matches." if labels else "There are no sessions.", err=True)
+        click.echo("No session matches." if labels or account else "There are no sessions.", err=True)
 
 
 @click.command()
 @click.argument("session_ids", type=parameters.session_id, nargs=-1, metavar="[SESSION]...")
 @parameters.label_option("Every session with this label, in place of ids. Repeat it to need several.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask. Required where there is no terminal to ask on.")
+@click.option("--tool", type=parameters.not_empty, metavar="NAME", help="A host's tool that no host serves now.")
+@click.option("--agent", type=parameters.not_empty, metavar="NAME", help="An agent that a host put.")
+@parameters.yes_option
 @parameters.json_option
 @with_connection
 def delete(
-    connection: Connection, session_ids: tuple[str, ...], labels: dict[str, str], yes: bool, as_json: bool
+    connection: Connection,
+    session_ids: tuple[str, ...],
+    labels: dict[str, str],
+    tool: str | None,
+    agent: str | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
-    """Erase sessions for good, by id or by label.
+    """Erase sessions by id or by label, or a tool or an agent.
 
-    It lists them and asks first. Their running tasks are aborted, and their transcripts and attachments are erased.
+    It lists the sessions and asks first. Their tasks are aborted, and their transcripts and attachments are erased.
     """
-    if bool(session_ids) == bool(labels):
-        raise click.UsageError("give either SESSION ids or --label")
+    if sum(map(bool, (session_ids, labels, tool, agent))) != 1:
+        raise click.UsageError("give one of SESSION ids, --label, --tool and --agent")
     if not all(labels.values()):
         # From a shell, this is an unset variable, and the sessions that were meant would stay.
         raise click.UsageError("a label's value is empty")
-    if not (yes or (sys.stdin.isatty() and sys.stderr.isatty())):
-        raise click.UsageError("there is no terminal to ask on; pass --yes to erase without asking")
-    if labels:
+    if not yes:
+        require_terminal()
+    if tool:
+        definitions.delete_tool(connection, tool, yes, as_json)
+    elif agent:
+        definitions.delete_agent(connection, agent, yes, as_json)
+    elif labels:
         _delete_labelled(connection, labels, yes, as_json)
     else:
         _delete_named(connection, list(dict.fromkeys(session_ids)), yes, as_json)
@@ -101,7 +115,7 @@ def _delete_named(connection: Connection, session_ids: list[str], yes: bool, as_
 
 def _delete_labelled(connection: Connection, labels: dict[str, str], yes: bool, as_json: bool) -> None:
     """A listing may miss a session that is updated meanwhile, so this lists again until none is left."""
-    revisions.require(connection, revisions.CONVERSATIONS, "`delete --label`")
+    revisions.require(connection, "`delete --label`")
     listed = list(_listed(connection, labels))
     if not listed:
         click.echo("No session matches.", err=True)
@@ -118,8 +132,7 @@ def _delete_labelled(connection: Connection, labels: dict[str, str], yes: bool, 
 
 
 def _ask(number: int) -> None:
-    if not confirmed(f"Erase {phrases.count(number, 'session')} for good?", stderr=True):
-        raise click.ClickException("that was not confirmed, so they stay")
+    require_consent(f"Erase {phrases.count(number, 'session')} for good?")
 
 
 def _erase(connection: Connection, session_id: str, as_json: bool) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import click
 from google.protobuf.message import Message
 
-from toolnexus_sidecar.cli import canonical, parameters
+from toolnexus_sidecar.cli import canonical, outcomes, parameters, revisions
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.terminal import open_console, shown
-from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, suspension_pb2
+from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2, watch_pb2_grpc
 
 
 def _user() -> str:
@@ -25,12 +25,16 @@ def _answering(command: Callable[..., None]) -> Callable[..., None]:
         with_connection,
         parameters.json_option,
         click.option("--actor", type=parameters.utf8, default=_user, metavar="NAME", help="Default: your user name."),
-        click.option("--data", type=parameters.utf8, default="", metavar="JSON", help="An object for the tool."),
+        click.option("--data", type=parameters.utf8, default="", metavar="JSON", help="For the tool; not arguments."),
         click.argument("request_id", type=parameters.utf8),
         parameters.session_argument,
     ):
         command = decorate(command)
     return command
+
+
+def _message_option(text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--message", type=parameters.utf8, default="", metavar="TEXT", help=text)
 
 
 def report(request: Message, text: str, as_json: bool) -> None:
@@ -41,27 +45,74 @@ def report(request: Message, text: str, as_json: bool) -> None:
         open_console().print(shown(text))
 
 
-def _answer(
-    connection: Connection, ok: bool, session: str, request_id: str, data: str, actor: str, as_json: bool
-) -> None:
-    answer = suspension_pb2.Answer(id=request_id, ok=ok, data_json=data, reason="" if ok else "declined", actor=actor)
+def _open_request(connection: Connection, session: str, request_id: str) -> suspension_pb2.Request | None:
+    """None where it is not open, or comes after the first 32 of its handle."""
+    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).ListHandles
+    pages = connection.pages(rpc, watch_pb2.ListHandlesRequest(filter=watch_pb2.HandleFilter(session_id=session)))
+    requests = (request for page in pages for handle in page.handles for request in handle.open_requests)
+    return next((request for request in requests if request.id == request_id), None)
+
+
+def _confirmation(session: str, answer: suspension_pb2.Answer, asked: suspension_pb2.Request | None) -> str:
+    where = f"{answer.id} in {session}"
+    if answer.arguments_json:
+        return f"Approved {where}, with the arguments {answer.arguments_json}."
+    if asked and outcomes.is_asked_by(asked):
+        return f"Answered {where}: the call {outcomes.verdict(answer.ok)}."
+    return f"{'Approved' if answer.ok else 'Declined'} {where}."
+
+
+def _send(connection: Connection, session: str, answer: suspension_pb2.Answer, as_json: bool) -> None:
+    if answer.arguments_json or answer.message:
+        revisions.require(connection, "--args" if answer.arguments_json else "--message")
+    asked = None if as_json else _open_request(connection, session, answer.id)
     request = runtime_pb2.ResumeRequest(session_id=session, answer=answer)
     connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).Resume, request)
-    report(request, f"{'Approved' if ok else 'Declined'} {request_id} in {session}.", as_json)
+    report(request, _confirmation(session, answer, asked), as_json)
 
 
 @click.command()
+@click.option(
+    "--args",
+    "arguments",
+    type=parameters.json_object,
+    metavar="JSON",
+    help="Run the call with this object in place of all of the model's arguments.",
+)
+@_message_option("For the model: why the call was edited. For an outcome: the call's output.")
 @_answering
-def approve(connection: Connection, session: str, request_id: str, data: str, actor: str, as_json: bool) -> None:
-    """Let the call that waits on a Request go on."""
-    _answer(connection, True, session, request_id, data, actor, as_json)
+def approve(
+    connection: Connection,
+    session: str,
+    request_id: str,
+    arguments: str | None,
+    message: str,
+    data: str,
+    actor: str,
+    as_json: bool,
+) -> None:
+    """Let the call that waits on a Request go on.
+
+    On a Request of the kind "outcome" nothing runs: this says that the call took effect, with --message as its output.
+    """
+    answer = suspension_pb2.Answer(
+        id=request_id, ok=True, arguments_json=arguments or "", message=message, data_json=data, actor=actor
+    )
+    _send(connection, session, answer, as_json)
 
 
 @click.command()
+@_message_option("For the model: why.")
 @_answering
-def decline(connection: Connection, session: str, request_id: str, data: str, actor: str, as_json: bool) -> None:
-    """Refuse the call that waits on a Request. Its model is told."""
-    _answer(connection, False, session, request_id, data, actor, as_json)
+def decline(
+    connection: Connection, session: str, request_id: str, message: str, data: str, actor: str, as_json: bool
+) -> None:
+    """Refuse the call that waits on a Request. Its model is told.
+
+    On a Request of the kind "outcome", this says that the call did not take effect and no longer can.
+    """
+    answer = suspension_pb2.Answer(id=request_id, reason="declined", message=message, data_json=data, actor=actor)
+    _send(connection, session, answer, as_json)
 
 
 @click.command()

@@ -76,6 +76,18 @@ def print_records(console: Console, records: Sequence[Mapping[str, Text | str]],
     print_table(console, titles, ([record[title] for title in titles] for record in records))
 
 
+def require_terminal() -> None:
+    """For a command that asks before it erases."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise click.UsageError("there is no terminal to ask on; pass --yes to erase without asking")
+
+
+def require_consent(question: str) -> None:
+    """Ends the command unless the user says yes."""
+    if not confirmed(escaping.line(question), stderr=True):
+        raise click.ClickException("that was not confirmed, so nothing of it is erased")
+
+
 def confirmed(question: str, *, stderr: bool = False) -> bool:
     try:
         return click.confirm(question, default=False, err=stderr)

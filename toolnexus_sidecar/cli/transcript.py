@@ -1,26 +1,21 @@
 """`transcript`."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import click
 from rich.text import Text
 
-from toolnexus_sidecar.cli import canonical, parameters, phrases
+from toolnexus_sidecar.cli import advice, canonical, outcomes, parameters, phrases
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.endings import Endings
 from toolnexus_sidecar.cli.lines import Lines, prose
 from toolnexus_sidecar.cli.model_request import print_model_request
 from toolnexus_sidecar.cli.terminal import fitted, open_console, shown, spaced
-from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, watch_pb2, watch_pb2_grpc
+from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, tool_pb2, watch_pb2, watch_pb2_grpc
 
 # A word for what a line is, and the line's text.
 _Part = tuple[Text, Text]
-
-
-def _note(*facts: str) -> Text:
-    known = ", ".join(filter(None, facts))
-    return shown(known and f"({known})", "dim")
 
 
 def _took(milliseconds: int) -> str:
@@ -30,10 +25,21 @@ def _took(milliseconds: int) -> str:
 
 def _attached(files: Iterable[attachment_pb2.Attachment]) -> Iterator[_Part]:
     for file in files:
-        yield Text("attached", "green"), spaced(file.name, _note(file.media_type, phrases.size(file.size)))
+        yield Text("attached", "green"), spaced(file.name, phrases.aside(file.media_type, phrases.size(file.size)))
 
 
-def _entry_parts(entry: handle_pb2.Entry, *, mid_task: bool) -> Iterator[_Part]:
+def _answer_parts(record: tool_pb2.ToolRecord, asked: Mapping[str, str]) -> Iterator[_Part]:
+    for answer in record.answers:
+        verdict = phrases.verdict(answer, of_outcome=outcomes.is_settled_by(answer, record))
+        head = spaced(shown(record.call.name, "bold"), verdict, answer.actor and f"by {answer.actor}")
+        yield Text("answer", "yellow"), spaced(head, prose(answer.message), gap=": ")
+    if any(answer.arguments_json for answer in record.answers):
+        original = asked.get(record.call.id)
+        note = phrases.aside(f"the model asked for {original}" if original else "")
+        yield Text("edit", "yellow"), spaced(phrases.tool_call(record.call), note)
+
+
+def _entry_parts(entry: handle_pb2.Entry, asked: Mapping[str, str], *, mid_task: bool) -> Iterator[_Part]:
     match entry.WhichOneof("kind"):
         case "input":
             if entry.input.prompt:
@@ -49,17 +55,19 @@ def _entry_parts(entry: handle_pb2.Entry, *, mid_task: bool) -> Iterator[_Part]:
             if reply.reasoning:
                 yield Text("thinks", "dim"), prose(reply.reasoning, "dim")
             spent = phrases.spending(reply.usage) if entry.task else ""
-            note = _note(phrases.model(reply.model), spent, _took(reply.duration_ms))
+            note = phrases.aside(phrases.model(reply.model), spent, _took(reply.duration_ms))
             yield Text("reply", "blue"), spaced(prose(reply.text), note)
             for call in reply.tool_calls:
                 yield Text("calls", "cyan"), phrases.tool_call(call)
         case "tool":
+            yield from _answer_parts(entry.tool, asked)
             head, text = phrases.tool_result(entry.tool)
-            yield Text("result", "cyan"), spaced(head, prose(text), _note(_took(entry.tool.duration_ms)))
+            note = phrases.aside(advice.on_error(entry.tool.error_code), _took(entry.tool.duration_ms))
+            yield Text("result", "cyan"), spaced(head, prose(text), note)
             yield from _attached(entry.tool.result.attachments)
         case "summary":
             spent = phrases.spending(entry.summary.usage) if entry.task else ""
-            yield Text("summary", "magenta"), spaced(prose(entry.summary.text), _note(spent))
+            yield Text("summary", "magenta"), spaced(prose(entry.summary.text), phrases.aside(spent))
 
 
 def _ending_parts(result: handle_pb2.TaskResult, *, started: bool) -> Iterator[_Part]:
@@ -68,7 +76,8 @@ def _ending_parts(result: handle_pb2.TaskResult, *, started: bool) -> Iterator[_
             yield Text("now", "bold"), phrases.styled("running" if started else "queued")
         case "pending":
             request = f"on Request {result.pending.id}:"
-            yield Text("now", "bold"), spaced(phrases.styled("suspended"), request, result.pending.prompt)
+            hint = phrases.aside(advice.on_request(result.pending))
+            yield Text("now", "bold"), spaced(phrases.styled("suspended"), request, result.pending.prompt, hint)
         case _:
             if result.partial_text:
                 yield Text("partial", "blue"), prose(result.partial_text)
@@ -82,6 +91,8 @@ class _Printer:
         self._endings = endings
         self._lines = Lines(open_console())
         self._day = ""
+        # The arguments that the latest reply gave its calls, by their ids. A result has those of any edit instead.
+        self._asked: dict[str, str] = {}
 
     def print_all(self, entries: Iterable[handle_pb2.Entry]) -> bool:
         """Says whether there was anything to print."""
@@ -102,7 +113,9 @@ class _Printer:
                 # Every task but a retry opens with its input.
                 self._heading(task, "" if entry.HasField("input") else "retry")
             clock = phrases.clock(entry.time) if entry.HasField("time") else ""
-            self._print(clock, _entry_parts(entry, mid_task=task > 0 and index > 0))
+            if entry.HasField("reply"):
+                self._asked = {call.id: call.arguments_json for call in entry.reply.tool_calls}
+            self._print(clock, _entry_parts(entry, self._asked, mid_task=task > 0 and index > 0))
         if result := self._endings.of(task):
             self._print("", _ending_parts(result, started=True))
 
@@ -120,7 +133,7 @@ class _Printer:
             self._lines.entry(Text(day, "dim"))
 
     def _heading(self, task: int, remark: str) -> None:
-        self._lines.entry(spaced(Text(f"task {task}", "bold"), _note(remark)))
+        self._lines.entry(spaced(Text(f"task {task}", "bold"), phrases.aside(remark)))
 
     def _print(self, clock: str, parts: Iterable[_Part]) -> None:
         for role, text in parts:

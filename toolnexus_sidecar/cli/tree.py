@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from toolnexus_sidecar.cli import advice
 from toolnexus_sidecar.v1.handle_pb2 import WAITING_ON_HOST, Handle
 from toolnexus_sidecar.v1.suspension_pb2 import Request
 from toolnexus_sidecar.v1.vocabulary_pb2 import HANDLE_STATE_RUNNING
@@ -28,7 +29,14 @@ class RequestRow(NamedTuple):
     request: Request
 
 
-Row = SessionRow | HandleRow | RequestRow
+class HintRow(NamedTuple):
+    """What to do about the row above it."""
+
+    branches: str
+    text: str
+
+
+Row = SessionRow | HandleRow | RequestRow | HintRow
 
 
 def place(handle: Handle) -> list[int]:
@@ -71,7 +79,12 @@ def _session_rows(members: list[Handle]) -> Iterator[Row]:
         last, below = handle is children[parent][-1], children[handle.id]
         yield HandleRow(handle, trunk + ("└ " if last else "├ "), handle.id[len(parent) + 1 :], parent == "root")
         trunk += "  " if last else "│ "
+        branches = trunk + ("│ " if below else "")
+        if hint := advice.on_handle(handle):
+            yield HintRow(branches, hint)
         for request in handle.open_requests:
             if holders[request.id] == handle.id:
-                yield RequestRow(handle, trunk + ("│ " if below else ""), request)
+                yield RequestRow(handle, branches, request)
+                if hint := advice.on_request(request):
+                    yield HintRow(f"{branches}  ", hint)
         stack += ((child, handle.id, trunk) for child in reversed(below))

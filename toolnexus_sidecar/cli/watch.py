@@ -7,13 +7,13 @@ from typing import TypeVar
 import click
 from rich.text import Text
 
-from toolnexus_sidecar.cli import canonical, parameters, phrases, streams
+from toolnexus_sidecar.cli import advice, canonical, parameters, phrases, streams
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.events import EventLog
 from toolnexus_sidecar.cli.following import Lost, handle_changes, session_events
 from toolnexus_sidecar.cli.screen import Screen
 from toolnexus_sidecar.cli.terminal import open_console, shown, spaced
-from toolnexus_sidecar.v1 import handle_pb2, watch_pb2
+from toolnexus_sidecar.v1 import handle_pb2, suspension_pb2, watch_pb2
 
 _Item = TypeVar("_Item")
 
@@ -84,14 +84,20 @@ def _watch_handles(connection: Connection, wanted: watch_pb2.HandleFilter, as_js
                     console.print(_change(handle, removed))
 
 
+def _request(request: suspension_pb2.Request) -> str:
+    hint = advice.on_request(request)
+    return f"{request.id} ({request.kind}: {hint})" if hint else request.id
+
+
 def _change(handle: handle_pb2.Handle, removed: bool) -> Text:
     facts = {
-        "waiting on": canonical.word(handle, "waiting_on"),
+        "waiting on": phrases.waiting_on(handle),
         "tokens": phrases.tokens(handle),
         "cost": phrases.cost(handle.usage),
         "last task": phrases.last_ending(handle).plain,
-        "Requests": " ".join(request.id for request in handle.open_requests),
+        "Requests": " ".join(map(_request, handle.open_requests)),
         "schedules": " ".join(schedule.name for schedule in handle.schedules),
+        "note": advice.on_handle(handle),
     }
     clock = phrases.clock(handle.update_time)
     state = canonical.word(handle, "state") + (" (removed)" if removed else "")
