@@ -12,7 +12,7 @@ from tests.support.model import KEY, Bytes, calls
 
 @pytest.fixture
 def demo(start):
-    """Starts it, and checks that it leaves no file and no daemon behind."""
+    """Starts it, and checks that it leaves no file and no process behind."""
     with tempfile.TemporaryDirectory(prefix="cli-") as folder:
         started = []
 
@@ -33,20 +33,24 @@ def test_without_a_terminal_it_approves_by_itself_and_ignores_the_users_own_sett
     assert shown.finish() == 0
     story = (
         r"model is scripted.*orders\.1 +state +running.*policy\.2 +state +running.*orders\.1 +settled +done"
-        r".*asks +approval.*state +suspended.*answers pending.*kill -9.*the demo approves.*refund paid 4900"
-        r".*settled +done.*settled +incomplete maxTokens.*find_order once and refund once, and paid 49\.00"
+        r".*asks +approval.*state +suspended.*answers pending.*kill -9.*the demo approves"
+        r'.*answer +edited \S+ by demo to \S+"cents":3900.*asks +outcome.*host died.*ledger has a payment'
+        r".*answer +took effect \S+ by ledger.*refund paid 3900"
+        r".*settled +done.*settled +incomplete maxTokens.*find_order once and refund once, and paid 39\.00"
     )
     assert re.search(story, shown.text, re.DOTALL), shown.text
+    assert re.search(r"starts again too, as process (\d+)\..*takes over from process \1\.", shown.text, re.DOTALL)
     assert "\x1b" not in shown.raw
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize(("keys", "paid"), [("y\n", "49.00"), ("\n", "0.00")])
+@pytest.mark.parametrize(("keys", "paid"), [("y\n", "39.00"), ("\n", "0.00")])
 def test_on_a_terminal_it_pays_only_what_the_person_approves(demo, keys, paid):
     shown = demo(size=(24, 80))
     shown.shows("Approve? [y/N]")
     assert '"cents":4900' in shown.text.rpartition("Request req_")[2]
-    assert "paid 4900" not in shown.text
+    assert "lowers the refund to 39.00" in shown.text
+    assert "refund paid" not in shown.text
     shown.press(keys)
     assert shown.finish() == 0
     assert f"and paid {paid}." in shown.text

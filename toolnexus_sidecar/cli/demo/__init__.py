@@ -7,7 +7,7 @@ import click
 import grpc
 
 from toolnexus_sidecar.cli import escaping
-from toolnexus_sidecar.cli.demo.scratch import scratch_daemon
+from toolnexus_sidecar.cli.demo.scratch import ScratchHost, scratch_daemon
 from toolnexus_sidecar.cli.demo.tour import Tour
 from toolnexus_sidecar.cli.exits import Exit
 
@@ -24,15 +24,18 @@ def demo(model: str | None, style: str | None, base_url: str | None) -> None:
     if (style or base_url) and not model:
         raise click.UsageError("--style and --base-url need --model")
     given = {"model": model, "style": style, "base-url": base_url}
-    # So that the daemon and its folder are cleaned up.
+    # So that the processes and their folder are cleaned up.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _frame: sys.exit(128 + received))
     try:
         with scratch_daemon([f"--{flag}={value}" for flag, value in given.items() if value]) as daemon:
+            host = ScratchHost(daemon)
             try:
-                Tour(daemon, model).give()
+                Tour(daemon, host, model).give()
             except grpc.RpcError as error:
                 raise click.ClickException(escaping.line(daemon.connection.explain(error))) from None
+            finally:
+                host.kill()
     except KeyboardInterrupt:
         click.echo()
         sys.exit(Exit.CANCELLED)

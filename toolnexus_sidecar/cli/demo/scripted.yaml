@@ -1,3 +1,6 @@
+limits:
+  # The demo's host dies, and nobody wants to wait the usual ten seconds for it.
+  host_grace_ms: 500
 # What the demo's agents say where no real model is given. The pauses let a person read along.
 models:
   default:
@@ -23,8 +26,8 @@ models:
         say: It qualifies for a full refund.
         word_ms: 40
         calls: [{name: refund, args: {order: A-1042, cents: 4900}}]
-      - when: {agent: support, result: paid}
-        say: Sorry about the kettle. Your 49.00 is on its way back.
+      - when: {agent: support, result: paid 3900}
+        say: Sorry about the kettle. Your 39.00 is on its way back.
         word_ms: 40
       - when: {agent: support}
         say: Sorry, the refund was not approved. Nothing was paid.
