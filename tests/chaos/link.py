@@ -1,6 +1,7 @@
 """How the workload's clients and hosts reach a sidecar that may be gone at any moment."""
 
 import asyncio
+import copy
 
 import grpc
 
@@ -58,6 +59,11 @@ class GrpcLink(Link):
     def __init__(self, addresses, rng, deadline=4):
         self._rng, self._deadline = rng, deadline
         self._channels = [grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) for address in addresses]
+
+    def to_one_address(self):
+        pinned = copy.copy(self)
+        pinned._channels = [self._rng.choice(self._channels)]
+        return pinned
 
     async def call(self, name, /, **fields):
         path, request, response = message_types(name)

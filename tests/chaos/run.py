@@ -1,15 +1,12 @@
-"""Kills, pauses and restarts real processes under load, and then checks everything that happened."""
+"""Kills, pauses, restarts and deploys real processes under load, and then checks everything that happened."""
 
 import argparse
 import asyncio
 import contextlib
 import itertools
-import json
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -17,122 +14,38 @@ from pathlib import Path
 
 from tests.chaos.audit import audit
 from tests.chaos.client import Client
+from tests.chaos.cluster import Cluster, until
 from tests.chaos.conversation_audit import attachments_in_store, audit_conversation
 from tests.chaos.conversations import FEATURES, STORIES
 from tests.chaos.link import GrpcLink
-from tests.chaos.provider import Provider, provider_config
-from tests.chaos.workload import CONFIG, Story, play, watch
-from tests.support.daemon import FREQUENT_SNAPSHOTS, Daemon, clean_environment
-from tests.support.invariants import check_store
-from tests.support.model import STYLES, MockModel
-from tests.support.postgres import Postgres
+from tests.chaos.payment_audit import PAYMENT_FIGURES, audit_accounts, audit_orders, unknown_outcomes
+from tests.chaos.payments import Order, pay
+from tests.chaos.workload import Story, play, watch
+from tests.support.invariants import check_store, read_rows
+from tests.support.model import STYLES
 
-LEASE_MS, HOST_GRACE_MS = 2000, 1000
-# Only a system that is stuck takes this long to move.
-PATIENCE_SECONDS = 180
+DEPLOYS = ["deploy_till", "deploy_sidecar"]
 # How many conversations are read back at once.
 READERS = 8
 
 
-async def until(look, what):
-    give_up = time.monotonic() + PATIENCE_SECONDS
-    while not look():
-        assert time.monotonic() < give_up, f"gave up waiting for {what}"
-        await asyncio.sleep(0.02)
-
-
-class Cluster:
-    """The processes, and the faults that they can be dealt."""
-
-    def __init__(self, folder, replicas, rng):
-        self.folder, self._rng, self._ledger = folder, rng, folder / "ledger"
-        self.database = Postgres() if replicas > 1 else None
-        self.store = self.database.new_database() if self.database else f"sqlite:///{folder}/sidecar.db"
-        self.addresses = [f"unix:{folder}/{number}.sock" for number in range(replicas)]
-        self.sidecars, self.hosts = [], []
-        # The mock refuses any request that is invalid in its style, and leaves the others to the provider.
-        self.provider, self.mock = Provider(), MockModel()
-        self.mock.behaviour = lambda seen: self.provider.answer(seen.style, seen.body)
-        sections = {name: CONFIG[name] | section for name, section in provider_config(self.mock.url).items()}
-        for number, address in enumerate(self.addresses):
-            (home := folder / f"sidecar{number}").mkdir()
-            limits = {"lease_ms": LEASE_MS, "host_grace_ms": HOST_GRACE_MS}
-            config = sections | {"listen": address, "store": self.store, "limits": limits}
-            # The story is too short for a snapshot to come by itself.
-            self.sidecars.append(Daemon(home, config, command=FREQUENT_SNAPSHOTS))
-        self._ledger.touch()
-
-    async def start(self):
-        await asyncio.gather(*(asyncio.to_thread(sidecar.start) for sidecar in self.sidecars))
-        # With fewer hosts than replicas, some calls must cross between replicas.
-        self.hosts = [self._start_host() for _ in range(max(1, len(self.sidecars) - 1))]
-        await until(self._ledger.read_text, "a host to register its tools")
-
-    def _start_host(self):
-        command = [sys.executable, "-m", "tests.chaos.host", self._ledger, *self.addresses]
-        return subprocess.Popen(command, env=clean_environment(), cwd=Path(__file__).parents[2])
-
-    def ledger(self):
-        return [json.loads(line) for line in self._ledger.read_text().splitlines()]
-
-    def check_alive(self):
-        for process in [*self.hosts, *(sidecar.process for sidecar in self.sidecars)]:
-            assert process.poll() is None, f"{process.args} ended by itself"
-        assert not self.mock.errors, f"a model request was invalid: {self.mock.errors[0]!r}"
-
-    async def kill_sidecar(self):
-        sidecar = self._rng.choice(self.sidecars)
-        sidecar.kill()
-        await asyncio.to_thread(sidecar.start)
-
-    async def kill_host(self):
-        host = self.hosts.pop(self._rng.randrange(len(self.hosts)))
-        host.kill()
-        host.wait()
-        known = self._ledger.stat().st_size
-        self.hosts.append(host := self._start_host())
-        mark = f'"pid": {host.pid}}}'.encode()
-        await until(lambda: mark in self._ledger.read_bytes()[known:], "a host to come back")
-
-    async def pause_sidecar(self):
-        process = self._rng.choice(self.sidecars).process
-        process.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(LEASE_MS / 1000 * self._rng.uniform(1.5, 2.5))
-        process.send_signal(signal.SIGCONT)
-
-    async def restart_database(self):
-        await asyncio.to_thread(self.database.stop)
-        await asyncio.sleep(self._rng.uniform(0, LEASE_MS / 1000 * 1.5))
-        await asyncio.to_thread(self.database.start)
-
-    def close(self):
-        for host in self.hosts:
-            host.kill()
-            host.wait()
-        for sidecar in self.sidecars:
-            sidecar.kill()
-        self.mock.close()
-        if self.database:
-            self.database.close()
-
-
 class Load:
-    """Clients that each play one story after another: either the one about refunds, or the conversations in turn."""
+    """Clients that each play one story after another: the one about refunds, the conversations in turn, or an order."""
 
     def __init__(self, link, provider, seed):
         self._link, self._provider, self._seed, self._numbers = link, provider, seed, itertools.count(1)
-        self.stories, self.conversations, self.open, self.ending = [], [], set(), False
+        self.stories, self.conversations, self.orders, self.open, self.ending = [], [], [], set(), False
 
     def watched(self):
         """For each session's id, the events that its watcher has seen."""
         sessions = (session for client in self.conversations for session in client.sessions if session.chats)
         watched = {session.id: session.watched for session in sessions}
-        return watched | {story.session_id: story.watched for story in self.stories}
+        return watched | {story.session_id: story.watched for story in [*self.stories, *self.orders]}
 
     @property
     def events(self):
         conversed = sum(len(session.watched) for client in self.conversations for session in client.sessions)
-        return conversed + sum(len(story.watched) for story in self.stories)
+        return conversed + sum(len(story.watched) for story in [*self.stories, *self.orders])
 
     async def converse(self):
         # However short the run is, each story is played in each style.
@@ -152,14 +65,33 @@ class Load:
             await play(self._link, story, random.Random(f"{self._seed} {story.session_id}"))
             self.open.remove(story.session_id)
 
+    async def pay(self, books):
+        while not self.ending:
+            rng = random.Random(f"{self._seed} order {len(self.orders)}")
+            self.orders.append(order := Order.draw(len(self.orders), rng))
+            self.open.add(order.session_id)
+            await pay(self._link, books, order, rng)
+            self.open.remove(order.session_id)
 
-async def deal_faults(cluster, load, faults, rng):
+
+async def check_deploys(load):
+    """There has been no other fault so far."""
+    begun = list(load.orders)
+    await until(lambda: load.open.isdisjoint(order.session_id for order in begun), "the orders of the deploys")
+    unknown = {order.session_id: calls for order in begun if (calls := unknown_outcomes(order))}
+    assert not unknown, f"a graceful deploy left an outcome unknown: {unknown}"
+
+
+async def deal_faults(cluster, load, faults, only_deploys, rng):
+    """The first `only_deploys` of the faults are deploys."""
     for number, fault in enumerate(faults, 1):
         # A sidecar is sometimes killed while it is still recovering; otherwise work has visibly gone on.
         target = load.events + (0 if rng.random() < 0.15 else rng.randint(1, 400))
         await until(lambda: load.events >= target, f"progress before fault {number}")  # noqa: B023
         cluster.check_alive()
         await getattr(cluster, fault)()
+        if number == only_deploys:
+            await check_deploys(load)
         if number % 10 == 0:
             print(f"  {number} of {len(faults)} faults, {len(load.watched())} sessions", flush=True)
     load.ending = True
@@ -178,12 +110,23 @@ async def check(cluster, load, link):
             error.add_note(f"in the session {story.session_id}")
             raise
     counts += await check_conversations(cluster, load, ledger)
-    kept = {story.session_id for story in load.stories}.union(*(each.kept_sessions() for each in load.conversations))
+    counts += await check_payments(cluster, load, link)
+    stories = [*load.stories, *load.orders]
+    kept = {story.session_id for story in stories}.union(*(each.kept_sessions() for each in load.conversations))
     assert check_store(cluster.store).keys() == kept
     listed = [session.id async for page in link.pages("ListSessions", page_size=50) for session in page.sessions]
     assert sorted(listed) == sorted(kept), "the listing is not of the sessions that are stored"
     for sidecar in cluster.sidecars:
         assert "Traceback" not in sidecar.log() and "set aside" not in sidecar.log(), f"see {sidecar.log_path}"
+    return counts
+
+
+async def check_payments(cluster, load, link):
+    reserved = "id FROM sidecar_accounts WHERE reserved_cost <> 0 OR reserved_tokens <> 0"
+    await until(lambda: read_rows(cluster.store, reserved) == [[]], "the last reservations to be charged")
+    accounts = [account async for page in link.pages("ListAccounts") for account in page.accounts]
+    counts = audit_orders(load.orders, cluster.books.payments()) + audit_accounts(accounts, cluster.biller.billed)
+    assert counts["orders paid"] and counts["edited approvals"], "the load never paid an edited order"
     return counts
 
 
@@ -204,9 +147,13 @@ async def check_conversations(cluster, load, ledger):
 
 async def run(options, folder):
     rng, began = random.Random(options.seed), time.monotonic()
-    kinds = ["kill_sidecar", "kill_host"] + ["pause_sidecar", "restart_database"] * (options.replicas > 1)
-    faults = list(itertools.islice(itertools.cycle(kinds), options.faults))
-    rng.shuffle(faults)
+    kinds = ["kill_sidecar", "kill_till", "kill_host"] + ["pause_sidecar", "restart_database"] * (options.replicas > 1)
+    kinds += DEPLOYS
+    # Only where deploys come by themselves can an unknown outcome be laid at their door.
+    deploys = list(itertools.islice(itertools.cycle(DEPLOYS), options.faults // 4))
+    mixed = list(itertools.islice(itertools.cycle(kinds), options.faults - len(deploys)))
+    rng.shuffle(mixed)
+    faults = deploys + mixed
     with contextlib.closing(Cluster(folder, options.replicas, rng)) as cluster:
         await cluster.start()
         link = GrpcLink(cluster.addresses, random.Random(options.seed))
@@ -215,7 +162,9 @@ async def run(options, folder):
             async with asyncio.TaskGroup() as group:
                 for number in range(options.clients):
                     group.create_task(load.refund() if number % 2 else load.converse())
-                await deal_faults(cluster, load, faults, rng)
+                for _ in range(options.clients // 2):
+                    group.create_task(load.pay(cluster.books))
+                await deal_faults(cluster, load, faults, len(deploys), rng)
         finally:
             for session_id, events in load.watched().items():
                 if session_id.partition(".")[0] in load.open:
@@ -224,7 +173,7 @@ async def run(options, folder):
     return {
         **{kind.replace("_", " "): faults.count(kind) for kind in kinds},
         "sessions": len(load.watched()),
-        "acknowledged commands": sum(each.acknowledged for each in [*load.stories, *load.conversations]),
+        "acknowledged commands": sum(each.acknowledged for each in [*load.stories, *load.conversations, *load.orders]),
         "retried calls": link.retries,
         "events watched": load.events,
         "tool executions": counts["executions"],
@@ -232,6 +181,7 @@ async def run(options, folder):
         "calls of unknown outcome": counts["unknown"],
         **{feature: counts[feature] for feature in FEATURES},
         "racing forks that were whole": counts["racing forks that were whole"],
+        **{figure: counts[figure] for figure in PAYMENT_FIGURES},
         "seconds": round(time.monotonic() - began),
     }
 
@@ -252,6 +202,7 @@ def main():
         print(f"  {name:36}{figure:>8}")
     print("  no acknowledged call lost, no tool that is not idempotent run twice, no watcher gap")
     print("  no invalid model request, and no reply from a model that was shown other than what is stored")
+    print("  no order paid twice or other than approved, no ceiling passed, no outcome unknown after a deploy")
     shutil.rmtree(folder)
 
 

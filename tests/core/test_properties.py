@@ -3,16 +3,19 @@
 import enum
 import gc
 import graphlib
+import json
 import os
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec.structs import replace
 
 from tests.core.world import World
 from tests.support.invariants import all_handles, check_snapshots, history_of, timeless
 from tests.support.shown import whole_prompt
 from toolnexus_sidecar.core import content
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.definitions import Agent, Bounds, Compaction, Completion, ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.history import Kind
@@ -21,6 +24,7 @@ from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.reads import ReportTask
 from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
 from toolnexus_sidecar.core.rules.idempotency import Key
+from toolnexus_sidecar.core.rules.outcomes import awaiting_handle
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.rules.wakes import IfBusy
 from toolnexus_sidecar.core.step import Caps
@@ -63,6 +67,7 @@ AGENT_FIELDS = st.fixed_dictionaries(
         "budget": BUDGETS,
         "bounds": seldom(Bounds(stop_on_tool_error=True), Bounds(20, 150), otherwise=Bounds()),
         "require_approval": st.sampled_from([("pay",), ("pay",), ("pay", "task"), ()]),
+        "require_outcome": st.sampled_from([("pay",), ("*",), ()]),
         "guard": seldom("guard", otherwise=""),
         "completion": seldom(Completion("verifier", max_attempts=2), otherwise=Completion()),
         "approval_timeout_ms": seldom(300),
@@ -81,6 +86,7 @@ RESULTS = st.sampled_from(
         Outcome("x" * 3000),
         Outcome("shot", attachments=(IMAGE,)),
         Outcome("no", Code.TOOL_FAILED),
+        Outcome("maybe", Code.TOOL_FAILED, error_kind="outcome_unknown"),
         Request("same", "input", "which?"),
         Request("", "approval", "sure?", expires_at=(1001, 0)),
     ]
@@ -175,6 +181,13 @@ class SessionHistory(RuleBasedStateMachine):
         else:
             world.do(commands.UpdateSession({name: str(pick)}, budget=fields["budget"]))
 
+    @rule(is_exhausted=seldom(True, otherwise=False), pick=PICK)
+    def move_funds(self, is_exhausted, pick):
+        self.world.do(commands.UpdateSession({}, account=Account("acme")))
+        self.world.exhausted = is_exhausted
+        if waiting := [task for task in self.thinking() if task.phase is Phase.READY]:
+            self.world.do(turns.AwaitFunds(one_of(waiting, pick).id))
+
     @precondition(thinking)
     @rule(
         pick=PICK,
@@ -197,7 +210,7 @@ class SessionHistory(RuleBasedStateMachine):
             self.world.refuse(task, too_long=delay == "long")
             return
         if delay == "lost":
-            self.world.do(turns.BeginModelRequest(task.id, "other"))
+            self.world.begin(task, "other")
             return
         failure, usage = Failure(Code.MODEL_UNAVAILABLE, ""), Usage(1, 1)
         if delay == "seals":
@@ -223,8 +236,16 @@ class SessionHistory(RuleBasedStateMachine):
     @rule(pick=PICK, result=RESULTS)
     def complete_too_late(self, pick, result):
         invocation = one_of(history_of(self.session, Kind.INVOCATION), pick)
+        is_awaited = awaiting_handle(self.session, invocation)
         self.world.do(invocations.Complete(invocation.id, result))
-        assert self.session.find_invocation(invocation.id) is invocation
+        assert self.session.find_invocation(invocation.id) is invocation or is_awaited
+
+    @precondition(lambda self: self.session.invocations)
+    @rule(pick=PICK)
+    def change_tool(self, pick):
+        invocation = one_of(self.world.open_invocations(), pick)
+        self.world.tools[invocation.tool] = replace(self.world.tools[invocation.tool], version=str(pick))
+        self.world.do(invocations.ToolChanged(invocation.id))
 
     @precondition(lambda self: self.session.invocations)
     @rule(pick=PICK, delivered=st.booleans())
@@ -238,7 +259,9 @@ class SessionHistory(RuleBasedStateMachine):
     def answer(self, pick, ok):
         asked = one_of(self.session.requests.values() or history_of(self.session, Kind.REQUEST), pick)
         key = Key(f"answer {pick}", b"answer") if pick % 3 else None
-        self.world.do(wakes.ContinueRun(Answer(asked.request.id, ok), 400 * (pick % 2), key))
+        edit = json.dumps({"agent": "a", "prompt": str(pick)}) if ok and pick % 4 == 1 else ""
+        answer = Answer(asked.request.id, ok, message="why" * (pick % 2), arguments_json=edit)
+        self.world.do(wakes.ContinueRun(answer, 400 * (pick % 2), key))
 
     @rule(event=st.sampled_from(["reload", "reload", "reload", "clock", "source"]))
     def disturb(self, event):
@@ -278,6 +301,8 @@ class SessionHistory(RuleBasedStateMachine):
         world.do(commands.Close(""))
         world.wait(200)
         assert {handle.state for handle in all_handles(self.session)} == {State.CLOSED}
+        world.wait(5000)
+        assert not self.session.reservations
         assert not (self.session.unsettled_tasks or self.session.undispatched or self.session.timers.first())
 
 

@@ -3,6 +3,7 @@
 REWRITE_TRACES=1 writes what happens now into the files, for review in the diff.
 """
 
+import json
 import os
 import re
 from pathlib import Path
@@ -13,14 +14,17 @@ import pytest
 from tests.core.world import World
 from toolnexus_sidecar.core import content
 from toolnexus_sidecar.core import records as r
+from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.entries import InputEntry, ReplyEntry, SummaryEntry
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.messages import UserMessage
+from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.pasts import imported
 from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
 from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.rules.tasks import TaskInput
+from toolnexus_sidecar.core.state import TaskId
 from toolnexus_sidecar.core.step import Caps, Progress
 from toolnexus_sidecar.core.values import (
     NO_USAGE,
@@ -167,8 +171,27 @@ class Verbs:
     def close(self, handle="", force=False):
         self.do(commands.Close(self._handle(handle).id, force))
 
-    def answer(self, request, ok=True, timeout_ms=0):
-        return self.do(wakes.ContinueRun(Answer(request, ok, reason="" if ok else "declined"), timeout_ms))
+    def answer(self, request, ok=True, timeout_ms=0, message="", args=None):
+        answer = Answer(request, ok, "", "" if ok else "declined", "", message, json.dumps(args) if args else "")
+        return self.do(wakes.ContinueRun(answer, timeout_ms))
+
+    def account(self):
+        return self.do(commands.UpdateSession({}, account=Account("acme")))
+
+    def funds(self, *, exhausted):
+        self.world.exhausted = exhausted
+
+    def sends(self, handle):
+        """The engine admits a request. Where the task awaits one, that was lost."""
+        task = self._handle(handle).current
+        self.world.begin(task, self.world.model_for(task))
+
+    def waits_for_funds(self, handle):
+        self.do(turns.AwaitFunds(self._handle(handle).current.id))
+
+    def aborted(self, handle, task, request):
+        """The process that had the request in flight has cut it off."""
+        self.do(turns.ModelRequestAborted(ModelRequestId(TaskId(f"root/{handle}", task), request), Usage(5, 1)))
 
     def says(self, handle, text, finish="complete", problem=""):
         self.world.reply(self._handle(handle).current, text, finish=Finish(finish), problem=problem)
@@ -196,6 +219,15 @@ class Verbs:
     def loses(self, tool):
         invocation = self._invocation(tool)
         self.do(invocations.AttemptLost(invocation.id, invocation.attempt, delivered=True))
+
+    def gives_late(self, invocation_id, output="", error=""):
+        outcome = Outcome(error or output, Code.TOOL_FAILED if error else None)
+        return f"accepted: {self.do(invocations.Complete(invocation_id, outcome)).accepted}"
+
+    def changes(self, tool, **fields):
+        """Only another version of the tool is served."""
+        self.tools(tool, **fields)
+        self.do(invocations.ToolChanged(self._invocation(tool).id))
 
     def wait(self, milliseconds):
         self.world.wait(milliseconds)
@@ -277,6 +309,18 @@ def describe(record):
             return f"holds {record.name}"
         case r.ScheduleMoved(task=0):
             return f"leaves a time of {record.name} out"
+        case r.ToolsRenewed():
+            return "has the new tools"
+        case r.DoubtKept(doubt=doubt):
+            return f"{'knows the outcome of' if doubt.news else 'has a doubt about'} {doubt.name}"
+        case r.OutcomesTold():
+            return "is told"
+        case r.ModelRequested(reservation=reservation) if reservation:
+            return f"reserves {reservation.prompt_tokens} + {reservation.completion_tokens} tokens"
+        case r.FundsAwaited():
+            return "waits for funds"
+        case r.Charged():
+            return f"is charged {record.usage.total_tokens} tokens"
         case r.RequestOpened(request=request):
             return f"asks {request.id} ({request.kind}) {request.data_json}".strip()
         case r.RequestAnswered(answer=answer):
@@ -297,7 +341,7 @@ def play(text, *, reloading):
             answer = eval(line[1:], scope)
             for record in (record for page in verbs.world.pages[before:] for record in page.records):
                 if said := describe(record):
-                    lines.append(f"  {record.handle.removeprefix('root/')} {said}")
+                    lines.append(f"  {record.handle.removeprefix('root/')} {said}".replace("\n", " | "))
             if isinstance(answer, Refusal):
                 lines.append(f"  refused {answer.code}: {answer.message}")
             elif isinstance(answer, str):

@@ -7,6 +7,7 @@ from tests.support.snapshots import SnapshotStore
 from toolnexus_sidecar.core import compaction, model_requests, objections, pasts, ready
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.errors import Code, Refusal
+from toolnexus_sidecar.core.estimates import estimate
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.reads import FindForkSource, ReadTranscript
 from toolnexus_sidecar.core.rules import commands, invocations, turns
@@ -17,7 +18,7 @@ from toolnexus_sidecar.core.rules.tasks import ReviewSourceWaits
 from toolnexus_sidecar.core.state import Session
 from toolnexus_sidecar.core.step import Caps, Step
 from toolnexus_sidecar.core.transcripts import EARLIEST_TASK
-from toolnexus_sidecar.core.values import NO_BUDGET, NO_USAGE, Failure, Finish, ModelCall, Reply, Usage
+from toolnexus_sidecar.core.values import NO_BUDGET, NO_USAGE, Failure, Finish, ModelCall, Reply, Reservation, Usage
 from toolnexus_sidecar.core.views import handle_view
 from toolnexus_sidecar.core.work import work_after
 from toolnexus_sidecar.store import codec
@@ -41,6 +42,7 @@ class World:
         self.awaited = set()
         # The models' context_tokens, what has arrived of each task's reply, and why there is no room for a task.
         self.windows, self.in_flight, self.overload = {}, {}, ""
+        self.exhausted = False
         self.checker = Checker("s", {})
         self.whole = self.checker.session
         self.snapshots = SnapshotStore(self.checker.definitions)
@@ -102,10 +104,20 @@ class World:
             if task.needs_plan:
                 self.plan(task)
             else:
-                self.do(turns.BeginModelRequest(task.id, self.model_for(task)))
+                self.begin(task, self.model_for(task))
         return (
             model_requests.ModelRequestId(task.id, task.model_requests) if task.phase is Phase.AWAITING_MODEL else None
         )
+
+    def begin(self, task, model):
+        """An account has room for a reply of 100 tokens, at a micro each, until it is `exhausted`."""
+        funds = None
+        if self.whole.account and self.exhausted:
+            funds = Failure(Code.ACCOUNT_EXHAUSTED, "no funds")
+        elif self.whole.account:
+            prompt = estimate(self.session, self.session.task(*task.id)).prompt_tokens_for("world")
+            funds = Reservation(model, self.now, 0, 100, prompt, 100, prompt + 100, prompt)
+        self.do(turns.BeginModelRequest(task.id, model, funds=funds))
 
     def model_for(self, task):
         return model_requests.writer_model(self.whole, task) if task.compacting else task.model_name

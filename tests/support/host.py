@@ -25,7 +25,7 @@ class ToolHost:
         self.invocations, self.cancellations, self.error = [], [], None
         specs = [{"name": name, **spec} for name in tools]
         self.stream = client.ServeTools(tools=specs, running_invocation_ids=claims, max_concurrent=max_concurrent)
-        assert next(self.stream).WhichOneof("kind") == "ready"
+        self.stream_id, self.drained = next(self.stream).ready.stream_id, threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
 
     @property
@@ -52,8 +52,11 @@ class ToolHost:
             for message in self.stream:
                 match message.WhichOneof("kind"):
                     case "invoke":
+                        assert not self.drained.is_set()
                         self.invocations.append(message.invoke)
                         threads.submit(self._execute, message.invoke)
+                    case "drained":
+                        self.drained.set()
                     case "cancel":
                         self.cancellations.append(message.cancel)
         except grpc.RpcError as error:

@@ -2,7 +2,15 @@
 
 gapless    Pages and sequences have no gaps, and time goes back only where a record says that the clock did.
 answered   Every call gets exactly one result, every task one ending, and every Request at most one Answer.
-approved   A call that needs a guard or an approval runs only after it, and with the arguments that were shown.
+approved   A call that needs a guard or an approval runs only after it, and with the arguments that were shown
+           or that its approver gave. A guard has judged those very arguments, and its record has them and its Answers.
+versioned  A task's tools change only between its turns, and only those that were found outdated. A call that fails as
+           TOOL_CHANGED was never dispatched.
+known      Under `require_outcome`, no call ends with its outcome unknown unless its task does. No model request is made
+           before the outcome of every such call, delegated or of an earlier task, has been settled and told.
+funded     With an account, every model request has a reservation that covers its prompt, and that is charged exactly
+           once. A reservation is kept only for a request that is awaited, or under a timer. An account's row has the
+           sum of its sessions' reservations and of its period's spend.
 once       No tool that is not idempotent is dispatched twice, and none after its call has ended.
 budgeted   Nothing starts past a ceiling of its handle or an ancestor.
 counted    A handle's usage is the sum of what it and its descendants spent, with each model request once.
@@ -26,6 +34,7 @@ from collections import Counter, defaultdict
 import psycopg
 from msgspec.structs import replace
 
+from tests.support.money_invariants import MoneyChecker, check_accounts
 from tests.support.shown import check_shown
 from tests.support.snapshots import SnapshotStore
 from toolnexus_sidecar.core import records as r
@@ -61,6 +70,7 @@ class Checker:
         self.plans, self.last_reply, self.open_tasks = {}, {}, set()
         self.open_calls = defaultdict(dict)
         self.cleared, self.open_requests, self.invocations = defaultdict(set), {}, {}
+        self.answers, self.may_be_format_1 = defaultdict(list), False
         self.requests, self.counted = Counter(), set()
         self.asked_again = Counter()
         # The inbox items that settled tasks have kept.
@@ -75,6 +85,7 @@ class Checker:
         self.schedules, self.scheduled_tasks = {}, {}
         self.been_due = set()
         self.time = 0
+        self.money = MoneyChecker(self)
 
     def add(self, page):
         if isinstance(page.records[0], r.ClockWentBack):
@@ -84,7 +95,8 @@ class Checker:
             self.wall[holder] += page.time - self.time
         self.time = page.time
         for record in page.records:
-            getattr(self, f"on_{type(record).__name__}", lambda *_: None)(record, (record.handle, record.task))
+            for checker in (self.money, self):
+                getattr(checker, f"on_{type(record).__name__}", lambda *_: None)(record, (record.handle, record.task))
         fold(self.session, page)
         for record in page.records:
             if isinstance(record, r.ModelRequested):
@@ -92,6 +104,7 @@ class Checker:
                 if task.phase is Phase.AWAITING_MODEL:
                     check_shown(self.session, task)
         self.check_state(changed_handles(self.session, page.records))
+        self.money.check_state(page)
 
     def ceilings(self, handle_id, name):
         return [(each, limit) for each in chain(handle_id) if (limit := getattr(self.budgets[each], name)) is not None]
@@ -220,11 +233,15 @@ class Checker:
         self.drained[task] = self.inbox.pop(record.handle, 0)
         self.plans[task] = self.definitions[record.agent], self.definitions[record.toolset]
 
+    def on_ToolsRenewed(self, record, task):
+        self.plans[task] = self.plans[task][0], self.definitions[record.toolset]
+
     def on_ModelRequested(self, record, task):
         self.check_unspent(record.handle, "max_tokens", "max_wall_ms")
         assert self.turns[task] < self.budgets[record.handle].max_turns, "budgeted: max_turns"
         assert task in self.open_tasks and not self.open_calls[task], "answered: a request before all results"
         self.requests[task] += 1
+        self.may_be_format_1 = not record.model
         if compacting := self.compacting.get(task):
             assert compacting.cut, "compacted: a request with no plan"
         else:
@@ -312,15 +329,33 @@ class Checker:
             assert json.loads(request.data_json) == shown, "approved: the approver saw something else"
 
     def on_RequestAnswered(self, record, task):
-        opened, self.open_requests[record.answer.id] = self.open_requests[record.answer.id], None
+        answer = record.answer
+        opened, self.open_requests[answer.id] = self.open_requests[answer.id], None
         assert opened, "answered: a Request was answered twice"
-        if record.answer.ok:
-            self.cleared[opened.request.call_id].add(opened.stage)
+        if opened.stage is r.Stage.EARLIER_OUTCOME:
+            return
+        call_id = opened.request.call_id
+        self.answers[call_id].append(answer)
+        cleared, made = self.cleared[call_id], self.open_calls[task][call_id]
+        if answer.ok:
+            cleared.add(opened.stage)
             if opened.stage is r.Stage.TOOL:
-                self.cleared[opened.request.call_id].discard("invoked")
+                cleared.discard("invoked")
+        if answer.arguments_json:
+            assert answer.ok and opened.stage in (r.Stage.GUARD, r.Stage.APPROVAL), "approved: a late edit"
+        if answer.arguments_json not in ("", made.arguments_json):
+            self.open_calls[task][call_id] = replace(made, arguments_json=answer.arguments_json)
+            cleared &= {opened.stage} - {r.Stage.GUARD}
 
     def on_CallFinished(self, record, task):
-        assert self.open_calls[task].pop(record.record.call_id, None), "answered: a second result"
+        finished = record.record
+        made = self.open_calls[task].pop(finished.call_id, None)
+        assert made, "answered: a second result"
+        # Arguments that would pass the bound on evidence are left out.
+        assert finished.arguments_json in ("", made.arguments_json), "approved: its record has other arguments"
+        answers = self.answers.pop(finished.call_id, [])
+        # Format 1 has none in its records.
+        assert list(finished.answers) == answers or self.may_be_format_1, "approved: its record lacks an Answer"
         self.check_attached(record.record.outcome.attachments)
 
     def on_TaskSettled(self, record, task):
@@ -441,6 +476,9 @@ def read_tables(store_url):
         "uid, label FROM sidecar_labels",
         "uid, digest, size FROM sidecar_attachment_uses",
         "digest, sum(length(body)) FROM sidecar_attachments GROUP BY digest",
+        "id, account FROM sidecar_sessions",
+        "id, period_start, used_cost, used_tokens, reserved_cost, reserved_tokens FROM sidecar_accounts",
+        "account, day, coalesce(cost, 0), prompt + completion FROM sidecar_spend",
     )
     return read_rows(store_url, *selects)
 
@@ -459,7 +497,7 @@ def read_rows(store_url, *selects):
 def check_store(store_url):
     """Checks every session, and that its index and snapshot say what its journal does. Gives each Session by its id."""
     definition_rows, page_rows, view_rows, snapshot_rows, history_rows, session_rows, *others = read_tables(store_url)
-    label_rows, use_rows, attachment_rows = others
+    label_rows, use_rows, attachment_rows, *money_rows = others
     assert {(digest, size) for _, digest, size in use_rows} == set(attachment_rows), "attached: data and uses differ"
     labels, uses = defaultdict(set), defaultdict(set)
     for uid, label in label_rows:
@@ -468,7 +506,7 @@ def check_store(store_url):
         uses[uid].add(digest)
     definitions = {digest: codec.DEFINITION.decode(body) for digest, body in definition_rows}
     pages, views, items, sessions = defaultdict(list), defaultdict(list), defaultdict(dict), {}
-    snapshots = dict(snapshot_rows)
+    snapshots, charges = dict(snapshot_rows), []
     for uid, body in page_rows:
         pages[uid].append(codec.PAGE.decode(body))
     for uid, body in view_rows:
@@ -477,6 +515,7 @@ def check_store(store_url):
         items[uid][item] = body
     for uid, session_id, position, sequence, active, body, updated_at in session_rows:
         sessions[session_id] = session = check_journal(session_id, pages[uid], definitions)
+        charges += [(session.account, each) for page in pages[uid] for each in page.records if type(each) is r.Charged]
         assert (position, sequence, bool(active)) == (session.position, session.sequence, session.active)
         # A session of format 1 has neither until it is used or listed.
         assert body is None or codec.SESSION_VIEW.decode(body) == session_view(session), "the session's row is stale"
@@ -488,6 +527,7 @@ def check_store(store_url):
         stored = SnapshotStore(definitions, snapshots.pop(uid, None), items.pop(uid, ()))
         check_snapshots(session, pages.pop(uid), stored.snapshot and stored)
     assert not (pages or views or snapshots or items or labels), "rows of a session that is gone"
+    check_accounts(sessions, charges, *money_rows)
     return sessions
 
 

@@ -422,7 +422,7 @@ class Handle(Mutable):
     usage: Usage = NO_USAGE
     own_usage: Usage = NO_USAGE
     schedules: dict[str, HandleSchedule] = field(default_factory=dict)
-    # By the ids of their invocations. None of its tasks makes a model request while one has no news.
+    # By the ids of their calls. None of its tasks makes a model request while one has no news.
     doubts: dict[str, Doubt] = field(default_factory=dict)
     children_spawned: int = 0
     # An ordered set of ids.

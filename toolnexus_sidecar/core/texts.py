@@ -8,11 +8,11 @@ from toolnexus_sidecar.core.entries import CallResult
 from toolnexus_sidecar.core.values import (
     Answer,
     Attachment,
-    Doubt,
     Ending,
     Failure,
     InboxItem,
     Limit,
+    Outcome,
     Status,
     ToolRecord,
 )
@@ -46,11 +46,13 @@ NOT_SUMMARIZED = "(A part of the conversation is missing here: the provider refu
 WITHHELD_OUTPUT = "(The tool ran and succeeded. The provider refused its output, so that is left out.)"
 WITHHELD_ERROR = "(The tool failed. The provider refused its error, so that is left out.)"
 
-NEWS_OF_OUTCOMES = "[From the runtime: the outcome of calls that were cancelled after they had started is now known]"
+NEWS_OF_OUTCOMES = "[From the runtime: what came of calls whose task stopped before it could report them]"
 
 # How much of each call of delegated work that stopped short is quoted, in bytes, and how many calls are.
 _QUOTED_CALL = 600
 _QUOTED_CALLS = 200
+# How many bytes of a result the news of an outcome has.
+_QUOTED_OUTCOME = 16 << 10
 
 _BUDGET_NAMES = {Limit.MAX_TOKENS: "tokens", Limit.MAX_TOOL_CALLS: "toolCalls", Limit.MAX_WALL_MS: "wallMs"}
 
@@ -135,11 +137,12 @@ def tool_changed(name: str) -> str:
     return f"{name} has changed since this call was made, and it did not run; read its new definition before any retry"
 
 
-def outcome_news(doubt: Doubt, outcome: str, *, took_effect: bool) -> str:
+def outcome_news(name: str, arguments_json: str, outcome: Outcome) -> str:
     """The tool's text is quoted, so that it cannot pass for the user's."""
-    arguments = " ".join(shortened(doubt.arguments_json, _QUOTED_CALL).splitlines())
-    verdict = "took effect, and returned" if took_effect else "ended with the error"
-    return f"- {doubt.name} with {arguments} {verdict} {_string(outcome)}"
+    arguments = " ".join(shortened(arguments_json, _QUOTED_CALL).splitlines())
+    verdict = "took effect, and returned" if outcome.took_effect else "ended with the error"
+    text = with_placeholders(shortened(outcome.text, _QUOTED_OUTCOME), outcome.attachments)
+    return f"- {name} with {arguments} {verdict} {_string(text)}"
 
 
 def call_as_text(name: str, arguments_json: str) -> str:

@@ -112,6 +112,8 @@ class Reservation(Value, frozen=True):
     # The cost of all its tokens, and of those of the prompt. None where the model has no prices.
     cost_micros: int | None = None
     prompt_cost_micros: int | None = None
+    # The reply is streamed, so the provider notices where it is cut off, and stops.
+    is_streamed: bool = True
     # Names the request within its session. The core gives it.
     id: str = ""
 
@@ -123,9 +125,11 @@ class Reservation(Value, frozen=True):
     def whole(self) -> Usage:
         return Usage(self.prompt_tokens, self.completion_tokens, cost_micros=self.cost_micros)
 
-    @property
-    def prompt_only(self) -> Usage:
-        return Usage(self.prompt_tokens, cost_micros=self.prompt_cost_micros)
+    def if_cut_off(self, arrived: Usage) -> Usage:
+        """A provider bills the prompt that it has read, and goes on to the end of a reply that is not streamed."""
+        if arrived != NO_USAGE:
+            return arrived
+        return Usage(self.prompt_tokens, cost_micros=self.prompt_cost_micros) if self.is_streamed else self.whole
 
 
 class Budget(Value, frozen=True):
@@ -226,15 +230,16 @@ class Answer(Value, frozen=True):
 
 
 class Doubt(Value, frozen=True):
-    """A call under `require_outcome` whose task ended before anyone knew whether it had taken effect."""
+    """A call under `require_outcome` whose task has ended, and whose outcome some model has yet to learn."""
 
-    invocation_id: str
     call_id: str
     name: str
-    arguments_json: str
+    # What is needed to ask for the outcome.
+    arguments_json: str = ""
+    invocation_id: str = ""
     # What the model is to be told, once the outcome is known.
     news: str = ""
-    # The number of the task whose transcript has the news. The doubt is over when a reply has followed that.
+    # The number of the task whose transcript has the news. Unless that is delegated, its next reply ends the doubt.
     told_in: int = 0
 
 
@@ -246,6 +251,10 @@ class Outcome(Value, frozen=True):
     metadata_json: str = ""
     error_kind: str = ""
     attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def took_effect(self) -> bool:
+        return self.code in (None, Code.TOOL_RESULT_TOO_LARGE)
 
 
 class ToolRecord(Value, frozen=True):

@@ -136,7 +136,9 @@ class Endpoint(Model):
             if not (assembler.reason or assembler.ended):
                 silent = f"the provider sent no data for {self.config.idle_timeout_ms} ms (idle_timeout_ms)"
                 broken = f"the connection to the provider failed: {str(error) or type(error).__name__}"
-                raise transient(silent if timeout.expired() else broken) from None
+                failure = transient(silent if timeout.expired() else broken)
+                failure.was_silent = timeout.expired()
+                raise failure from None
         except RecursionError:
             raise transient(_TOO_DEEP) from None
 

@@ -40,6 +40,8 @@ class ModelError(Exception):
         self.code, self.message, self.remedy, self.status = code, valid_unicode(message), remedy, status
         # How long the provider asks to be left alone.
         self.wait_ms = wait_ms
+        # The provider had not failed, but was silent for too long, and may have gone on working.
+        self.was_silent = False
 
     @property
     def transient(self) -> bool:

@@ -130,7 +130,7 @@ def _request_opened(session: Session, record: r.RequestOpened) -> None:
     session.serial += 1
     session.requests[request.id] = CallRequest(request, task.id, task.run, record.stage, record.invocation_id)
     if record.stage is Stage.EARLIER_OUTCOME:
-        doubt = session.handles[record.handle].doubts[record.invocation_id]
+        doubt = session.handles[record.handle].doubts[request.call_id]
         task.open_calls[doubt.call_id] = Call(ModelCall(doubt.name, doubt.arguments_json, id=doubt.call_id))
     call = task.open_calls[request.call_id]
     call.request_id = request.id

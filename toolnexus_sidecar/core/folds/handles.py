@@ -36,7 +36,7 @@ def _past_added(session: Session, record: r.PastAdded) -> None:
     past = record.past
     handle.first_task = past.first_task
     handle.framing = past.framing
-    handle.doubts = {doubt.invocation_id: doubt for doubt in past.doubts}
+    handle.doubts = {doubt.call_id: doubt for doubt in past.doubts}
     for number, past_task in enumerate(past.tasks, past.first_task):
         task = Task.from_past(TaskId(handle.id, number), past_task, past)
         session.history.unsaved[HistoryKey(Kind.TASK, *task.id)] = task

@@ -18,7 +18,7 @@ def _late_result_taken(session: Session, record: r.LateResultTaken) -> None:
 
 @folds(r.DoubtKept)
 def _doubt_kept(session: Session, record: r.DoubtKept) -> None:
-    session.handles[record.handle].doubts[record.doubt.invocation_id] = record.doubt
+    session.handles[record.handle].doubts[record.doubt.call_id] = record.doubt
 
 
 @folds(r.OutcomesTold)

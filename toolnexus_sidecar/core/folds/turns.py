@@ -71,8 +71,8 @@ def _model_replied(session: Session, record: r.ModelReplied) -> None:
     assert task.turn_request is not None
     handle.framing = task.turn_request.framing
     task.omissions = ()
-    if handle.doubts:
-        handle.doubts = {key: doubt for key, doubt in handle.doubts.items() if not doubt.told_in}
+    if handle.doubts and not task.delegation:
+        handle.doubts = {}
     handle.surplus_tokens = reply.usage.prompt_tokens - handle.shown_size.tokens
     counted = (reply.usage.prompt_tokens, handle.shown_size.most_tokens)
     handle.prompt_count = PromptCount(reply.origin, handle.prompt_digest, *counted)

@@ -6,7 +6,7 @@ from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.records import ChargeAwaited, Charged
 from toolnexus_sidecar.core.state import Session, Task
 from toolnexus_sidecar.core.step import Progress, Step
-from toolnexus_sidecar.core.values import NO_USAGE, ROOT, Reservation, Usage, after
+from toolnexus_sidecar.core.values import ROOT, Reservation, Usage, after
 
 # How long the process that has a request in flight gets to say what it cost, once another has ended its task.
 _PATIENCE_MS = 5000
@@ -29,9 +29,8 @@ def charge(step: Step, request: ModelRequestId, usage: Usage) -> None:
 
 
 def charge_aborted(step: Step, request: ModelRequestId, usage: Usage) -> None:
-    """A provider bills a prompt that it has read, even where it was cut off before it had sent anything."""
     if reservation := _held_for(step, request):
-        step.emit(Charged(ROOT, 0, reservation, reservation.prompt_only if usage == NO_USAGE else usage))
+        step.emit(Charged(ROOT, 0, reservation, reservation.if_cut_off(usage)))
 
 
 def charge_lost(step: Step, reservation_id: str) -> None:

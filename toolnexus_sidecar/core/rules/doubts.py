@@ -1,12 +1,13 @@
-"""Keeps the question of a call's outcome when its task ends first. `outcomes` asks it in a later task."""
+"""Keeps what a model must learn of calls under `require_outcome` when their task ends. See also `outcomes`."""
 
 from msgspec.structs import replace
 
+from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import matches_any
 from toolnexus_sidecar.core.records import DoubtKept, Stage
-from toolnexus_sidecar.core.state import Call, Handle, Invocation, Session, Task
+from toolnexus_sidecar.core.state import Call, Invocation, Session, Task
 from toolnexus_sidecar.core.step import Step
-from toolnexus_sidecar.core.values import Doubt
+from toolnexus_sidecar.core.values import Doubt, Ending, Outcome, Status
 
 
 def needs_outcome(session: Session, task: Task, invocation: Invocation) -> bool:
@@ -24,10 +25,36 @@ def keep_if_outcome_is_open(step: Step, task: Task, call: Call) -> None:
         invocation_id = asked.invocation_id
     else:
         return
-    step.emit(DoubtKept(task.id.handle, 0, Doubt(invocation_id, call.made.id, call.made.name, call.arguments_json)))
+    step.emit(DoubtKept(task.id.handle, 0, Doubt(call.made.id, call.made.name, call.arguments_json, invocation_id)))
 
 
-def hand_to_caller(step: Step, handle: Handle) -> None:
-    """A handle closes when the task that was delegated to it ends, so whoever delegated must ask in its place."""
-    for doubt in handle.doubts.values():
-        step.emit(DoubtKept(handle.parent_id, 0, replace(doubt, told_in=0)))
+def keep_dropped_result(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
+    """For a result that does not fit its task's evidence. The model is told only that the tool had started."""
+    name = call.made.name
+    if call.started and matches_any(step.session.agent_of(task).require_outcome, name):
+        news = texts.outcome_news(name, call.arguments_json, outcome)
+        step.emit(DoubtKept(task.id.handle, 0, Doubt(call.made.id, name, news=news)))
+
+
+def hand_to_caller(step: Step, task: Task, ending: Ending) -> None:
+    """For a delegated task that ends, and whose handle closes with it.
+
+    A caller that got no answer must be told what that work has done, or it would delegate it again. One that got an
+    answer only keeps that for its own caller, if it has one.
+    """
+    assert task.delegation is not None
+    caller = step.session.task(*task.delegation.caller)
+    has_answered = ending.status is Status.DONE
+    if has_answered and not caller.delegation:
+        return
+    for doubt in [*step.session.handle_of(task).doubts.values(), *_calls_that_took_effect(step.session, task)]:
+        step.emit(DoubtKept(caller.id.handle, 0, replace(doubt, told_in=caller.id.number if has_answered else 0)))
+
+
+def _calls_that_took_effect(session: Session, task: Task) -> list[Doubt]:
+    patterns = session.agent_of(task).require_outcome if task.agent else ()
+    return [
+        Doubt(each.call_id, each.name, news=texts.outcome_news(each.name, each.arguments_json, each.outcome))
+        for each in (task.results() if patterns else ())
+        if each.outcome.took_effect and matches_any(patterns, each.name)
+    ]

@@ -40,6 +40,7 @@ def finish_call(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
     record = ToolRecord(made.id, made.name, call.arguments_json, outcome, duration_ms, call.answers)
     if outcome.code is Code.EVIDENCE_TOO_LARGE or task.evidence_bytes + record.size > bounds.evidence_cap:
         if outcome.code is not Code.TOOL_CANCELLED:
+            doubts.keep_dropped_result(step, task, call, outcome)
             outcome = evidence_too_large(call, bounds)
         record = replace(record, arguments_json="", outcome=outcome)
     if outcome.attachments:
@@ -108,7 +109,7 @@ def _settle(step: Step, task: Task, ending: Ending, progress: Progress | None, *
         _cancel_call(step, task, call, ending)
     step.pending_failures.pop(task.id, None)
     if task.delegation:
-        doubts.hand_to_caller(step, handle)
+        doubts.hand_to_caller(step, task, ending)
 
     partial_text = "" if ending.status is Status.DONE else _partial_text(task, progress)
     tokens = handle.usage.total_tokens

@@ -15,9 +15,6 @@ from toolnexus_sidecar.core.state import Call, CallRequest, Handle, Invocation, 
 from toolnexus_sidecar.core.step import Step
 from toolnexus_sidecar.core.values import OUTCOME, OUTCOME_UNKNOWN, Answer, Outcome, Request
 
-# How many bytes of a result the news of a Doubt has.
-_LONGEST_NEWS = 64 << 10
-
 
 def is_unknown(outcome: Outcome) -> bool:
     return outcome.code in (Code.TOOL_TIMEOUT, Code.TOOL_OUTCOME_UNKNOWN) or outcome.error_kind == OUTCOME_UNKNOWN
@@ -56,14 +53,14 @@ def settle(step: Step, asked: CallRequest, outcome: Outcome) -> None:
     if asked.stage is Stage.OUTCOME:
         finish_call(step, task, task.open_calls[asked.request.call_id], outcome)
     else:
-        _keep_news(step, step.session.handle_of(task), asked.invocation_id, outcome)
+        _keep_news(step, step.session.handle_of(task), asked.request.call_id, outcome)
 
 
-def _keep_news(step: Step, handle: Handle, invocation_id: str, outcome: Outcome) -> None:
-    doubt = handle.doubts[invocation_id]
-    took_effect = outcome.code in (None, Code.TOOL_RESULT_TOO_LARGE)
-    text = texts.with_placeholders(texts.shortened(outcome.text, _LONGEST_NEWS), outcome.attachments)
-    step.emit(DoubtKept(handle.id, 0, replace(doubt, news=texts.outcome_news(doubt, text, took_effect=took_effect))))
+def _keep_news(step: Step, handle: Handle, call_id: str, outcome: Outcome) -> None:
+    doubt = handle.doubts[call_id]
+    step.emit(
+        DoubtKept(handle.id, 0, replace(doubt, news=texts.outcome_news(doubt.name, doubt.arguments_json, outcome)))
+    )
     step.revisit(handle.id)
 
 
@@ -71,8 +68,10 @@ def awaiting_handle(session: Session, invocation: Invocation) -> Handle | None:
     """The handle that still needs the outcome of an invocation that has ended: its own, or one that delegated."""
     for key in handle_keys(invocation.task.handle):
         if handle := session.handles.get(key.name):
-            doubt = handle.doubts.get(invocation.id)
-            if (doubt and not doubt.news) or _open_question(session, handle, invocation):
+            doubt = handle.doubts.get(invocation.call_id)
+            if (doubt and doubt.invocation_id == invocation.id and not doubt.news) or _open_question(
+                session, handle, invocation
+            ):
                 return handle
     return None
 
@@ -93,4 +92,4 @@ def take_late_result(step: Step, handle: Handle, invocation: Invocation, outcome
         step.emit(RequestAnswered(*asked.task, Answer(asked.request.id, ok=not reason, reason=reason, actor="host")))
         settle(step, asked, outcome)
     else:
-        _keep_news(step, handle, invocation.id, outcome)
+        _keep_news(step, handle, invocation.call_id, outcome)

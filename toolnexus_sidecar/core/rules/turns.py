@@ -171,10 +171,18 @@ class ModelRequestEnded(Input[None]):
 
 @dataclass(frozen=True, slots=True)
 class ModelRequestAborted(ModelRequestEnded):
-    """It had been sent, and this process has cut it off."""
+    """It had been sent, and this process has cut it off since its task has ended."""
 
     def charge(self, step: Step) -> None:
         charges.charge_aborted(step, self.request, self.usage)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequestLeft(ModelRequestEnded):
+    """It had been sent, and this process has stopped driving its session. It may have missed much of the reply."""
+
+    def charge(self, step: Step) -> None:
+        charges.charge_lost(step, self.request.reservation_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +226,11 @@ class ModelRequestFailed(ModelRequestEnded):
     partial_text: str = ""
     # None where the task fails.
     retry: Retry | None = None
+    # The provider had not failed, but was silent for too long.
+    was_cut_off: bool = False
+
+    def charge(self, step: Step) -> None:
+        (charges.charge_aborted if self.was_cut_off else charges.charge)(step, self.request, self.usage)
 
     def go_on(self, step: Step, task: Task) -> None:
         retry = self.retry

@@ -21,6 +21,7 @@ from toolnexus_sidecar.core.rules.turns import (
     ModelRequestAborted,
     ModelRequestEnded,
     ModelRequestFailed,
+    ModelRequestLeft,
     ReplyArrived,
     RequestRefused,
     Review,
@@ -189,14 +190,14 @@ class ModelEffects:
         if attempt.runner:
             attempt.runner.cancel()
         if attempt.request_number and (status is None or attempt.request_number in status.uncounted_requests):
-            self._report_cost(attempt)
+            self._report_cost(attempt, ModelRequestAborted if status else ModelRequestLeft)
 
-    def _report_cost(self, attempt: _Attempt) -> None:
+    def _report_cost(self, attempt: _Attempt, if_in_flight: type[ModelRequestEnded]) -> None:
         """A reservation must be charged even where its request has cost nothing."""
         usage = attempt.draft.usage() if attempt.draft else NO_USAGE
         is_reported = attempt.result is not None and not attempt.result.withdrawn
         if usage != NO_USAGE or (attempt.estimate and not is_reported):
-            ended = ModelRequestAborted if attempt.draft else ModelRequestEnded
+            ended = if_in_flight if attempt.draft and attempt.result is None else ModelRequestEnded
             self._mailbox.deliver(
                 ended(ModelRequestId(attempt.task, attempt.request_number), usage), attempt.session_uid
             )
@@ -302,7 +303,7 @@ class ModelEffects:
             return RequestRefused(
                 request.id, usage, failure, text, objection, objections.workaround(request, tasks, objection)
             )
-        return ModelRequestFailed(request.id, usage, failure, text, retry)
+        return ModelRequestFailed(request.id, usage, failure, text, retry, error.was_silent)
 
 
 def _grant(attempt: _Attempt) -> BeginModelRequest:

@@ -160,9 +160,12 @@ class ToolEffects:
                 self._unsent[ticket.id] = ticket.attempt
 
     def stop(self) -> None:
-        """Hosts keep what they run, and can claim it on whichever process goes on."""
+        """Hosts keep what they run, and can claim it on whichever process goes on. That sends the rest."""
         for ticket in list(self._tickets.values()):
+            is_unsent = not ticket.started or (ticket.worker is not None and ticket.worker.take_back(ticket.id))
             self._drop(ticket)
+            if ticket.attempt and is_unsent:
+                self._mailbox.deliver(AttemptLost(ticket.id, ticket.attempt, False, self._context.sender))
 
     def cancel_all(self) -> None:
         for ticket in list(self._tickets.values()):

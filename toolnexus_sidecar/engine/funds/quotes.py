@@ -30,7 +30,8 @@ class Quote(NamedTuple):
         prompt = self.estimate.prompt_tokens_for(self.model.origin) + tariff.added_bytes
         completion = cap * tariff.replies
         costs = (tariff.cost_micros(prompt, completion), tariff.cost_micros(prompt, 0))
-        return Reservation(self.name, self.now, self.account.period.start(self.now), cap, prompt, completion, *costs)
+        begun = (self.now, self.account.period.start(self.now))
+        return Reservation(self.name, *begun, cap, prompt, completion, *costs, self.model.config.stream)
 
     def fits(self, reservation: Reservation, taken: Amount) -> bool:
         return not self._shortfall(reservation, taken)
