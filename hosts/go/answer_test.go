@@ -49,18 +49,26 @@ func TestADeclineTellsTheModelWhy(t *testing.T) {
 	same(t, books.paid())
 }
 
-func TestARefusedEditLeavesTheRunPendingAndSaysWhere(t *testing.T) {
-	ctx, client := shared().connect(t)
-	books := openLedger()
-	serve(t, client, books.tool())
-	misfit := &sidecar.Answer{Ok: true, ArgumentsJson: `{"order":"A-1","cents":"many"}`}
+func TestARefusedAnswerLeavesTheRunPendingAndSaysWhere(t *testing.T) {
+	for field, refused := range map[string]*sidecar.Answer{
+		"arguments_json": {Ok: true, ArgumentsJson: `{"order":"A-1","cents":"many"}`},
+		"data_json":      {Ok: true, DataJson: "[]"},
+	} {
+		for name, send := range runOrStream {
+			t.Run(field+" in "+name, func(t *testing.T) {
+				_, client := shared().connect(t)
+				books := openLedger()
+				serve(t, client, books.tool())
 
-	halted, err := client.Run(ctx, sidecar.RunRequest{Definition: careful, Prompt: "refund", WaitFor: answerWith(misfit)})
+				halted := send(t, client, sidecar.RunRequest{Definition: careful, Prompt: "refund", WaitFor: answerWith(refused)})
 
-	isInvalid(t, err, "arguments_json")
-	equal(t, halted.Status, sidecar.RunStatusPending)
-	same(t, books.paid())
-	run(t, client, sidecar.RunRequest{
-		SessionID: halted.SessionId, Answer: &sidecar.Answer{Id: halted.Pending.Id, Ok: true},
-	}).isDone(t, "Done: paid 500 on A-1")
+				isInvalid(t, halted.err, field)
+				equal(t, halted.result.Status, sidecar.RunStatusPending)
+				same(t, books.paid())
+				run(t, client, sidecar.RunRequest{
+					SessionID: halted.result.SessionId, Answer: &sidecar.Answer{Id: halted.result.Pending.Id, Ok: true},
+				}).isDone(t, "Done: paid 500 on A-1")
+			})
+		}
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -41,6 +42,8 @@ type Client struct {
 	// life ends at Close, and bounds the work that outlasts a caller's context.
 	life context.Context
 	end  context.CancelFunc
+	// The keys of lookupHosts are the Hosts that look outcomes up now.
+	lookupHosts sync.Map
 
 	accounts sidecarv1.AccountServiceClient
 	agents   sidecarv1.AgentServiceClient

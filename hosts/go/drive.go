@@ -80,11 +80,7 @@ func (c *Client) converse(
 		})
 		spent += time.Since(began)
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			const message = "the run passed its Timeout while the sidecar was out of reach"
-			err = &Error{
-				Code: ErrRunTimeout, Message: message, SessionID: wire.SessionId,
-				status: status.New(codes.DeadlineExceeded, message),
-			}
+			err = runTimeout(wire.SessionId, "the run passed its Timeout while the sidecar was out of reach")
 		}
 		return result, err
 	}
@@ -102,11 +98,24 @@ func (c *Client) converse(
 		if result.Status != RunStatusPending || request.WaitFor == nil || ctx.Err() != nil {
 			return result, nil
 		}
-		answer, failure := c.ask(ctx, request, result)
-		switch {
-		case failure == errOutcomeClosed:
+		// A yes or no that WaitFor meant for an approval must not say whether a call took effect.
+		if invocation := askedAbout(result.Pending); invocation != nil {
+			if !c.servesLookup(invocation.Call.Name) {
+				return result, nil
+			}
+			began := time.Now()
+			switch err := c.awaitOutcome(ctx, request, result, spent); {
+			case errors.Is(err, ErrRunTimeout):
+				return nil, err
+			case err != nil:
+				return result, err
+			}
+			spent += time.Since(began)
 			reply, err = follow(result)
 			continue
+		}
+		answer, failure := c.ask(ctx, request, result.SessionId, result.Pending)
+		switch {
 		case answer == nil:
 			return result, failure
 		case maySteer(first):
@@ -157,18 +166,40 @@ func (c *Client) refuseClosed(ctx context.Context, run *RunResult) error {
 	}
 }
 
-// errOutcomeClosed says that a Request of kind "outcome" was closed during WaitFor. No Answer may stand in for that of
-// WaitFor then, since a later task can ask the question again, and an Answer that is not ok says "it took no effect".
-var errOutcomeClosed = errors.New("sidecar: the Request is closed")
+func runTimeout(sessionID, message string) error {
+	return &Error{
+		Code: ErrRunTimeout, Message: message, SessionID: sessionID, status: status.New(codes.DeadlineExceeded, message),
+	}
+}
+
+// awaitOutcome returns nil once a run's Request for an outcome is closed. Unlike time in WaitFor, this counts against
+// the Timeout, of which the run has spent a part already.
+func (c *Client) awaitOutcome(ctx context.Context, request RunRequest, run *RunResult, spent time.Duration) error {
+	waiting := ctx
+	if request.Timeout > 0 {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(ctx, request.Timeout-spent)
+		defer cancel()
+	}
+	err := c.awaitClosed(waiting, run.SessionId, run.Pending)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case waiting.Err() != nil:
+		return runTimeout(run.SessionId, "the run passed its Timeout while it waited for a call's outcome")
+	}
+	return err
+}
 
 // ask gives the Answer to send, or nil to leave the run pending.
-func (c *Client) ask(ctx context.Context, request RunRequest, run *RunResult) (*Answer, error) {
-	pending := run.Pending
+func (c *Client) ask(ctx context.Context, request RunRequest, sessionID string, pending *Request) (*Answer, error) {
 	open, unwanted := context.WithCancel(ctx)
 	defer unwanted()
 	defer context.AfterFunc(c.life, unwanted)()
 	go func() {
-		if err := c.awaitClosed(open, run); err == nil || errors.Is(err, ErrNotFound) {
+		if c.awaitClosed(open, sessionID, pending) == nil {
 			unwanted()
 		}
 	}()
@@ -182,8 +213,6 @@ func (c *Client) ask(ctx context.Context, request RunRequest, run *RunResult) (*
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case err != nil && open.Err() != nil && pending.GetKind() == outcomeKind:
-		return nil, errOutcomeClosed
 	case err != nil && waiting.Err() != nil:
 		// Where the Request is closed already this is refused, and the run is followed from there.
 		return &Answer{Id: pending.GetId(), Reason: "expired"}, nil
@@ -199,26 +228,28 @@ func (c *Client) ask(ctx context.Context, request RunRequest, run *RunResult) (*
 	return answer, nil
 }
 
-// awaitClosed returns nil once a run's Request is answered, expired or cancelled.
-func (c *Client) awaitClosed(ctx context.Context, run *RunResult) error {
-	pending, handleID := run.Pending, run.Pending.GetHandleId()
-	if pending.GetKind() == outcomeKind {
-		// The question may have been left by delegated work that has ended, whose handle no longer lists it.
-		handleID = run.HandleId
-	}
-	handle, err := c.Inspect(ctx, run.SessionId, handleID)
+// awaitClosed returns nil once a run's Request is answered, expired, cancelled or erased with its session.
+func (c *Client) awaitClosed(ctx context.Context, sessionID string, pending *Request) error {
+	handle, err := c.Inspect(ctx, sessionID, pending.GetHandleId())
 	// A run reports the first of its open Requests, so the list's cap cannot hide this one.
 	if err != nil || !lists(handle, pending) {
-		return err
+		return unlessNotFound(err)
 	}
 	for event, err := range c.Watch(ctx, &sidecarv1.WatchRequest{
-		SessionId: run.SessionId, SessionUid: handle.SessionUid, HandleId: handle.Id, AfterSequence: handle.Sequence,
+		SessionId: sessionID, SessionUid: handle.SessionUid, HandleId: handle.Id, AfterSequence: handle.Sequence,
 	}) {
 		if err != nil || event.GetRequestAnswered().GetId() == pending.GetId() {
-			return err
+			return unlessNotFound(err)
 		}
 	}
 	return nil
+}
+
+func unlessNotFound(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
 }
 
 func lists(handle *Handle, request *Request) bool {

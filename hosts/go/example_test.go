@@ -46,8 +46,11 @@ func ExampleOutcome() {
 	// insertIfAbsent stores a refund under a unique id, unless there is one, and gives the cents that are stored.
 	refund := sidecar.Func("refund", "Refunds an order", func(ctx context.Context, r Refund) (string, error) {
 		cents, err := insertIfAbsent(ctx, sidecar.InvocationOf(ctx).Id, r.Cents)
-		if err != nil {
+		switch {
+		case err != nil:
 			return "", fmt.Errorf("%w: the database did not confirm the refund", sidecar.ErrToolOutcomeUnknown)
+		case cents == 0:
+			return "", errors.New("this refund was called off")
 		}
 		return fmt.Sprintf("refunded %d cents", cents), nil
 	})
@@ -72,10 +75,6 @@ func ExampleAnswer() {
 		Definition: &sidecar.Agent{Name: "cashier", Tools: refund, RequireApproval: refund, RequireOutcome: refund},
 		Prompt:     "Refund order A-1",
 		WaitFor: func(ctx context.Context, request *sidecar.Request) (*sidecar.Answer, error) {
-			if request.Kind == "outcome" { // LookUp answers it, which ends ctx, and the run goes on.
-				<-ctx.Done()
-				return nil, ctx.Err()
-			}
 			return &sidecar.Answer{
 				Ok: true, ArgumentsJson: `{"order":"A-1","cents":120}`, Message: "Shipping is not refunded", Actor: "ada",
 			}, nil

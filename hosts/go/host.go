@@ -57,7 +57,7 @@ func (c *Client) Serve(ctx context.Context, tools ...Tool) (*Host, error) {
 	looksUp := slices.ContainsFunc(tools, func(tool Tool) bool { return tool.LookUp != nil })
 	h.ready = sync.OnceFunc(func() {
 		if looksUp {
-			h.working.Go(func() { h.watchOutcomes(taking) })
+			h.startLookups(taking)
 		}
 		close(ready)
 	})

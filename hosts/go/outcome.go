@@ -1,7 +1,34 @@
 package sidecar
 
-// The kind of the Request that asks whether a call took effect.
-const outcomeKind = "outcome"
+import "encoding/json"
+
+// askedAbout gives the invocation whose outcome a Request asks for, without its SessionId and Labels. It gives nil for
+// any other Request, also for one that a tool has given the kind "outcome" for its own ends.
+func askedAbout(request *Request) *Invocation {
+	// A map, since the fields of a struct would also match keys in another case.
+	var data map[string]json.RawMessage
+	if request.GetKind() != "outcome" || json.Unmarshal([]byte(request.DataJson), &data) != nil {
+		return nil
+	}
+	name, id, args := stringIn(data["name"]), stringIn(data["invocationId"]), data["args"]
+	if name == "" || id == "" || args == nil {
+		return nil
+	}
+	return &Invocation{
+		Id:       id,
+		Call:     &ToolCall{Id: request.CallId, Name: name, ArgumentsJson: string(args)},
+		HandleId: request.HandleId,
+	}
+}
+
+// stringIn gives "" for anything but a JSON string.
+func stringIn(value json.RawMessage) string {
+	var text string
+	if json.Unmarshal(value, &text) != nil {
+		return ""
+	}
+	return text
+}
 
 // An Outcome is what [Tool.LookUp] found: [TookEffect] or [NoEffect]. The zero value says that it is not known yet.
 type Outcome struct {

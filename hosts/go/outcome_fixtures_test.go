@@ -47,9 +47,9 @@ func lookingUp(tool sidecar.Tool, outcome sidecar.Outcome) (sidecar.Tool, <-chan
 	return tool, asked
 }
 
-func leaveToLookUp(ctx context.Context, _ *sidecar.Request) (*sidecar.Answer, error) {
-	<-ctx.Done()
-	return nil, ctx.Err()
+// neverAsked is a WaitFor that fails its run.
+func neverAsked(_ context.Context, request *sidecar.Request) (*sidecar.Answer, error) {
+	return nil, fmt.Errorf("it was given %v", request)
 }
 
 // askExactly erases its session when the test ends, so that no other test's LookUp finds a Request that it left open.

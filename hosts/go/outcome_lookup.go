@@ -54,8 +54,7 @@ func (l *lookup) anyLister() string {
 	return l.listers[0]
 }
 
-// settle returns once the sidecar has the Answer, or ctx ends. A closed Request does not end it: the handle's next task
-// asks the question again, and a watch that is slow sees no gap between the two.
+// settle returns once the sidecar has the Answer, or ctx ends. The watch ends ctx where the Request is closed.
 func (l *lookup) settle(ctx context.Context) {
 	for pause := lookupPacer(); ; {
 		outcome, err := l.find(ctx)

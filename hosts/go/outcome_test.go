@@ -57,7 +57,7 @@ func TestTheModelIsToldWhatALookupFound(t *testing.T) {
 			tool, asked := lookingUp(unsureTool(), c.outcome)
 			serve(t, client, tool)
 			request := askExactly(t, client, "refund")
-			request.WaitFor = leaveToLookUp
+			request.WaitFor = neverAsked
 
 			result := must(client.Run(ctx, request))
 
@@ -87,7 +87,7 @@ func TestALookupThatDoesNotKnowIsAskedAgain(t *testing.T) {
 	}
 	host := serve(t, client, tool)
 	request := askExactly(t, client, "refund")
-	request.WaitFor = leaveToLookUp
+	request.WaitFor = neverAsked
 
 	run(t, client, request).isDone(t, "Done: paid once")
 
@@ -106,7 +106,7 @@ func TestALookupIsAskedOnlyForOutcomesOfItsOwnTool(t *testing.T) {
 	serve(t, client, tool, other)
 	unapproved := must(client.Run(ctx, ask(careful, "refund")))
 	request := askExactly(t, client, "refund")
-	request.WaitFor = leaveToLookUp
+	request.WaitFor = neverAsked
 
 	run(t, client, request).isDone(t, "Done: paid once")
 
@@ -165,7 +165,7 @@ func TestAQuestionThatOutlivesItsTaskIsLookedUpInTheNext(t *testing.T) {
 				started[receive(t, books.entered).Id] = true
 			}
 			interruptRun(t, client, request)
-			request.Prompt, request.WaitFor = "instead", leaveToLookUp
+			request.Prompt, request.WaitFor = "instead", neverAsked
 
 			run(t, client, request).isDone(t, "Steered")
 
@@ -175,29 +175,6 @@ func TestAQuestionThatOutlivesItsTaskIsLookedUpInTheNext(t *testing.T) {
 			equal(t, len(started), 0)
 		})
 	}
-}
-
-func TestAWaitForWhoseQuestionWasClosedSendsNoAnswer(t *testing.T) {
-	var runs atomic.Int32
-	ctx, client := shared().connect(t, intercept("Run", func(send func() error) error {
-		runs.Add(1)
-		return send()
-	}))
-	serve(t, client, unsureTool())
-	request := askExactly(t, client, "refund")
-	next := request
-	next.Prompt = "instead"
-	request.WaitFor = func(waiting context.Context, asked *sidecar.Request) (*sidecar.Answer, error) {
-		interruptRun(t, client, request)
-		haltedOnOutcome(t, client, next)
-		return leaveToLookUp(waiting, asked)
-	}
-
-	is(t, run(t, client, request).err, sidecar.ErrInterrupted)
-
-	// The first run, the next one, and the repeat that follows the first.
-	equal(t, runs.Load(), 3)
-	equal(t, len(must(client.Inspect(ctx, request.SessionID, "root/support.1")).OpenRequests), 1)
 }
 
 func TestACallIsNotLookedUpWhileThisProcessStillRunsIt(t *testing.T) {
@@ -219,7 +196,7 @@ func TestACallIsNotLookedUpWhileThisProcessStillRunsIt(t *testing.T) {
 			host := serve(t, client, tool)
 			// A question that opens later is settled, so the watch has seen the first one.
 			later := ask(exact, "refund")
-			later.WaitFor = leaveToLookUp
+			later.WaitFor = neverAsked
 			run(t, client, later).isDone(t, "Done: looked up")
 			equal(t, receive(t, asked).SessionId, later.SessionID)
 			equal(t, len(asked), 0)
@@ -256,7 +233,7 @@ func TestAnInvocationThatArrivesAfterItWasLookedUpDoesNotRun(t *testing.T) {
 	background(ctx, client, request)
 	receive(t, onTheWire)
 	interruptRun(t, client, request)
-	request.Prompt, request.WaitFor = "instead", leaveToLookUp
+	request.Prompt, request.WaitFor = "instead", neverAsked
 	run(t, client, request).isDone(t, "Steered")
 	receive(t, asked)
 
@@ -322,6 +299,19 @@ func TestAtMostEightLookupsRunAtOnce(t *testing.T) {
 	}
 }
 
+func TestMoreOutcomesThanAHandleListsAreAllLookedUp(t *testing.T) {
+	ctx, client := shared().connect(t)
+	tool, asked := lookingUp(unsureTool(), sidecar.TookEffect("paid"))
+	serve(t, client, tool)
+	request := askExactly(t, client, "forty")
+	request.WaitFor = neverAsked
+
+	result := must(client.Run(ctx, request))
+
+	equal(t, strings.Count(result.Text, "paid"), 40)
+	equal(t, len(asked), 40)
+}
+
 func TestLookupsGoOnAfterAKillOfTheSidecar(t *testing.T) {
 	d := started(t, "")
 	_, client := d.connect(t)
@@ -345,7 +335,7 @@ func TestLookupsGoOnAfterAKillOfTheSidecar(t *testing.T) {
 	d.start()
 
 	equal(t, settled(t, client, before).Text, "Done: paid once")
-	after.WaitFor = leaveToLookUp
+	after.WaitFor = neverAsked
 	run(t, client, after).isDone(t, "Done: paid once")
 }
 
@@ -361,7 +351,7 @@ func TestTheWatchForOutcomesOutlastsARefusal(t *testing.T) {
 	serve(t, client, tool)
 	eventually(t, func() bool { return watches.Load() == 2 })
 	request := askExactly(t, client, "refund")
-	request.WaitFor = leaveToLookUp
+	request.WaitFor = neverAsked
 
 	run(t, client, request).isDone(t, "Done: paid once")
 }

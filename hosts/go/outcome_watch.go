@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -21,6 +20,27 @@ type outcomeWatch struct {
 
 // A sessionKey names a handle or a Request, whose ids are unique only within a session.
 type sessionKey struct{ sessionUID, id string }
+
+func (h *Host) hasLookup(toolName string) bool { return h.tools[toolName].LookUp != nil }
+
+// servesLookup reports whether a Host of this Client answers the tool's Requests of kind "outcome".
+func (c *Client) servesLookup(toolName string) bool {
+	for host := range c.lookupHosts.Range {
+		if host.(*Host).hasLookup(toolName) {
+			return true
+		}
+	}
+	return false
+}
+
+// startLookups answers Requests of kind "outcome" in the background, until ctx ends.
+func (h *Host) startLookups(ctx context.Context) {
+	h.client.lookupHosts.Store(h, nil)
+	h.working.Go(func() {
+		defer h.client.lookupHosts.Delete(h)
+		h.watchOutcomes(ctx)
+	})
+}
 
 // watchOutcomes returns once ctx ends. It outlasts every refusal, since a Request that nobody looks up never expires.
 func (h *Host) watchOutcomes(ctx context.Context) {
@@ -70,21 +90,22 @@ func (w *outcomeWatch) follow(ctx context.Context) error {
 func (w *outcomeWatch) lookupsFor(ctx context.Context, handle *Handle) (lookups []*lookup) {
 	for _, request := range handle.OpenRequests {
 		key := sessionKey{handle.SessionUid, request.Id}
-		l := w.byRequest[key]
-		if l != nil {
-			l.addLister(handle.Id)
-		} else if invocation := askedAbout(handle, request); w.host.tools[invocation.GetCall().GetName()].LookUp != nil {
+		if w.byRequest[key] == nil {
+			invocation := askedAbout(request)
+			if invocation == nil || !w.host.hasLookup(invocation.Call.Name) {
+				continue
+			}
+			invocation.SessionId, invocation.Labels = handle.SessionId, handle.Labels
 			listed, stop := context.WithCancel(ctx)
-			l = &lookup{
+			l := &lookup{
 				host: w.host, slots: w.slots, stop: stop,
 				sessionUID: handle.SessionUid, request: request, invocation: invocation, listers: []string{handle.Id},
 			}
 			w.byRequest[key] = l
 			w.host.working.Go(func() { l.settle(listed) })
-		} else {
-			continue
 		}
-		lookups = append(lookups, l)
+		w.byRequest[key].addLister(handle.Id)
+		lookups = append(lookups, w.byRequest[key])
 	}
 	return lookups
 }
@@ -101,24 +122,5 @@ func (w *outcomeWatch) replace(handle sessionKey, lookups []*lookup) {
 		delete(w.byHandle, handle)
 	} else {
 		w.byHandle[handle] = lookups
-	}
-}
-
-// askedAbout gives the invocation whose outcome a Request asks for, or nil for any other Request.
-func askedAbout(handle *Handle, request *Request) *Invocation {
-	var data struct {
-		Name         string          `json:"name"`
-		Args         json.RawMessage `json:"args"`
-		InvocationID string          `json:"invocationId"`
-	}
-	if request.Kind != outcomeKind || json.Unmarshal([]byte(request.DataJson), &data) != nil || data.InvocationID == "" {
-		return nil
-	}
-	return &Invocation{
-		Id:        data.InvocationID,
-		Call:      &ToolCall{Id: request.CallId, Name: data.Name, ArgumentsJson: string(data.Args)},
-		SessionId: handle.SessionId,
-		HandleId:  request.HandleId,
-		Labels:    handle.Labels,
 	}
 }

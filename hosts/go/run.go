@@ -29,7 +29,8 @@ type RunRequest struct {
 	Labels    map[string]string
 	Context   map[string]string
 
-	// Past Timeout the sidecar interrupts the run, which fails with ErrRunTimeout. Time in WaitFor is free.
+	// Past Timeout the sidecar interrupts the run, which fails with ErrRunTimeout. Time in WaitFor is free, and time
+	// spent waiting for a [Tool.LookUp] is not.
 	Timeout time.Duration
 	// Detach leaves the run going when ctx ends.
 	Detach bool
@@ -37,10 +38,11 @@ type RunRequest struct {
 	IdempotencyKey string
 	// WaitFor answers each Request, and the run goes on. The Answer needs no Id. Its ctx also ends once no Answer is
 	// wanted: return its error then. Without WaitFor, or where it returns nil or an error before that, the run stays
-	// pending and its result is returned. So it is, with ErrInvalidRequest, where the sidecar refuses the Answer.
+	// pending and its result is returned. Where the sidecar refuses the Answer, the Request stays open too, and the
+	// pending result comes with ErrInvalidRequest.
 	//
-	// Check the Request's Kind: an Answer to an "outcome" says whether a call took effect. To leave that to
-	// [Tool.LookUp], wait until ctx ends.
+	// WaitFor is never asked whether a call under Agent.RequireOutcome took effect. The run waits for that Answer where
+	// this Client serves the tool with a [Tool.LookUp], and otherwise returns as pending.
 	WaitFor func(ctx context.Context, request *Request) (*Answer, error)
 
 	// Model, a name under `models` in the config, and Settings replace the agent's for this run alone. They last through
@@ -78,7 +80,8 @@ type Update struct {
 	Result *RunResult
 }
 
-// Run runs an agent. A run that a limit stopped is a result, not an error: check its Status.
+// Run runs an agent. A run that a limit stopped is a result, not an error: check its Status. An error comes with
+// a result only where that result is pending: see [RunRequest.WaitFor].
 //
 // When ctx ends, Run interrupts the run and returns the error of ctx, unless the run had finished first. A run
 // that steers a running task (IF_BUSY_STEER) only stops waiting for it, whether ctx ends or its Timeout passes.
@@ -89,7 +92,7 @@ func (c *Client) Run(ctx context.Context, request RunRequest) (*RunResult, error
 	})
 }
 
-// Stream is [Client.Run] with the run's events and text deltas, once each. The last pair has the result or an error.
+// Stream is [Client.Run] with the run's events and text deltas, once each. The last pair has what Run would return.
 // The run starts when the loop does, and leaving the loop early interrupts it.
 func (c *Client) Stream(ctx context.Context, request RunRequest) iter.Seq2[Update, error] {
 	return func(yield func(Update, error) bool) {

@@ -11,6 +11,12 @@ models:
         calls:
           - {name: refund, args: {order: A-1, cents: 500}}
           - {name: refund, args: {order: B-2, cents: 700}}
+      - when: {agent: support, turn: 1, prompt: forty}
+        calls: [
+          &cent {name: refund, args: {order: A-1, cents: 1}}, *cent, *cent, *cent, *cent, *cent, *cent, *cent,
+          *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent,
+          *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent,
+        ]
       - when: {agent: support, turn: 1, prompt: huge}
         calls: [{name: refund, args: {order: A-1, cents: 9007199254740993}}]
       - when: {agent: support, turn: 1, prompt: shouting}
