@@ -80,6 +80,9 @@ export function build<T>(type: { create(base?: never): T }, init: NoInfer<Init<T
   return message;
 }
 
+/** The path of the only field of bytes. A label may have the name "data" too. */
+const ATTACHMENT_DATA = /^(\w+\.)*attachments\.\d+\.data$/;
+
 function refuseUnknown(given: unknown, kept: unknown, path: string): void {
   if (typeof kept !== "object" || !kept || given == null) return;
   if (typeof given !== "object") throw invalid(path, "must be an object");
@@ -87,8 +90,8 @@ function refuseUnknown(given: unknown, kept: unknown, path: string): void {
     if (value === undefined) continue;
     const field = path ? `${path}.${key}` : key;
     if (!Object.hasOwn(kept, key)) throw invalid(field, `is not one of the fields ${Object.keys(kept).join(", ")}`);
-    // An attachment's data is the only field of bytes. The encoder would garble an ArrayBuffer or a Uint16Array.
-    if (key !== "data") refuseUnknown(value, (kept as Record<string, unknown>)[key], field);
+    // The encoder would garble an ArrayBuffer or a Uint16Array.
+    if (!ATTACHMENT_DATA.test(field)) refuseUnknown(value, (kept as Record<string, unknown>)[key], field);
     else if (!isUint8Array(value)) throw invalid(field, "must be a Buffer or a Uint8Array");
   }
 }

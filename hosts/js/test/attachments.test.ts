@@ -47,6 +47,11 @@ test("the largest message goes in, and a download that is cut comes out whole", 
   assert(pieces > 20);
 });
 
+test("a label or a context value named data is not taken for an attachment's", async () => {
+  const { sessionId } = await sidecar.run({ prompt, labels: { data: "eu" }, context: { data: "secret" } });
+  assert.deepEqual((await sidecar.inspect({ sessionId })).labels, { data: "eu" });
+});
+
 test("a bad attachment is refused, and starts nothing", async () => {
   const sending = (attachment: Attachment) => sidecar.run({ prompt, sessionId: "refused", attachments: [attachment] });
   const code = ErrorCode.INVALID_REQUEST;
