@@ -39,6 +39,14 @@ defmodule LookupsTest do
     refute_received {:paying, _}
   end
 
+  test "more outcomes than a handle lists are all looked up", %{daemon: daemon, caller: caller} do
+    host(daemon, unsure_pay(lookup: fn _ -> {:took_effect, "found"} end))
+    {:ok, result} = ToolnexusSidecar.run(caller, "pay forty times", exact())
+
+    assert settled(caller, result).text ==
+             "Done: " <> Enum.map_join(1..40, " | ", fn _ -> "found" end)
+  end
+
   test "a call that took no effect fails as unavailable", %{daemon: daemon, caller: caller} do
     host(daemon, unsure_pay(lookup: held_lookup()))
     halted = halt(caller)

@@ -71,14 +71,25 @@ defmodule OutcomesTest do
 
     test "still gets a tool's own Request of that kind", %{daemon: daemon} do
       asks = fn
-        _, %{answer: nil} -> pending("outcome", "Did it rain?")
-        _, _ -> {:ok, "it did"}
+        _, %{answer: nil, labels: %{"data" => json}} ->
+          {:pending, request} = pending("outcome", "Did it rain?")
+          {:pending, %{request | data_json: json}}
+
+        _, _ ->
+          {:ok, "it did"}
       end
 
       host = host(daemon, pay(asks))
 
-      assert {:ok, %{text: "Done: it did"}} =
-               run(host, "pay", agent: payer(), wait_for: &approve/1)
+      for json <- [
+            "",
+            ~s({"name": "pay", "invocationId": "mine"}),
+            ~s({"name": null, "args": {}, "invocationId": "mine"}),
+            ~s({"name": "pay", "args": {}, "invocationId": null})
+          ] do
+        options = [agent: payer(), labels: [data: json], wait_for: &approve/1]
+        assert {:ok, %{text: "Done: it did"}} = run(host, "pay", options)
+      end
     end
   end
 

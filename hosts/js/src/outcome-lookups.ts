@@ -44,7 +44,7 @@ export class OutcomeLookups {
         const answer = await this.#slots.run(() => this.#askIfOpen(question, signal));
         if (answer) return await this.#send(question.sessionId, answer, signal);
       } catch (error) {
-        // Only the watch says that a Request is gone, since one that closed with its task opens again in the next.
+        // These codes say that the Request is closed. The watch learns that too, and then aborts `signal`.
         const expected = signal.aborted || isUnavailable(error) || hasCode(error, CONFLICT, CLOSED, NOT_FOUND);
         if (!expected) this.#report(error);
       }
@@ -64,7 +64,7 @@ export class OutcomeLookups {
     const unsubscribe = onAbort([signal, AbortSignal.timeout(LOOKUP_TIMEOUT_MS)], (reason) => asking.abort(reason));
     try {
       signal.throwIfAborted();
-      const args = (dataOf(request).args ?? {}) as Record<string, unknown>;
+      const args = dataOf(request).args as Record<string, unknown>;
       const outcome = await question.lookUp({ invocationId, args, sessionId, labels, signal: asking.signal });
       return answerFor(question, outcome);
     } catch (cause) {

@@ -10,6 +10,7 @@ export interface OpenCall {
 /** Undefined for any other Request, also for one that a tool has given the kind "outcome" for its own ends. */
 export function openCallOf({ kind, dataJson }: v1.Request): OpenCall | undefined {
   if (kind !== "outcome") return undefined;
-  const { name: toolName, invocationId } = JSON.parse(dataJson || "{}");
-  return typeof toolName === "string" && typeof invocationId === "string" ? { toolName, invocationId } : undefined;
+  const { name: toolName, args, invocationId } = JSON.parse(dataJson || "{}");
+  const isTheSidecars = typeof toolName === "string" && args !== undefined && typeof invocationId === "string";
+  return isTheSidecars ? { toolName, invocationId } : undefined;
 }

@@ -25,6 +25,7 @@ const daemon = new Daemon({
   ...scripted(
     calling("killed", { cents: "=9007199254740993" }),
     calling("many", ...Array(12).fill({})),
+    calling("forty", ...Array(40).fill({})),
     { when: { agent: "lead", turn: 1 }, calls: [{ name: "task", args: { agent: "nested", prompt: "go" } }] },
     ...NAMES.split(/\s+/).map((name) => calling(name)),
   ),
@@ -89,9 +90,21 @@ test("without a lookup, a waitFor that approves everything leaves the outcome op
 });
 
 test("a tool's own Request of kind outcome goes to waitFor", async () => {
-  const run = (_: unknown, { answer }: Invocation) => (answer ? "won" : pending({ kind: "outcome", prompt: "Won?" }));
-  await sidecar.serveTools([tool({ name: "wager", run, lookUpOutcome: () => took("looked up") })]);
-  assert.equal((await sidecar.run({ ...paying("wager"), waitFor: () => true })).text, "Done: won");
+  const OWN_DATA = [
+    undefined,
+    { name: "wager", invocationId: "mine" },
+    { args: {}, invocationId: "mine" },
+    { name: "wager", args: {}, invocationId: null },
+  ];
+  const run = (_: unknown, { answer, labels }: Invocation) =>
+    answer ? "won" : pending({ kind: "outcome", prompt: "Won?", data: OWN_DATA[Number(labels.data)] });
+  const { queries, lookUpOutcome } = recording({ tookEffect: false });
+  await sidecar.serveTools([tool({ name: "wager", run, lookUpOutcome })]);
+  for (const index of OWN_DATA.keys()) {
+    const options = { ...paying("wager", `wager-${index}`), labels: { data: String(index) }, waitFor: () => true };
+    assert.equal((await sidecar.run(options)).text, "Done: won");
+  }
+  assert.deepEqual(queries, []);
 });
 
 test("a question that its task left open is looked up in the next task", async () => {
@@ -223,6 +236,13 @@ test("at most eight lookups run at once", async () => {
   release.resolve();
   assert.equal((await settled(sidecar, "many")).text, `Done: ${Array(12).fill("found").join(" | ")}`);
   assert.equal(most, 8);
+});
+
+test("more outcomes than a handle lists are all looked up", async () => {
+  const { queries, lookUpOutcome } = recording(took("found"));
+  await sidecar.serveTools([tool({ name: "forty", run: unsure, lookUpOutcome })]);
+  const { text } = await sidecar.run({ ...paying("forty"), waitFor: () => true });
+  assert.deepEqual([text.match(/found/g)?.length, queries.length], [40, 40]);
 });
 
 test("a Request that somebody else answers first is no error", async (t) => {

@@ -6,6 +6,12 @@ models:
     rules:
       - when: {prompt: pay twice, turn: 1}
         calls: [{name: pay, args: {cents: 1}}, {name: pay, args: {cents: 2}}]
+      - when: {prompt: pay forty times, turn: 1}
+        calls: [
+          &cent {name: pay, args: {cents: 1}}, *cent, *cent, *cent, *cent, *cent, *cent, *cent,
+          *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent,
+          *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent, *cent,
+        ]
       - when: {prompt: pay a fortune, turn: 1}
         calls: [{name: pay, args: {cents: 9007199254740993}}]
       - when: {prompt: pay a cent, turn: 1}

@@ -30,7 +30,8 @@ defmodule ToolnexusSidecar.Outcomes.Question do
           %{tool: String.t(), invocation_id: String.t(), args: map()} | nil
   def open_call(%V1.Request{kind: "outcome", data_json: json}) do
     case Jason.decode(json) do
-      {:ok, %{"name" => tool, "invocationId" => id, "args" => args}} when is_binary(id) ->
+      {:ok, %{"name" => tool, "invocationId" => id, "args" => args}}
+      when is_binary(tool) and is_binary(id) ->
         %{tool: tool, invocation_id: id, args: args}
 
       _ ->
