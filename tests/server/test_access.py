@@ -19,9 +19,10 @@ from tests.support.model import KEY, calls
 pytestmark = pytest.mark.sqlite
 
 WATCH = {"GetVocabulary", "WatchHandles", "ListHandles", "Inspect", "ListTools", "ListSessions"}
+ACCOUNTS = {"GetAccount", "ListAccounts", "ListSpend"}
 ALLOWED = {
     "watch": WATCH,
-    "read": WATCH | {"Watch", "GetTranscript", "Wait", "ListAgents", "GetAttachment", "GetModelRequest"},
+    "read": WATCH | {"Watch", "GetTranscript", "Wait", "ListAgents", "GetAttachment", "GetModelRequest"} | ACCOUNTS,
     "operate": {"GetVocabulary", "Interrupt", "CloseHandle"},
     "control": set(METHODS),
 }

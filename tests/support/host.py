@@ -22,7 +22,7 @@ class ToolHost:
 
     def __init__(self, client, tools, claims=(), max_concurrent=0, **spec):
         self._client, self._tools = client, tools
-        self.invocations, self.cancellations, self.error = [], [], None
+        self.invocations, self.finished, self.cancellations, self.error = [], [], [], None
         specs = [{"name": name, **spec} for name in tools]
         self.stream = client.ServeTools(tools=specs, running_invocation_ids=claims, max_concurrent=max_concurrent)
         self.stream_id, self.drained = next(self.stream).ready.stream_id, threading.Event()
@@ -69,3 +69,4 @@ class ToolHost:
             # The daemon may have been killed meanwhile.
             with contextlib.suppress(grpc.RpcError):
                 self.finish(invocation, result)
+                self.finished.append(invocation)

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 
 from tests.support.shown import whole_prompt
 from toolnexus_sidecar.core import records as r
-from toolnexus_sidecar.core.accounts import day_of
 from toolnexus_sidecar.core.definitions import matches_any
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.timers import TimerKind
 from toolnexus_sidecar.core.values import Status
+from toolnexus_sidecar.store.periods import day_of
 
 
 class MoneyChecker:

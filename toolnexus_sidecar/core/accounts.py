@@ -1,28 +1,14 @@
 """An account's ceilings and periods, and the amounts that are held against them."""
 
-from datetime import UTC, datetime
 from enum import StrEnum
 
 from toolnexus_sidecar.core.values import Reservation, Usage, Value
-
-DAY_MS = 86_400_000
 
 
 class Period(StrEnum):
     EVER = "ever"
     DAY = "day"
     MONTH = "month"
-
-    def start(self, time: int) -> int:
-        """When the period that has this time began."""
-        if self is Period.MONTH:
-            return day_of(time) - (datetime.fromtimestamp(time // 1000, UTC).day - 1) * DAY_MS
-        return day_of(time) if self is Period.DAY else 0
-
-
-def day_of(time: int) -> int:
-    """Its midnight, in UTC."""
-    return time - time % DAY_MS
 
 
 class Account(Value, frozen=True):

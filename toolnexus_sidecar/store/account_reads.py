@@ -6,6 +6,7 @@ from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount, Period
 from toolnexus_sidecar.core.values import SessionView, Usage
 from toolnexus_sidecar.store import codec
 from toolnexus_sidecar.store.errors import Unreadable
+from toolnexus_sidecar.store.periods import period_start
 from toolnexus_sidecar.store.queries import Queries
 
 _CEILINGS = "id, max_cost, max_tokens, period"
@@ -61,7 +62,7 @@ async def views(queries: Queries, first_id: str, most: int, now: int) -> list[Ac
         " FROM (SELECT * FROM sidecar_accounts WHERE id >= ? ORDER BY id LIMIT ?) a LEFT JOIN sidecar_spend"
         " ON account = id AND day >= CASE period WHEN 'day' THEN ? WHEN 'month' THEN ? ELSE 0 END"
         f" GROUP BY {columns} ORDER BY id",
-        (first_id, most, Period.DAY.start(now), Period.MONTH.start(now)),
+        (first_id, most, period_start(Period.DAY, now), period_start(Period.MONTH, now)),
     )
     return [AccountView(_account(row), _usage(row[6:]), Amount(*row[4:6])) for row in rows]
 

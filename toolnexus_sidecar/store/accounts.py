@@ -7,9 +7,10 @@ AccountRefused. Whatever writes an account's spend updates its row first, and so
 
 from collections.abc import Iterable
 
-from toolnexus_sidecar.core.accounts import Account, Amount, day_of
+from toolnexus_sidecar.core.accounts import Account, Amount
 from toolnexus_sidecar.core.records import AccountSet, Charged, ModelRequested, Page
 from toolnexus_sidecar.core.values import Reservation, Usage
+from toolnexus_sidecar.store.periods import day_of, period_start
 from toolnexus_sidecar.store.statements import Statement
 
 _NEW = (
@@ -69,7 +70,13 @@ def for_erasure(account_id: str, last_page: Page | None, left: Iterable[Reservat
 
 
 def _values(account: Account, now: int) -> tuple[object, ...]:
-    return account.id, account.max_cost_micros, account.max_tokens, account.period.value, account.period.start(now)
+    return (
+        account.id,
+        account.max_cost_micros,
+        account.max_tokens,
+        account.period.value,
+        period_start(account.period, now),
+    )
 
 
 def _reserving(account_id: str, reservation: Reservation) -> Statement:
@@ -97,7 +104,7 @@ def putting(account: Account, now: int) -> list[Statement]:
 
 def starting_period(account: Account, now: int) -> list[Statement]:
     moving = "UPDATE sidecar_accounts SET period_start = ? WHERE id = ? AND period = ?"
-    return [(moving, (account.period.start(now), account.id, account.period.value)), (_RECOUNT, (account.id,))]
+    return [(moving, (period_start(account.period, now), account.id, account.period.value)), (_RECOUNT, (account.id,))]
 
 
 def deleting(account_id: str) -> list[Statement]:

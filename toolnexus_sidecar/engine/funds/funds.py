@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec.structs import replace
 
-from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount, day_of
+from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.records import Charged, ModelRequested, Page
 from toolnexus_sidecar.core.values import Usage
@@ -17,6 +17,7 @@ from toolnexus_sidecar.store import account_reads, accounts
 from toolnexus_sidecar.store.account_reads import AccountView, Balance, SpendKey
 from toolnexus_sidecar.store.base import Store
 from toolnexus_sidecar.store.errors import AccountRefused
+from toolnexus_sidecar.store.periods import day_of, period_start
 from toolnexus_sidecar.store.statements import Statement
 
 _IDLE_SECONDS = 60.0
@@ -54,11 +55,11 @@ class Funds:
     async def read_balance(self, account_id: str) -> tuple[Balance, bool]:
         """Starts the account's next period, where that has come. One that does not exist is as it would be created."""
         while balance := await account_reads.balance(self._store.queries, account_id):
-            if balance.period_start == balance.account.period.start(self.now()):
+            if balance.period_start == period_start(balance.account.period, self.now()):
                 return balance, True
             await self._store.write(accounts.starting_period(balance.account, self.now()))
         account = replace(self._default, id=account_id) if self._default else Account(account_id, max_tokens=0)
-        return Balance(account, account.period.start(self.now())), False
+        return Balance(account, period_start(account.period, self.now())), False
 
     async def tidy(self) -> None:
         before = time.monotonic() - _IDLE_SECONDS

@@ -21,6 +21,7 @@ from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store import accounts
 from toolnexus_sidecar.store.account_reads import Balance
 from toolnexus_sidecar.store.errors import Raced, StoreFailed, Unreadable
+from toolnexus_sidecar.store.periods import period_start
 from toolnexus_sidecar.store.statements import Statement
 
 _POLL_SECONDS = 0.1
@@ -119,7 +120,7 @@ class Ledger:
     def _verdict(self, claim: Claim, name: str, model: Model) -> Reservation | Failure | None:
         balance = self._balance
         now = self._books.now()
-        if balance is None or balance.period_start != balance.account.period.start(now):
+        if balance is None or balance.period_start != period_start(balance.account.period, now):
             return None
         if not self._is_turn_of(claim, balance, now):
             return None

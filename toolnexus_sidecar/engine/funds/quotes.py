@@ -8,6 +8,7 @@ from toolnexus_sidecar.core.errors import Code, quoted
 from toolnexus_sidecar.core.estimates import Estimate
 from toolnexus_sidecar.core.values import Failure, Reservation
 from toolnexus_sidecar.models.base import Model
+from toolnexus_sidecar.store.periods import period_start
 
 
 class Quote(NamedTuple):
@@ -23,14 +24,14 @@ class Quote(NamedTuple):
     def usual(self) -> Reservation:
         if self.account.has_ceiling:
             return self._with_cap(self.model.tariff.cap(self.estimate.reply_cap))
-        return Reservation(self.name, self.now, self.account.period.start(self.now))
+        return Reservation(self.name, self.now, period_start(self.account.period, self.now))
 
     def _with_cap(self, cap: int) -> Reservation:
         tariff = self.model.tariff
         prompt = self.estimate.prompt_tokens_for(self.model.origin) + tariff.added_bytes
         completion = cap * tariff.replies
         costs = (tariff.cost_micros(prompt, completion), tariff.cost_micros(prompt, 0))
-        begun = (self.now, self.account.period.start(self.now))
+        begun = (self.now, period_start(self.account.period, self.now))
         return Reservation(self.name, *begun, cap, prompt, completion, *costs, self.model.config.stream)
 
     def fits(self, reservation: Reservation, taken: Amount) -> bool:
