@@ -62,6 +62,9 @@ class Rig:
     against: "Rig | None" = None
     # The model's window, which the mock enforces and the daemon is told of. Zero where it has none.
     context_tokens: int = 0
+    has_prices: bool = False
+    # Set where the benchmark has started the PostgreSQL server itself.
+    database_pid: int = 0
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -87,6 +90,8 @@ class Rig:
         model: dict[str, object] = {"style": "openai", "base_url": self.model_url(delay_ms), "model": "mock"}
         if self.context_tokens:
             model["context_tokens"] = self.context_tokens
+        if self.has_prices:
+            model["prices"] = {"input": 2, "output": 10}
         return closing(Daemon(folder, model, self.postgres, self.profilers, self.checkout))
 
     @contextmanager

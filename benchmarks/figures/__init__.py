@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from benchmarks.figures import attachments, compared, conversation, growth, history, live, sessions
+from benchmarks.figures import accounts, attachments, compared, conversation, growth, history, live, sessions
 from benchmarks.rig import Rig, Samples
 
 FIGURES: dict[str, Callable[[Rig], Samples]] = {
     "cpu": compared.cpu,
     "throughput": compared.throughput,
+    "accounts": accounts.accounts,
     "delay": live.delay,
     "memory": live.memory,
     "watchers": live.watchers,

@@ -1,15 +1,12 @@
 """What the first run in a session costs after a restart, by how many tasks have settled in it."""
 
-import sys
 from collections import defaultdict
-from contextlib import closing
-from dataclasses import replace
 
 from benchmarks.processes import resident_mb
 from benchmarks.rig import Rig, Samples
 from benchmarks.sizes import Sizes
+from benchmarks.stores import on_both_stores
 
-STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 # How a session got its tasks, by the name of the host's job that adds them.
 SHAPES = {"jobs": "delegated jobs", "wakes": "wakes of one handle"}
 
@@ -24,17 +21,7 @@ def task_counts(sizes: Sizes) -> dict[str, int]:
 
 
 def history(rig: Rig) -> Samples:
-    samples = _on_store(rig, "sqlite")
-    try:
-        # Only the development environment has what this imports.
-        from tests.support.postgres import Postgres
-
-        server = Postgres()
-    except (ImportError, RuntimeError) as error:
-        print(f"  PostgreSQL is left out: {error}", file=sys.stderr)
-        return samples
-    with closing(server):
-        return samples | _on_store(replace(rig, postgres=server.new_database()), "postgres")
+    return on_both_stores(rig, _on_store)
 
 
 def _on_store(rig: Rig, store: str) -> Samples:

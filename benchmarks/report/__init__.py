@@ -20,6 +20,7 @@ def write(figures: dict[str, Figure], docs: Path) -> None:
         "targets": targets(figures),
         "cpu": tables.cpu(figures),
         "throughput": tables.throughput(figures),
+        "accounts": tables.accounts(figures),
         "load": tables.load(figures),
         "growth": tables.growth(figures),
         "history": tables.history(figures),

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from benchmarks.figures.history import SHAPES, STORES, task_counts
+from benchmarks.figures.history import SHAPES, task_counts
 from benchmarks.report.layout import subjects, table, verdict
 from benchmarks.results import Figure, number
+from benchmarks.stores import STORES
 
 Figures = dict[str, Figure]
 
@@ -104,6 +105,18 @@ def growth(figures: Figures) -> str:
                 cells = [figure.spread(small), figure.spread(large), number(ratio), verdict(ratio <= _GROWTH_BOUND)]
                 rows.append([f"{size // 10:,} and {size:,} {name}", title, *cells])
     return table(["Sizes", "Figure", "Small", "Large", "Ratio", f"At most {_GROWTH_BOUND}"], rows)
+
+
+def accounts(figures: Figures) -> str:
+    if not (figure := figures.get("accounts")):
+        return ""
+    rows = []
+    for store, store_title in STORES.items():
+        for name, title in (("none", "None"), ("account", "One for all")):
+            if f"{store}.ratio" in figure.samples:
+                meters = [figure.spread(f"{store}.{name}.{meter}") for meter in ("runs_per_s", "cpu_ms")]
+                rows.append([store_title, title, *meters, figure.spread(f"{store}.ratio") if name == "account" else ""])
+    return table(["Store", "Account", "Runs a second", "CPU per run, ms", "Against none"], rows)
 
 
 def history(figures: Figures) -> str:

@@ -4,9 +4,10 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks.figures.history import SHAPES, STORES
+from benchmarks.figures.history import SHAPES
 from benchmarks.report.layout import table, verdict
 from benchmarks.results import Figure, number
+from benchmarks.stores import STORES
 
 _HOLDS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le}
 
@@ -67,6 +68,8 @@ _TARGETS = (
            _against_stateless, "times less", "over", 1, 2),
     Target("throughput", "Runs a second, {at_once} at once with a {model_ms} ms model, against durable LangGraph",
            _ratio("sidecar.runs_per_s", "langgraph.runs_per_s"), "times", "at least", 5, 10),
+    *(Target("accounts", f"CPU of {{at_once}} runs at once on one account on {title}, against none",
+             _median(f"{store}.ratio"), "times", "at most", 1.2) for store, title in STORES.items()),
     Target("delay", "Delay added to a text delta at p99, with {streams} streams",
            _median("added.p99_ms"), "ms", "at most", 10, 3),
     Target("memory", "Memory with {in_flight:,} runs in flight",

@@ -123,7 +123,7 @@ def test_a_large_request_that_waits_is_not_overtaken_by_small_ones(daemon, model
 
 def test_a_task_that_waits_can_be_steered_stopped_or_let_in_by_a_higher_ceiling(daemon, model):
     model.plays(hang(), "ok")
-    daemon.PutAccount(account=ONE_AT_A_TIME)
+    daemon.PutAccount(account={"id": "acme", "max_cost_micros": 35_000})
     start(daemon, "first")
     model.request()
     stopped, steered = start(daemon, "stopped"), start(daemon, "s")

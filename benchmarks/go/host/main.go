@@ -34,10 +34,12 @@ type job struct {
 	First        int
 	SuspendEvery int `json:"suspend_every"`
 	Labelled     bool
-	Children     int
-	Watchers     int
-	Deltas       int
-	IntervalMs   int `json:"interval_ms"`
+	// Account pays for the runs.
+	Account    string
+	Children   int
+	Watchers   int
+	Deltas     int
+	IntervalMs int `json:"interval_ms"`
 	// URL has the deltas read from the mock itself.
 	URL string
 }
@@ -60,6 +62,7 @@ var jobs = map[string]func(driver, context.Context, job) figures{
 	"chat":    driver.chat,
 	"attach":  driver.attach,
 	"read":    driver.readBack,
+	"account": driver.account,
 }
 
 func must[T any](value T, err error) T {

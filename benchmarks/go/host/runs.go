@@ -31,6 +31,7 @@ func (d driver) runs(ctx context.Context, j job) figures {
 func (d driver) run(ctx context.Context, j job, number int) {
 	order := strconv.Itoa(number)
 	request := sidecar.RunRequest{Agent: "support", Prompt: "order " + order, SessionID: j.Session, NewHandle: j.NewHandle}
+	request.Account = j.Account
 	if j.Labelled {
 		request.Labels = map[string]string{"order": order}
 	}
@@ -46,6 +47,13 @@ func (d driver) run(ctx context.Context, j job, number int) {
 		run = d.streamed
 	}
 	check(must(run(ctx, request)), fmt.Sprintf("order:%s parcel:%s ", order, order), 2)
+}
+
+// account puts the job's account, with ceilings that no benchmark reaches, and says what it has paid for so far.
+func (d driver) account(ctx context.Context, j job) figures {
+	ceiling := int64(1 << 50)
+	account := must(d.PutAccount(ctx, &sidecar.Account{Id: j.Account, MaxCostMicros: &ceiling, MaxTokens: &ceiling}))
+	return figures{"requests": float64(account.Usage.ModelRequests), "reserved": float64(account.ReservedTokens)}
 }
 
 func (d driver) streamed(ctx context.Context, request sidecar.RunRequest) (result *sidecar.RunResult, _ error) {

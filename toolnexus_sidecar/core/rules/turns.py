@@ -171,18 +171,14 @@ class ModelRequestEnded(Input[None]):
 
 @dataclass(frozen=True, slots=True)
 class ModelRequestAborted(ModelRequestEnded):
-    """It had been sent, and this process has cut it off since its task has ended."""
+    """It had been sent, and this process has cut it off."""
 
     def charge(self, step: Step) -> None:
-        charges.charge_aborted(step, self.request, self.usage)
-
-
-@dataclass(frozen=True, slots=True)
-class ModelRequestLeft(ModelRequestEnded):
-    """It had been sent, and this process has stopped driving its session. It may have missed much of the reply."""
-
-    def charge(self, step: Step) -> None:
-        charges.charge_lost(step, self.request.reservation_id)
+        if step.session.unsettled_task(self.request.task):
+            # The process has stopped driving the session, and may have missed much of the reply.
+            charges.charge_lost(step, self.request.reservation_id)
+        else:
+            charges.charge_aborted(step, self.request, self.usage)
 
 
 @dataclass(frozen=True, slots=True)

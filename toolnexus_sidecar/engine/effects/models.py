@@ -21,7 +21,6 @@ from toolnexus_sidecar.core.rules.turns import (
     ModelRequestAborted,
     ModelRequestEnded,
     ModelRequestFailed,
-    ModelRequestLeft,
     ReplyArrived,
     RequestRefused,
     Review,
@@ -190,14 +189,14 @@ class ModelEffects:
         if attempt.runner:
             attempt.runner.cancel()
         if attempt.request_number and (status is None or attempt.request_number in status.uncounted_requests):
-            self._report_cost(attempt, ModelRequestAborted if status else ModelRequestLeft)
+            self._report_cost(attempt)
 
-    def _report_cost(self, attempt: _Attempt, if_in_flight: type[ModelRequestEnded]) -> None:
+    def _report_cost(self, attempt: _Attempt) -> None:
         """A reservation must be charged even where its request has cost nothing."""
         usage = attempt.draft.usage() if attempt.draft else NO_USAGE
         is_reported = attempt.result is not None and not attempt.result.withdrawn
         if usage != NO_USAGE or (attempt.estimate and not is_reported):
-            ended = if_in_flight if attempt.draft and attempt.result is None else ModelRequestEnded
+            ended = ModelRequestAborted if attempt.draft and attempt.result is None else ModelRequestEnded
             self._mailbox.deliver(
                 ended(ModelRequestId(attempt.task, attempt.request_number), usage), attempt.session_uid
             )
