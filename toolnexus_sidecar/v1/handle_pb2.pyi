@@ -650,8 +650,9 @@ class Input(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     completion_feedback: _builtins.str
-    """In place of the above: why the last answer failed its Completion, or why
-    the last reply was no answer.
+    """In place of the above: why the last answer failed its Completion, why
+    the last reply was no answer, or what came of an earlier task's calls under
+    Agent.require_outcome.
     """
     @_builtins.property
     def inbox(self) -> _containers.RepeatedCompositeFieldContainer[Global___InboxItem]: ...

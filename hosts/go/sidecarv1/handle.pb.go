@@ -1165,8 +1165,9 @@ type Input struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prompt string                 `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	Inbox  []*InboxItem           `protobuf:"bytes,2,rep,name=inbox,proto3" json:"inbox,omitempty"`
-	// In place of the above: why the last answer failed its Completion, or why
-	// the last reply was no answer.
+	// In place of the above: why the last answer failed its Completion, why
+	// the last reply was no answer, or what came of an earlier task's calls under
+	// Agent.require_outcome.
 	CompletionFeedback string        `protobuf:"bytes,3,opt,name=completion_feedback,json=completionFeedback,proto3" json:"completion_feedback,omitempty"`
 	Attachments        []*Attachment `protobuf:"bytes,4,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields      protoimpl.UnknownFields

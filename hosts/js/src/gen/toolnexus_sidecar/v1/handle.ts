@@ -349,8 +349,9 @@ export interface Input {
   prompt: string;
   inbox: InboxItem[];
   /**
-   * In place of the above: why the last answer failed its Completion, or why
-   * the last reply was no answer.
+   * In place of the above: why the last answer failed its Completion, why
+   * the last reply was no answer, or what came of an earlier task's calls under
+   * Agent.require_outcome.
    */
   completionFeedback: string;
   attachments: Attachment[];
