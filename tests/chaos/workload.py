@@ -33,6 +33,7 @@ CONFIG = {
         "clerk": {"does": "refunds", "tools": ["lookup", "notify", "pay", "stall"], "require_approval": ["pay"]},
     },
 }
+ACCOUNT = {"id": "shop", "max_tokens": 1 << 50, "period": pb.PERIOD_DAY}
 PROMPTS = ("refund", "stall", "sum up")
 
 
@@ -80,7 +81,8 @@ async def play(link, story, rng):
         woken = await do("Wake", handle_id=lead, prompt=PROMPTS[task - 1], idempotency_key=f"wake{task}")
         assert woken.task == task, f"a retried Wake made task {woken.task} in place of {task}"
 
-    story.handle_id = lead = (await do("Spawn", agent="lead", idempotency_key="spawn")).handle.id
+    await link.insist("PutAccount", account=ACCOUNT)
+    story.handle_id = lead = (await do("Spawn", agent="lead", account=ACCOUNT["id"], idempotency_key="spawn")).handle.id
     asking = asyncio.Event()
 
     def on_event(event):

@@ -154,7 +154,7 @@ class Verbs:
         """This much of a reply has arrived."""
         task = self._handle(handle).current
         self.world.request(task)
-        self.world.in_flight[task.id] = Progress(text, NO_USAGE)
+        self.world.in_flight[task.id] = Progress(text, NO_USAGE, Usage(400, 20))
 
     def down(self, milliseconds):
         """No process takes the session's steps for this long."""

@@ -116,7 +116,7 @@ class World:
             funds = Failure(Code.ACCOUNT_EXHAUSTED, "no funds")
         elif self.whole.account:
             prompt = estimate(self.session, self.session.task(*task.id)).prompt_tokens_for("world")
-            funds = Reservation(model, self.now, 0, 100, prompt, 100, prompt + 100, prompt)
+            funds = Reservation(model, self.now, 0, 100, prompt, 100, prompt + 100)
         self.do(turns.BeginModelRequest(task.id, model, funds=funds))
 
     def model_for(self, task):

@@ -17,7 +17,7 @@ from tests.money.support import (
     settled_account,
     start_run,
 )
-from tests.support.contract import eventually, pb
+from tests.support.contract import eventually, fails, pb
 from tests.support.model import PROMPT_TOKENS, STYLES, TOKENS, Bytes, calls, hang
 
 # A reply of 2,000 tokens costs 20,000, so this has room for one request at a time.
@@ -33,6 +33,7 @@ def daemon(daemons, model):
         "whole": model.settings(**priced, stream=False),
         "hasty": model.settings(**priced, idle_timeout_ms=300, retries=0),
         "flaky": model.settings(**priced, model="flaky", fallback=["default"]),
+        "single": model.settings(**priced, max_concurrent_requests=1),
         "unpriced": model.settings(),
         "greedy": model.settings(params={"max_completion_tokens": 50_000, "n": 2}),
     }
@@ -180,18 +181,19 @@ def test_a_request_lost_in_a_crash_is_charged_whole_and_does_not_wait_for_itself
     assert settled_account(daemon).usage.cost_micros == reserved + (0 if is_exhausted(result) else COST)
 
 
-@pytest.mark.parametrize("how", ["interrupt", "erase", "silence"])
-def test_a_streamed_request_that_is_cut_off_is_charged_its_prompt(daemon, model, how):
-    model.plays(Bytes([threading.Event()]))
+@pytest.mark.parametrize("how", ["interrupt", "erase", "silence", "early end"])
+def test_a_stream_that_is_cut_off_is_charged_its_prompt_and_what_it_may_have_thought(daemon, model, how):
+    model.plays(Bytes([] if how == "early end" else [threading.Event()]))
     daemon.PutAccount(account=ONE_AT_A_TIME)
-    start(daemon, model="hasty" if how == "silence" else "default")
+    start(daemon, model="hasty" if how in ("silence", "early end") else "default")
     model.request()
     if how == "interrupt":
         daemon.Interrupt(**CHAT)
     elif how == "erase":
         daemon.DeleteSession(session_id="s")
     usage = settled_account(daemon).usage
-    assert 0 < usage.prompt_tokens == usage.cost_micros < 1000
+    assert 256 < usage.prompt_tokens < 1000 and (75 if how == "silence" else 0) <= usage.completion_tokens <= 2000
+    assert usage.cost_micros == usage.prompt_tokens + 10 * usage.completion_tokens
 
 
 def test_a_request_that_is_not_streamed_is_charged_whole_where_it_is_cut_off(daemon, model):
@@ -214,3 +216,29 @@ def test_a_running_session_that_is_given_an_account_pays_from_its_next_request(d
     reply.hold.set()
     assert run.result().result.usage.total_tokens == 2 * TOKENS
     eventually(lambda: account(daemon).usage.total_tokens == TOKENS)
+
+
+def test_a_request_that_waits_for_a_busy_model_does_not_hold_up_its_account(daemon, model):
+    model.plays(hang(), hang(), "ok")
+    daemon.PutAccount(account=ONE_AT_A_TIME)
+    start_run(daemon, model="single", prompt="has the slot")
+    model.request()
+    start(daemon, "first")
+    model.request(1)
+    start(daemon, "s", model="single")
+    await_waiting(daemon, "s")
+    daemon.PutAccount(account={"id": "acme", "max_cost_micros": 10**6})
+    assert start(daemon, "other").result().result.text == "ok"
+
+
+def test_an_input_that_the_provider_refused_is_reserved_for_only_by_a_retry(daemon, model):
+    model.behaviour = lambda seen: refusal("against the rules") if "xxx" in seen.text else "ok"
+    daemon.PutAccount(account={"id": "acme", "max_tokens": 100_000})
+    for _ in range(2):
+        with fails("MODEL_REJECTED"):
+            daemon.Run(session_id="s", account="acme", prompt="x" * 60_000)
+    daemon.PutAccount(account={"id": "acme", "max_tokens": 50_000})
+    assert is_exhausted(daemon.Run(session_id="s", retry=True).result)
+    with fails("MODEL_REJECTED"):
+        daemon.Run(session_id="t", account="acme", prompt="x" * 40_000)
+    assert daemon.Run(session_id="t", prompt="y" * 40_000).result.text == "ok"

@@ -93,3 +93,26 @@ def test_it_must_name_a_tool_of_the_agent(daemon):
         daemon.Run(definition={"tools": ["*"], "require_outcome": ["pya"]}, prompt="go")
     daemon.PutAgent(agent={"name": "a", **PAY})
     assert daemon.ListAgents().agents[0].require_outcome == ["pay"]
+
+
+def test_the_error_of_a_repeat_does_not_hide_the_attempt_that_was_lost(daemon, model):
+    model.behaviour = paying
+    first = daemon.host({"pay": None}, idempotent=True)
+    definition = PAY | {"bounds": {"max_tool_result_bytes": 100}}
+    run = daemon.Run.later(session_id="s", definition=definition, prompt="go")
+    lost = first.invocation()
+    first.disconnect()
+    second = daemon.host({"pay": {"error": "the database is down"}}, idempotent=True)
+    request = run.result().result.pending
+    assert second.finish(lost, {"error": "the database is down"}).accepted
+    [record] = daemon.Run(session_id="s", answer={"id": request.id, "message": "no " * 1000}).result.tool_calls
+    assert record.error_code == pb.ERROR_CODE_TOOL_UNAVAILABLE and "took no effect" in record.result.error
+
+
+def test_a_tool_that_had_suspended_when_its_task_ended_is_asked_about_too(daemon, model):
+    model.behaviour = paying
+    host = daemon.host({"pay": {"pending": {"kind": "input"}}})
+    daemon.Run(session_id="s", definition=PAY, prompt="go")
+    daemon.Interrupt(**CHAT)
+    request = daemon.Run(session_id="s", retry=True).result.pending
+    assert (request.kind, json.loads(request.data_json)["invocationId"]) == ("outcome", host.invocation().id)

@@ -101,3 +101,15 @@ def test_every_replica_follows_the_live_hosts_of_the_others(replicas, model):
     second.kill()
     [record] = first.Run(session_id="b", answer={"id": requests[1].id, "ok": True}).result.tool_calls
     assert (record.error_code, versions(first)) == (pb.ERROR_CODE_TOOL_CHANGED, ["new"])
+
+
+def test_a_replica_that_is_full_of_waiters_takes_over_the_request_that_they_wait_for(replicas, model):
+    first, second = replicas(running_tasks=1)
+    model.plays(hang(), "ok")
+    first.PutAccount(account={"id": "acme", "max_tokens": 4000})
+    start_run(first, session_id="lost", account="acme", prompt="go", settings=CAP)
+    model.request()
+    waiting = start_run(second, session_id="s", account="acme", prompt="go", settings=CAP)
+    await_waiting(second, "s")
+    first.kill()
+    assert waiting.result().result.text == "ok"

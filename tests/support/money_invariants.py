@@ -76,7 +76,8 @@ class MoneyChecker:
         call = record.record
         code = call.outcome.code
         assert code is not Code.TOOL_CHANGED or call.call_id not in self.dispatched, "versioned: it had run"
-        if self.unsettled.pop(call.call_id, None):
+        was_cut = code is Code.TOOL_CANCELLED and call.call_id in self.dispatched and self.is_required(task, call.name)
+        if self.unsettled.pop(call.call_id, None) or was_cut:
             assert code is Code.TOOL_CANCELLED, "known: a call ended with its outcome open"
             self.to_settle[record.handle].add(call.call_id)
         elif self.is_required(task, call.name):

@@ -115,7 +115,7 @@ class CallResult(Value, frozen=True):
 
     @property
     def size(self) -> Size:
-        return message_size(len(self.text_utf8) + utf8_size(self.note), self.attachments, utf8_size(self.stopped_work))
+        return message_size(len(self.text_utf8) + utf8_size(self.note), self.attachments)
 
 
 class TurnRequest(Value, frozen=True):

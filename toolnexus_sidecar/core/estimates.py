@@ -46,5 +46,5 @@ def estimate(session: Session, task: Task) -> Estimate:
     count = handle.prompt_count
     if count is None or count.prompt_digest != handle.prompt_digest:
         return whole
-    added = messages - count.most_tokens + (handle.retry_bytes if task.is_retry else 0)
+    added = messages - count.most_tokens
     return whole._replace(counted_by=count.origin, counted_tokens=_REQUEST_ALLOWANCE + count.tokens + added)

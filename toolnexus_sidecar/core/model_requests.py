@@ -8,6 +8,7 @@ from toolnexus_sidecar.core.compaction import PlanId, WantedPlan
 from toolnexus_sidecar.core.framing import Compacting, Framing
 from toolnexus_sidecar.core.prompts import Prompt, PromptSource
 from toolnexus_sidecar.core.state import Session, Task, TaskId
+from toolnexus_sidecar.core.values import Reservation
 
 # While a request is in flight, memory holds an attachment's data, its Base64, and the body that has that.
 _COPIES_OF_AN_ATTACHMENT = 3
@@ -33,6 +34,7 @@ class ModelRequest(NamedTuple):
     source: PromptSource
     # Set where it asks for a Summary, and is no turn.
     compacting: Compacting | None
+    reservation: Reservation | None
 
     def prompt(self, tasks: Sequence[Task]) -> Prompt:
         """`tasks` are those of the source's transcript."""
@@ -49,9 +51,10 @@ def latest_request(session: Session, task: Task) -> ModelRequest:
         assert task.turn_request is not None
         source = prompt_source(session, task, task.turn_request.model, task.turn_request.framing)
     request_id = ModelRequestId(task.id, task.model_requests)
-    if session.reservations and (reservation := session.reservations.get(request_id.reservation_id)):
+    reservation = session.reservations.get(request_id.reservation_id) if session.reservations else None
+    if reservation:
         source = source._replace(reply_cap=reservation.reply_cap)
-    return ModelRequest(request_id, task.last_request.model, source, task.compacting)
+    return ModelRequest(request_id, task.last_request.model, source, task.compacting, reservation)
 
 
 def prompt_source(session: Session, task: Task, model: str, framing: Framing) -> PromptSource:

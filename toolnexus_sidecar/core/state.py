@@ -150,6 +150,8 @@ class Call(Mutable):
     waited_ms: int = 0
     # Its tool was dispatched, or its child was spawned.
     started: bool = False
+    # The last invocation of its tool that was dispatched.
+    dispatched_id: str = ""
     answers: tuple[Answer, ...] = ()
     # The arguments that the last edit gave it.
     edited_json: str = ""
@@ -412,8 +414,9 @@ class Handle(Mutable):
     # How many tokens more than that the provider counted for its last request. It is negative where it counted fewer.
     surplus_tokens: int = 0
     prompt_count: PromptCount | None = None
-    # The bytes that only a retry shows, of the results since its last task that was no retry.
-    retry_bytes: int = 0
+    # For `shown_size.allowance`: what the inputs since its last reply may take, and what only a retry would show.
+    unanswered_tokens: int = 0
+    retry_tokens: int = 0
     # Some reply has sealed reasoning that no provider has refused.
     has_seals: bool = False
     # The name under `models` of its latest request.

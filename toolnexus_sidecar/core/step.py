@@ -10,7 +10,7 @@ from toolnexus_sidecar.core.fold import apply
 from toolnexus_sidecar.core.history import HistoryKey
 from toolnexus_sidecar.core.records import AnyRecord
 from toolnexus_sidecar.core.state import Session, TaskId
-from toolnexus_sidecar.core.values import Attachment, Failure, Usage
+from toolnexus_sidecar.core.values import NO_USAGE, Attachment, Failure, Usage
 
 _Answer = TypeVar("_Answer", covariant=True)
 
@@ -30,6 +30,8 @@ class Progress(NamedTuple):
 
     text: str
     usage: Usage
+    # What an account is charged if the request is cut off now, which allows for what has not arrived.
+    billable: Usage = NO_USAGE
 
 
 def _nothing_in_flight(task: TaskId) -> Progress | None:

@@ -140,7 +140,7 @@ def tool_changed(name: str) -> str:
 def outcome_news(name: str, arguments_json: str, outcome: Outcome) -> str:
     """The tool's text is quoted, so that it cannot pass for the user's."""
     arguments = " ".join(shortened(arguments_json, _QUOTED_CALL).splitlines())
-    verdict = "took effect, and returned" if outcome.took_effect else "ended with the error"
+    verdict = "ended with the error" if outcome.code else "took effect, and returned"
     text = with_placeholders(shortened(outcome.text, _QUOTED_OUTCOME), outcome.attachments)
     return f"- {name} with {arguments} {verdict} {_string(text)}"
 

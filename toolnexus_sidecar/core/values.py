@@ -109,11 +109,8 @@ class Reservation(Value, frozen=True):
     reply_cap: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    # The cost of all its tokens, and of those of the prompt. None where the model has no prices.
+    # None where the model has no prices.
     cost_micros: int | None = None
-    prompt_cost_micros: int | None = None
-    # The reply is streamed, so the provider notices where it is cut off, and stops.
-    is_streamed: bool = True
     # Names the request within its session. The core gives it.
     id: str = ""
 
@@ -124,12 +121,6 @@ class Reservation(Value, frozen=True):
     @property
     def whole(self) -> Usage:
         return Usage(self.prompt_tokens, self.completion_tokens, cost_micros=self.cost_micros)
-
-    def if_cut_off(self, arrived: Usage) -> Usage:
-        """A provider bills the prompt that it has read, and goes on to the end of a reply that is not streamed."""
-        if arrived != NO_USAGE:
-            return arrived
-        return Usage(self.prompt_tokens, cost_micros=self.prompt_cost_micros) if self.is_streamed else self.whole
 
 
 class Budget(Value, frozen=True):
@@ -251,10 +242,6 @@ class Outcome(Value, frozen=True):
     metadata_json: str = ""
     error_kind: str = ""
     attachments: tuple[Attachment, ...] = ()
-
-    @property
-    def took_effect(self) -> bool:
-        return self.code in (None, Code.TOOL_RESULT_TOO_LARGE)
 
 
 class ToolRecord(Value, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.step import Progress
-from toolnexus_sidecar.core.values import Failure, Reply
+from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply, Reservation
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_drafts import LiveDrafts, OnDraft
@@ -59,8 +59,12 @@ class Model(ABC):
     async def close(self) -> None:  # noqa: B027
         """Closes its connections, where it has any."""
 
-    def progress(self, draft: Draft) -> Progress:
-        return Progress(self.redactor.text(draft.text), draft.usage())
+    def progress(self, draft: Draft, reserved: Reservation | None = None) -> Progress:
+        billable = NO_USAGE
+        if reserved:
+            # A provider goes on to the end of a reply that is not streamed.
+            billable = draft.billable(reserved) if self.config.stream or not reserved.reply_cap else reserved.whole
+        return Progress(self.redactor.text(draft.text), draft.usage(), billable)
 
     def failure(self, error: ModelError) -> Failure:
         message = self.redactor.error(error.message[: 100 * _MESSAGE_BYTES])

@@ -1,5 +1,6 @@
 """A reply while it arrives: its text, its size against the cap, and what it has cost."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from toolnexus_sidecar.core.content import BYTES_PER_TOKEN, attachment_tokens, t
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.prompts import Prompt
-from toolnexus_sidecar.core.values import NO_USAGE, Usage, utf8_size
+from toolnexus_sidecar.core.values import NO_USAGE, Reservation, Usage, utf8_size
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_drafts import LiveDrafts
 from toolnexus_sidecar.models.live_text import LiveText, hold_half_pair
@@ -19,6 +20,7 @@ from toolnexus_sidecar.schemas.json_text import valid_unicode
 # For what the cap does not count: names, ids, signatures and the structure of calls and blocks.
 _OVERHEAD = 1 << 20
 _PART = 256
+_UNSEEN_TOKENS_PER_SECOND = 250
 
 
 def _size(text: str) -> int:
@@ -54,6 +56,9 @@ class Draft:
         self.reported = Tokens()
         # How much output had arrived when the provider last said how many tokens that was.
         self._reported_size = 0
+        # On the monotonic clock: when the request began, and when its first output came.
+        self._began = time.monotonic()
+        self._first_output_at: float | None = None
 
     @property
     def text(self) -> str:
@@ -123,6 +128,8 @@ class Draft:
             raise self.too_large()
 
     def _grow(self, size: int) -> None:
+        if not self.size:
+            self._first_output_at = time.monotonic()
         self.size += size
         if self.size > self.cap:
             raise self.too_large()
@@ -138,13 +145,26 @@ class Draft:
             tokens.completion = self.reported.completion
         self.reported = tokens
 
+    def billable(self, reserved: Reservation) -> Usage:
+        """What a provider may bill for a stream that is cut off now: its prompt, and reasoning that it did not show."""
+        silent_seconds = (self._first_output_at or time.monotonic()) - self._began
+        arrived = self.usage(whole=True)
+        with_unseen = min(
+            arrived.completion_tokens + int(silent_seconds * _UNSEEN_TOKENS_PER_SECOND), reserved.completion_tokens
+        )
+        prompt = self.reported.prompt or reserved.prompt_tokens or arrived.prompt_tokens
+        return self._priced(prompt, max(arrived.completion_tokens, with_unseen))
+
     def usage(self, *, whole: bool = False) -> Usage:
         """What the provider reported, with a token per four bytes for whatever it did not."""
         reported = self.reported
         completion = reported.completion + text_tokens(self.size - self._reported_size)
         if not (whole or completion or reported.prompt):
             return NO_USAGE
-        prompt = reported.prompt or text_tokens(_prompt_size(self._make_prompt()))
+        return self._priced(reported.prompt or text_tokens(_prompt_size(self._make_prompt())), completion)
+
+    def _priced(self, prompt: int, completion: int) -> Usage:
+        reported = self.reported
         cached = min(reported.cached, prompt)
         written = min(reported.cache_write, prompt - cached)
         cost = None

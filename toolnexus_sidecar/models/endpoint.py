@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import re
+import time
 from abc import abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any, ClassVar, cast
@@ -20,7 +21,7 @@ from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.body import Assembler, BodyReader, parse
 from toolnexus_sidecar.models.conversation import Shown, shown_history
 from toolnexus_sidecar.models.draft import Draft
-from toolnexus_sidecar.models.errors import ModelError, Remedy, classify, transient
+from toolnexus_sidecar.models.errors import ModelError, Remedy, classify, cut_off, transient
 from toolnexus_sidecar.models.http_client import ModelHttpClient
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 from toolnexus_sidecar.schemas.output import enforceable
@@ -35,6 +36,9 @@ _LINGER = 0.25
 _SLACK = 0.05
 _REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"x-generation-id")
 _TOO_DEEP = "the provider sent JSON that nests too deep"
+_UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+# A connection that breaks this soon, and before any answer, had died while it was idle.
+_STALE_SECONDS = 1.0
 _BROKEN = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
@@ -119,9 +123,11 @@ class Endpoint(Model):
 
     async def _exchange(self, body: bytes, assembler: Assembler) -> None:
         idle = self.config.idle_timeout_ms / 1000
+        began, is_answered = time.monotonic(), False
         try:
             async with asyncio.timeout(idle * (1 + _SLACK)) as timeout:
                 response = await self._http_client.post(body)
+                is_answered = True
                 stream = cast(httpx.AsyncByteStream, response.stream)
                 try:
                     assembler.request_id = _request_id(response.headers)
@@ -136,15 +142,16 @@ class Endpoint(Model):
             if not (assembler.reason or assembler.ended):
                 silent = f"the provider sent no data for {self.config.idle_timeout_ms} ms (idle_timeout_ms)"
                 broken = f"the connection to the provider failed: {str(error) or type(error).__name__}"
-                failure = transient(silent if timeout.expired() else broken)
-                failure.was_silent = timeout.expired()
-                raise failure from None
+                is_unreached = isinstance(error.__cause__ or error, _UNREACHED)
+                was_taken = is_answered or timeout.expired() or time.monotonic() - began > _STALE_SECONDS
+                fail = cut_off if was_taken and not is_unreached else transient
+                raise fail(silent if timeout.expired() else broken) from None
         except RecursionError:
             raise transient(_TOO_DEEP) from None
 
     def reply(self, assembler: Assembler) -> Reply:
         if not assembler.reason:
-            raise transient("the reply ended before the model had finished")
+            raise cut_off("the reply ended before the model had finished")
         try:
             return self._reply(assembler, *assembler.conclude())
         except RecursionError:

@@ -40,8 +40,8 @@ class ModelError(Exception):
         self.code, self.message, self.remedy, self.status = code, valid_unicode(message), remedy, status
         # How long the provider asks to be left alone.
         self.wait_ms = wait_ms
-        # The provider had not failed, but was silent for too long, and may have gone on working.
-        self.was_silent = False
+        # The provider had taken the request and did not say that it failed, so it may bill more than has arrived.
+        self.is_cut_off = False
 
     @property
     def transient(self) -> bool:
@@ -64,6 +64,12 @@ class ModelError(Exception):
 
 def transient(message: str) -> ModelError:
     return ModelError(Code.MODEL_UNAVAILABLE, message, Remedy.RETRY)
+
+
+def cut_off(message: str) -> ModelError:
+    error = transient(message)
+    error.is_cut_off = True
+    return error
 
 
 def rejected(message: str) -> ModelError:

@@ -304,15 +304,16 @@ class PostgresStore(SharedStore):
         releasing = f"UPDATE sidecar_sessions SET owner = NULL WHERE uid IN (SELECT uid {own} FOR UPDATE SKIP LOCKED)"
         return int((await self._do(f"{releasing}; SELECT count(*) {own}", self.replica, self.replica))[0][0])
 
-    async def claim(self, most: int, clock_jump_ms: int) -> list[str]:
+    async def claim(self, most: int, clock_jump_ms: int, accounts: list[str] | None = None) -> list[str]:
         # now() holds still within a statement, which lets the indexes serve.
         now = "(extract(epoch FROM now()) * 1000)::bigint"
+        paid_by, more = ("AND account = ANY (?::text[])", [accounts]) if accounts else ("", [])
         rows = await self._do(
             f"UPDATE sidecar_sessions SET owner = ?, epoch = epoch + 1, lease_until = {_NOW} + ? WHERE uid IN"
             " (SELECT uid FROM sidecar_sessions"
-            f" WHERE (active = 1 OR due_at <= {now} OR due_set_at > {now} + ?)"
+            f" WHERE (active = 1 OR due_at <= {now} OR due_set_at > {now} + ?) {paid_by}"
             f" AND (owner IS NULL OR {_LAPSED}) LIMIT ? FOR UPDATE SKIP LOCKED) RETURNING id",
-            *(self.replica, self.lease_ms, clock_jump_ms, most),
+            *(self.replica, self.lease_ms, clock_jump_ms, *more, most),
         )
         return [session_id for (session_id,) in rows]
 

@@ -49,10 +49,11 @@ class SharedStore(Store):
         """Gives up this replica's leases, and tells how many it could not since their sessions are locked."""
 
     @abstractmethod
-    async def claim(self, most: int, clock_jump_ms: int) -> list[str]:
+    async def claim(self, most: int, clock_jump_ms: int, accounts: list[str] | None = None) -> list[str]:
         """Takes the leases of sessions with orphaned work or a due timer, and gives their ids.
 
         It also takes those whose timer was set more than `clock_jump_ms` ahead of now: the clock has gone back.
+        With `accounts`, it takes only sessions that one of those pays for.
         """
 
     @abstractmethod

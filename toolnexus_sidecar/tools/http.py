@@ -67,9 +67,10 @@ class HttpTools(Source):
             response = await self._transports[job.name].handle_async_request(request)
             text = _body_text(response, await read_body(response, MOST_BYTES))
         except Oversized:
-            return TOO_LARGE
+            return replace(TOO_LARGE, error_kind=OUTCOME_UNKNOWN) if response.is_server_error else TOO_LARGE
         except FAILURES as error:
-            if reason := why_unreached(error):
+            # An earlier attempt may have reached it.
+            if (reason := why_unreached(error)) and job.attempt <= 1:
                 return Outcome(f"the service could not be reached ({reason}), and nothing was sent", Code.TOOL_FAILED)
             raise OutcomeUnknown from None
         status = f"HTTP {response.status_code}"

@@ -70,6 +70,8 @@ def _update_open_invocation(session: Session, task: Task, invocation: Invocation
         set_wait(task, call, Wait.TOOL if invocation.phase is InvocationPhase.RUNNING else Wait.HOST)
         if invocation.stage is Stage.TOOL:
             call.started = invocation.attempt > 0 or invocation.answer is not None
+            if invocation.attempt:
+                call.dispatched_id = invocation.id
 
 
 @folds(r.Dispatched)
@@ -188,7 +190,7 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
     outcome = finished.outcome
     stopped_short = call.child_id and outcome.code
     stopped_work = texts.stopped_work(session.task(call.child_id, 1).results()) if stopped_short else ""
-    session.handles[record.handle].retry_bytes += utf8_size(stopped_work)
+    session.handles[record.handle].retry_tokens += utf8_size(stopped_work)
     # The message of the Answer to an outcome is the result itself.
     answers = finished.answers[:-1] if call.asked_by is Stage.OUTCOME else finished.answers
     reply = task.last_reply

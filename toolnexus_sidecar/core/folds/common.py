@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from toolnexus_sidecar.core import records as r
-from toolnexus_sidecar.core.entries import Entry
+from toolnexus_sidecar.core.content import most_tokens
+from toolnexus_sidecar.core.entries import Entry, InputEntry, ReplyEntry, StopEntry
 from toolnexus_sidecar.core.framing import Size
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.phases import TASK_TRANSITIONS, Phase
@@ -85,6 +86,12 @@ def add_content(session: Session, task: Task, size: Size) -> None:
 def add_entry(session: Session, task: Task, entry: Entry) -> None:
     task.entries.append(entry)
     add_content(session, task, entry.size)
+    if type(entry) is InputEntry and not entry.feedback:
+        session.handles[task.id.handle].unanswered_tokens += len(entry.prompt_utf8) + sum(
+            map(most_tokens, entry.attachments)
+        )
+    elif type(entry) is ReplyEntry or (type(entry) is StopEntry and entry.text):
+        session.handles[task.id.handle].unanswered_tokens = 0
 
 
 def show_steering(session: Session, task: Task) -> None:

@@ -16,6 +16,7 @@ from toolnexus_sidecar.core.folds.common import (
     show_steering,
     task_of,
 )
+from toolnexus_sidecar.core.framing import Size
 from toolnexus_sidecar.core.history import HistoryKey, Kind
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.state import EMPTY_INBOX, Handle, Session, Task, TaskId
@@ -102,8 +103,11 @@ def _task_started(session: Session, record: r.TaskStarted) -> None:
         task.unstarted_attachments = ()
     _take_definitions(session, handle, task, record)
     handle.last_started = record.task
-    if not task.is_retry:
-        handle.retry_bytes = 0
+    if task.is_retry:
+        handle.shown_size += Size(allowance=handle.retry_tokens)
+    else:
+        handle.unanswered_tokens = 0
+    handle.retry_tokens = 0
     task.start_time = session.update_time = session.time
     task.drained = handle.inbox
     handle.inbox = EMPTY_INBOX
@@ -168,6 +172,9 @@ def _task_settled(session: Session, record: r.TaskSettled) -> None:
     if record.stopped_mid_reply or record.refused:
         text = record.result.partial_text if record.stopped_mid_reply else ""
         add_entry(session, task, StopEntry(text, record.refused))
+    if record.refused:
+        handle.shown_size += Size(allowance=-handle.unanswered_tokens)
+        handle.retry_tokens += handle.unanswered_tokens
     if task.steering:
         show_steering(session, task)
     task.framing = handle.framing if task.entries else None

@@ -118,8 +118,8 @@ def resolve(step: Step, task: Task, invocation: Invocation, result: Outcome | Re
             requests.ask(step, task, call.made.id, invocation.stage, result, invocation.id)
             return
         result = Outcome(f"unresolved: {result.prompt}", Code.TOOL_FAILED)
-    elif outcomes.is_unknown(result) and doubts.needs_outcome(step.session, task, invocation):
-        outcomes.ask_about_call(step, task, call, invocation.id)
+    elif outcomes.is_unknown(invocation, result) and doubts.needs_outcome(step.session, task, call):
+        outcomes.ask_about_call(step, task, call)
         return
     elif invocation.code is None:
         result = within_result_cap(step, task, result)

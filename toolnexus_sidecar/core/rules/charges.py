@@ -28,11 +28,6 @@ def charge(step: Step, request: ModelRequestId, usage: Usage) -> None:
         step.emit(Charged(ROOT, 0, reservation, usage))
 
 
-def charge_aborted(step: Step, request: ModelRequestId, usage: Usage) -> None:
-    if reservation := _held_for(step, request):
-        step.emit(Charged(ROOT, 0, reservation, reservation.if_cut_off(usage)))
-
-
 def charge_lost(step: Step, reservation_id: str) -> None:
     """Nobody knows what the request cost, so it is charged the most that it can have."""
     if reservation := step.session.reservations.get(reservation_id):
@@ -43,6 +38,6 @@ def charge_cut_short(step: Step, task: Task, progress: Progress | None) -> None:
     """For a task that ends while it awaits a reply. There is progress only where this process has sent the request."""
     request = ModelRequestId(task.id, task.model_requests)
     if progress:
-        charge_aborted(step, request, progress.usage)
+        charge(step, request, progress.billable)
     elif _held_for(step, request):
         step.emit(ChargeAwaited(ROOT, 0, request.reservation_id, after(step.now, _PATIENCE_MS)))

@@ -4,36 +4,35 @@ from msgspec.structs import replace
 
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import matches_any
-from toolnexus_sidecar.core.records import DoubtKept, Stage
-from toolnexus_sidecar.core.state import Call, Invocation, Session, Task
+from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.records import DoubtKept
+from toolnexus_sidecar.core.state import Call, Session, Task
 from toolnexus_sidecar.core.step import Step
 from toolnexus_sidecar.core.values import Doubt, Ending, Outcome, Status
 
 
-def needs_outcome(session: Session, task: Task, invocation: Invocation) -> bool:
-    return invocation.stage is Stage.TOOL and matches_any(session.agent_of(task).require_outcome, invocation.tool)
+def needs_outcome(session: Session, task: Task, call: Call) -> bool:
+    """Whether the call's tool has started, and is under `require_outcome`."""
+    return (
+        call.started
+        and bool(call.dispatched_id)
+        and matches_any(session.agent_of(task).require_outcome, call.made.name)
+    )
 
 
-def keep_if_outcome_is_open(step: Step, task: Task, call: Call) -> None:
+def keep_if_started(step: Step, task: Task, call: Call) -> None:
     """For a call that is about to be cancelled."""
-    session = step.session
-    invocation = session.invocations.get(call.invocation_id)
-    asked = session.requests.get(call.request_id)
-    if invocation and invocation.attempt and needs_outcome(session, task, invocation):
-        invocation_id = invocation.id
-    elif asked and asked.stage is Stage.OUTCOME:
-        invocation_id = asked.invocation_id
-    else:
-        return
-    step.emit(DoubtKept(task.id.handle, 0, Doubt(call.made.id, call.made.name, call.arguments_json, invocation_id)))
+    if needs_outcome(step.session, task, call):
+        step.emit(
+            DoubtKept(task.id.handle, 0, Doubt(call.made.id, call.made.name, call.arguments_json, call.dispatched_id))
+        )
 
 
 def keep_dropped_result(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
     """For a result that does not fit its task's evidence. The model is told only that the tool had started."""
-    name = call.made.name
-    if call.started and matches_any(step.session.agent_of(task).require_outcome, name):
-        news = texts.outcome_news(name, call.arguments_json, outcome)
-        step.emit(DoubtKept(task.id.handle, 0, Doubt(call.made.id, name, news=news)))
+    if needs_outcome(step.session, task, call):
+        news = texts.outcome_news(call.made.name, call.arguments_json, outcome)
+        step.emit(DoubtKept(task.id.handle, 0, Doubt(call.made.id, call.made.name, news=news)))
 
 
 def hand_to_caller(step: Step, task: Task, ending: Ending) -> None:
@@ -56,5 +55,5 @@ def _calls_that_took_effect(session: Session, task: Task) -> list[Doubt]:
     return [
         Doubt(each.call_id, each.name, news=texts.outcome_news(each.name, each.arguments_json, each.outcome))
         for each in (task.results() if patterns else ())
-        if each.outcome.took_effect and matches_any(patterns, each.name)
+        if each.code in (None, Code.TOOL_RESULT_TOO_LARGE) and matches_any(patterns, each.name)
     ]

@@ -146,7 +146,7 @@ def _partial_text(task: Task, progress: Progress | None) -> str:
 
 
 def _cancel_call(step: Step, task: Task, call: Call, ending: Ending) -> None:
-    doubts.keep_if_outcome_is_open(step, task, call)
+    doubts.keep_if_started(step, task, call)
     if call.invocation_id:
         step.emit(InvocationEnded(*task.id, call.invocation_id, Code.TOOL_CANCELLED))
     if call.request_id:

@@ -15,18 +15,23 @@ from toolnexus_sidecar.core.state import Call, CallRequest, Handle, Invocation, 
 from toolnexus_sidecar.core.step import Step
 from toolnexus_sidecar.core.values import OUTCOME, OUTCOME_UNKNOWN, Answer, Outcome, Request
 
+_LEAST_ERROR_BYTES = 512
 
-def is_unknown(outcome: Outcome) -> bool:
-    return outcome.code in (Code.TOOL_TIMEOUT, Code.TOOL_OUTCOME_UNKNOWN) or outcome.error_kind == OUTCOME_UNKNOWN
+
+def is_unknown(invocation: Invocation, outcome: Outcome) -> bool:
+    """The error of a repeat says nothing of the attempt that was lost."""
+    if outcome.code in (Code.TOOL_TIMEOUT, Code.TOOL_OUTCOME_UNKNOWN):
+        return True
+    return outcome.code is not None and (outcome.error_kind == OUTCOME_UNKNOWN or invocation.attempt > 1)
 
 
 def _question(name: str, arguments_json: str, invocation_id: str) -> Request:
     return Request("", OUTCOME, f"Did {name} take effect?", "", texts.outcome_json(name, arguments_json, invocation_id))
 
 
-def ask_about_call(step: Step, task: Task, call: Call, invocation_id: str) -> None:
-    question = _question(call.made.name, call.arguments_json, invocation_id)
-    requests.ask(step, task, call.made.id, Stage.OUTCOME, question, invocation_id)
+def ask_about_call(step: Step, task: Task, call: Call) -> None:
+    question = _question(call.made.name, call.arguments_json, call.dispatched_id)
+    requests.ask(step, task, call.made.id, Stage.OUTCOME, question, call.dispatched_id)
 
 
 def ask_or_tell(step: Step, handle: Handle, task: Task) -> None:
@@ -49,7 +54,14 @@ def outcome_of(call: Call, given: Answer) -> Outcome:
 def settle(step: Step, asked: CallRequest, outcome: Outcome) -> None:
     """Goes on from a Request for an outcome that has just been answered."""
     task = step.session.task(*asked.task)
-    outcome = within_result_cap(step, task, outcome)
+    if outcome.code:
+        # An error that was dropped for its size would read as if the tool had run.
+        outcome = replace(
+            outcome,
+            text=texts.shortened(outcome.text, max(step.session.agent_of(task).bounds.result_cap, _LEAST_ERROR_BYTES)),
+        )
+    else:
+        outcome = within_result_cap(step, task, outcome)
     if asked.stage is Stage.OUTCOME:
         finish_call(step, task, task.open_calls[asked.request.call_id], outcome)
     else:
@@ -84,7 +96,7 @@ def _open_question(session: Session, handle: Handle, invocation: Invocation) -> 
 
 def take_late_result(step: Step, handle: Handle, invocation: Invocation, outcome: Outcome) -> None:
     """`handle` is from `awaiting_handle`."""
-    if is_unknown(outcome):
+    if is_unknown(invocation, outcome):
         return
     step.emit(LateResultTaken(handle.id, 0, invocation.id))
     if asked := _open_question(step.session, handle, invocation):

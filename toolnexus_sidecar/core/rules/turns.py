@@ -1,7 +1,7 @@
 """A task's turns: the model request, its reply or failure, and the Completion that a final answer must pass."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -143,6 +143,8 @@ class ModelRequestEnded(Input[None]):
 
     request: ModelRequestId
     usage: Usage
+    # Set where it was cut off, so that the provider may bill more than has arrived.
+    billable: Usage | None = field(default=None, kw_only=True)
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         return task_keys(*self.request.task)
@@ -156,7 +158,7 @@ class ModelRequestEnded(Input[None]):
             self.count_usage(step)
 
     def charge(self, step: Step) -> None:
-        charges.charge(step, self.request, self.usage)
+        charges.charge(step, self.request, self.billable or self.usage)
 
     def go_on(self, step: Step, task: Task) -> None:
         """What follows for a task that awaits the request. An aborted one is left for the next driver to make again."""
@@ -178,7 +180,7 @@ class ModelRequestAborted(ModelRequestEnded):
             # The process has stopped driving the session, and may have missed much of the reply.
             charges.charge_lost(step, self.request.reservation_id)
         else:
-            charges.charge_aborted(step, self.request, self.usage)
+            ModelRequestEnded.charge(self, step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,11 +224,6 @@ class ModelRequestFailed(ModelRequestEnded):
     partial_text: str = ""
     # None where the task fails.
     retry: Retry | None = None
-    # The provider had not failed, but was silent for too long.
-    was_cut_off: bool = False
-
-    def charge(self, step: Step) -> None:
-        (charges.charge_aborted if self.was_cut_off else charges.charge)(step, self.request, self.usage)
 
     def go_on(self, step: Step, task: Task) -> None:
         retry = self.retry

@@ -207,8 +207,10 @@ class Replicas(Cluster):
         # After an outage, the replicas that are alive get their chance to renew first.
         pause = min(self._lease_seconds / 2, 1.0) if context.health.has_failed else 0
         has_room = room > 0 and not context.load.overload()
-        if has_room and not context.draining and context.health.steady_for() >= pause:
-            for session_id in await self._store.claim(room, CLOCK_JUMP_MS):
+        # A replica may be full of tasks that wait for the funds which a dead one had reserved.
+        accounts = None if has_room else context.funds.awaited()
+        if accounts != [] and not context.draining and context.health.steady_for() >= pause:
+            for session_id in await self._store.claim(room if has_room else 1, CLOCK_JUMP_MS, accounts):
                 self._sessions.request_write_step(session_id)
 
     # Hosts

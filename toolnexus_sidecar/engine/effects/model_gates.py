@@ -1,4 +1,4 @@
-"""The one place that admits a model request: choose its model, wait out a cool-down, get a slot, memory and funds.
+"""The one place that admits a model request: choose its model, wait out a cool-down, get funds, a slot and memory.
 
 A slot covers the request alone, so a parent never holds one for a child, and no request holds one while it waits for
 funds. Where requests must wait for a slot, sessions take turns. All times here are by the steady clock.
@@ -110,18 +110,19 @@ class ModelGates:
                 delay = (held_until - now + 1) / 1000
                 ticket.timer = asyncio.get_running_loop().call_later(delay, self._enter_again, ticket)
                 return False
+        if claim := ticket.claim:
+            # It keeps its funds while it waits for a slot, so that its account's other requests can pass it.
+            if not self._funds.offer(claim, ticket.model):
+                claim.resume = partial(self._enter_again, ticket)
+                return False
+            if isinstance(claim.verdict, Failure):
+                return True
         if not gate.free_slots:
             gate.queue.add(ticket.session_id, ticket)
             return False
         if not has_waited_for_memory and (self._memory_queue or not self._fits_in_memory(ticket)):
             self._memory_queue.add(ticket.session_id, ticket)
             return False
-        if claim := ticket.claim:
-            if not self._funds.offer(claim, ticket.model):
-                claim.resume = partial(self._enter_again, ticket)
-                return False
-            if isinstance(claim.verdict, Failure):
-                return True
         gate.free_slots -= 1
         self._bytes_in_flight += ticket.request_bytes
         ticket.has_slot = True

@@ -28,7 +28,7 @@ from toolnexus_sidecar.core.rules.turns import (
 )
 from toolnexus_sidecar.core.state import Task, TaskId
 from toolnexus_sidecar.core.step import Input, Progress
-from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply
+from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply, Reservation
 from toolnexus_sidecar.core.work import TurnStatus, WantedReply
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.model_gates import ModelTicket
@@ -44,6 +44,7 @@ from toolnexus_sidecar.models.live_drafts import Part
 from toolnexus_sidecar.store.errors import AttachmentGone, BadSnapshot, Raced
 
 _log = structlog.get_logger()
+_NO_PROGRESS = Progress("", NO_USAGE)
 _FAULT = Failure(Code.INTERNAL, "the sidecar failed to handle the model request")
 
 
@@ -61,6 +62,7 @@ class _Attempt:
     # These are set once the request is recorded and stored.
     request_number: int = 0
     session_uid: str = ""
+    reservation: Reservation | None = None
     runner: asyncio.Task[None] | None = None
     # The reply so far, once the request is sent.
     draft: Draft | None = None
@@ -94,9 +96,15 @@ class ModelEffects:
 
     def progress(self, task: TaskId) -> Progress | None:
         attempt = self._attempts.get(task)
-        if attempt is None or attempt.ticket is None or attempt.draft is None:
+        return self._progress_of(attempt) if attempt else None
+
+    def _progress_of(self, attempt: _Attempt) -> Progress | None:
+        if attempt.ticket is None or attempt.draft is None:
             return None
-        return self._context.models[attempt.ticket.model].progress(attempt.draft)
+        progress = self._context.models[attempt.ticket.model].progress(attempt.draft, attempt.reservation)
+        if attempt.result and isinstance(ended := attempt.result.content, ModelRequestEnded):
+            return progress._replace(billable=ended.billable or ended.usage)
+        return progress
 
     # Before the commit
 
@@ -163,6 +171,7 @@ class ModelEffects:
             if attempt.ticket and attempt.ticket.claim:
                 # The store has the reservation now.
                 self._context.funds.withdraw(attempt.ticket.claim)
+            attempt.reservation = request.reservation
             attempt.request_number = request.id.number
             attempt.session_uid = request.source.transcript.session_uid
             attempt.runner = asyncio.create_task(self._run(attempt, request))
@@ -193,13 +202,14 @@ class ModelEffects:
 
     def _report_cost(self, attempt: _Attempt) -> None:
         """A reservation must be charged even where its request has cost nothing."""
-        usage = attempt.draft.usage() if attempt.draft else NO_USAGE
-        is_reported = attempt.result is not None and not attempt.result.withdrawn
-        if usage != NO_USAGE or (attempt.estimate and not is_reported):
+        if attempt.result and not attempt.result.withdrawn:
+            # Its result is on its way, and says the same.
+            return
+        _, usage, billable = self._progress_of(attempt) or _NO_PROGRESS
+        if usage != NO_USAGE or attempt.reservation:
             ended = ModelRequestAborted if attempt.draft and attempt.result is None else ModelRequestEnded
-            self._mailbox.deliver(
-                ended(ModelRequestId(attempt.task, attempt.request_number), usage), attempt.session_uid
-            )
+            request_id = ModelRequestId(attempt.task, attempt.request_number)
+            self._mailbox.deliver(ended(request_id, usage, billable=billable), attempt.session_uid)
 
     # The request itself
 
@@ -224,8 +234,8 @@ class ModelEffects:
                 session_id=self._mailbox.session_id,
                 handle_id=attempt.task.handle,
             )
-            text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
-            result = ModelRequestFailed(request.id, usage, _FAULT, text)
+            text, usage, billable = self._progress_of(attempt) or _NO_PROGRESS
+            result = ModelRequestFailed(request.id, usage, _FAULT, text, billable=billable)
         if self._attempts.get(attempt.task) is attempt:
             attempt.result = self._mailbox.deliver(result, attempt.session_uid)
 
@@ -293,7 +303,7 @@ class ModelEffects:
     ) -> ModelRequestEnded:
         context = self._context
         failure = context.models[ticket.model].failure(error)
-        text, usage = self.progress(attempt.task) or Progress("", NO_USAGE)
+        text, usage, billable = self._progress_of(attempt) or _NO_PROGRESS
         if error.remedy is Remedy.DROP_SEALS:
             return SealsRefused(request.id, usage, failure, text, ticket.models)
         if retry := context.gates.retry_after(ticket, error):
@@ -302,7 +312,8 @@ class ModelEffects:
             return RequestRefused(
                 request.id, usage, failure, text, objection, objections.workaround(request, tasks, objection)
             )
-        return ModelRequestFailed(request.id, usage, failure, text, retry, error.was_silent)
+        is_cut_off = error.is_cut_off or error.code is Code.RESPONSE_TOO_LARGE
+        return ModelRequestFailed(request.id, usage, failure, text, retry, billable=billable if is_cut_off else None)
 
 
 def _grant(attempt: _Attempt) -> BeginModelRequest:

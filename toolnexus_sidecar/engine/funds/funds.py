@@ -58,7 +58,7 @@ class Funds:
             if balance.period_start == period_start(balance.account.period, self.now()):
                 return balance, True
             await self._store.write(accounts.starting_period(balance.account, self.now()))
-        account = replace(self._default, id=account_id) if self._default else Account(account_id, max_tokens=0)
+        account = self._as_new(account_id)
         return Balance(account, period_start(account.period, self.now())), False
 
     async def tidy(self) -> None:
@@ -77,6 +77,10 @@ class Funds:
     def withdraw(self, claim: Claim) -> None:
         self._ledger(claim.estimate.account).withdraw(claim)
 
+    def awaited(self) -> list[str]:
+        """The accounts whose funds some request of this process waits for."""
+        return [account_id for account_id, ledger in self._ledgers.items() if ledger.has_waiters]
+
     def distrust(self, account_id: str) -> None:
         self._ledger(account_id).distrust()
 
@@ -90,12 +94,14 @@ class Funds:
     # For the RPCs
 
     async def named(self, account_id: str) -> Account:
-        """The account that a call names for its session."""
-        if balance := await self._ledger(account_id).read():
-            return balance.account
-        if self._default is None:
+        """The account that a call names for its session, as it is to be created where it does not exist."""
+        if not await self._ledger(account_id).read() and self._default is None:
             raise _no_account("account", account_id, "; put it first, or set default_account in the config")
-        return replace(self._default, id=account_id)
+        return self._as_new(account_id)
+
+    def _as_new(self, account_id: str) -> Account:
+        """Without a default, only an account that is deleted while a call names it is created so. It pays nothing."""
+        return replace(self._default, id=account_id) if self._default else Account(account_id, max_tokens=0)
 
     async def put(self, account: Account) -> AccountView:
         await self._store.write(accounts.putting(account, self.now()))

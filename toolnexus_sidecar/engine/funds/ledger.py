@@ -10,8 +10,10 @@ import bisect
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
+
+import structlog
 
 from toolnexus_sidecar.core.accounts import NOTHING, Amount
 from toolnexus_sidecar.core.estimates import Estimate
@@ -20,10 +22,11 @@ from toolnexus_sidecar.engine.funds.quotes import Quote
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store import accounts
 from toolnexus_sidecar.store.account_reads import Balance
-from toolnexus_sidecar.store.errors import Raced, StoreFailed, Unreadable
+from toolnexus_sidecar.store.errors import Raced, StoreFailed
 from toolnexus_sidecar.store.periods import period_start
 from toolnexus_sidecar.store.statements import Statement
 
+_log = structlog.get_logger()
 _POLL_SECONDS = 0.1
 # A balance that is in use is read again after this long.
 _FRESH_SECONDS = 0.5
@@ -41,12 +44,12 @@ class Claim:
     since: int
     # Called once, where it turns out that it must wait.
     on_wait: Callable[[], None]
-    # Set while it waits for funds and for nothing else. It offers the claim again.
+    # Set while it is in the queue. It offers the claim again.
     resume: Callable[[], None] | None = None
     verdict: Reservation | Failure | None = None
     is_queued: bool = False
-    # How many reads had begun when it was first offered.
-    reads_before: int | None = None
+    # On the monotonic clock.
+    made_at: float = field(default_factory=lambda: time.monotonic())
 
 
 class Books(Protocol):
@@ -67,10 +70,9 @@ class Ledger:
         self._id = account_id
         self._books = books
         self._balance: Balance | None = None
+        # When the read began that the balance is from, on the monotonic clock, and whether no commit has changed it.
         self.read_at = time.monotonic()
-        self._reads_begun = 0
-        # The number of the read that the balance is exactly as of. Zero once a commit has changed it.
-        self._exact_read = 0
+        self._is_exact = False
         # What commits have reserved and spent since the last read began. None where there was no commit.
         self._added: tuple[Amount, Amount] | None = None
         self._queue: list[Claim] = []
@@ -81,13 +83,17 @@ class Ledger:
         self._granted_sum = NOTHING
         # The `since` that this process has put on the account's row, or zero.
         self._own_mark = 0
-        self._readers: list[asyncio.Future[Balance | None]] = []
+        self._readers: list[asyncio.Future[bool]] = []
         self._nudge = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
 
     @property
     def is_idle(self) -> bool:
         return self._looking is None and not self._granted
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._queue)
 
     def close(self) -> None:
         if self._looking:
@@ -98,8 +104,7 @@ class Ledger:
     def offer(self, claim: Claim, name: str, model: Model) -> bool:
         """True where the claim has its verdict. Otherwise it is in the queue. `name` is the model's."""
         is_new = not claim.is_queued
-        if claim.reads_before is None:
-            claim.reads_before = self._reads_begun
+        self._release(claim)
         claim.verdict = verdict = self._verdict(claim, name, model)
         if verdict is None:
             if is_new:
@@ -128,7 +133,7 @@ class Ledger:
         in_flight = balance.reserved + self._granted_sum
         if quote.fits(usual := quote.usual(), balance.used + in_flight):
             return usual
-        if self._exact_read <= (claim.reads_before or 0):
+        if not self._is_exact or self.read_at < claim.made_at:
             return None
         lowered = quote.lowered(balance.used)
         return lowered if in_flight == NOTHING or isinstance(lowered, Failure) else None
@@ -142,10 +147,13 @@ class Ledger:
     def withdraw(self, claim: Claim) -> None:
         """For a claim that waits, that is stored by now, or that has been withdrawn already."""
         claim.resume = None
+        self._release(claim)
+        if claim.is_queued:
+            self._dequeue(claim)
+
+    def _release(self, claim: Claim) -> None:
         if (held := self._granted.pop(claim, None)) is not None:
             self._granted_sum -= held
-        elif claim.is_queued:
-            self._dequeue(claim)
 
     def _dequeue(self, claim: Claim) -> None:
         self._queue.remove(claim)
@@ -158,7 +166,7 @@ class Ledger:
     def committed(self, reserved: Amount, released: Amount, used: Amount) -> None:
         added_reserved, added_used = self._added or (NOTHING, NOTHING)
         self._added = (added_reserved + reserved, added_used + used)
-        self._exact_read = 0
+        self._is_exact = False
         if balance := self._balance:
             self._balance = balance._replace(reserved=balance.reserved + reserved - released, used=balance.used + used)
         if self._queue:
@@ -168,8 +176,8 @@ class Ledger:
         """A commit with a reservation has failed, so the balance may be wrong either way."""
         self._balance = None
 
-    def read(self) -> asyncio.Future[Balance | None]:
-        """The answer of a read that begins after this call. None where the account does not exist."""
+    def read(self) -> asyncio.Future[bool]:
+        """Whether the account exists, by a read that begins after this call."""
         self._readers.append(asyncio.get_running_loop().create_future())
         self._look()
         return self._readers[-1]
@@ -199,35 +207,36 @@ class Ledger:
             balance, exists = await self._read()
             for reader in readers:
                 if not reader.done():
-                    reader.set_result(balance if exists else None)
+                    reader.set_result(exists)
             self._serve_queue()
             await self._mark_oldest(balance)
-        except (StoreFailed, Raced, Unreadable) as error:
+        except Exception as error:
             if isinstance(error, StoreFailed):
                 self._books.store_failed(error)
+            elif not isinstance(error, Raced):
+                _log.exception("the look at an account failed unexpectedly", account=self._id)
             for reader in readers:
                 if not reader.done():
                     reader.set_exception(error)
 
     async def _read(self) -> tuple[Balance, bool]:
-        self._reads_begun += 1
+        began = time.monotonic()
         self._added = None
         balance, exists = await self._books.read_balance(self._id)
-        self.read_at = time.monotonic()
+        self.read_at = began
         # The read may or may not have seen the commits that ended while it was under way.
         reserved, used = self._added or (NOTHING, NOTHING)
         self._balance = balance._replace(reserved=balance.reserved + reserved, used=balance.used + used)
-        self._exact_read = 0 if self._added else self._reads_begun
+        self._is_exact = self._added is None
         return balance, exists
 
     def _serve_queue(self) -> None:
-        """It stops at a claim that gets no verdict, or that now waits for something else as well."""
         while self._queue and (resume := (first := self._queue[0]).resume):
             first.resume = None
             resume()
             if self._queue and self._queue[0] is first:
                 break
-        for claim in [claim for claim in self._untold if (claim.reads_before or 0) < self._reads_begun]:
+        for claim in [claim for claim in self._untold if claim.made_at <= self.read_at]:
             del self._untold[claim]
             claim.on_wait()
 

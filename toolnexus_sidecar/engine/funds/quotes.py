@@ -30,9 +30,8 @@ class Quote(NamedTuple):
         tariff = self.model.tariff
         prompt = self.estimate.prompt_tokens_for(self.model.origin) + tariff.added_bytes
         completion = cap * tariff.replies
-        costs = (tariff.cost_micros(prompt, completion), tariff.cost_micros(prompt, 0))
         begun = (self.now, period_start(self.account.period, self.now))
-        return Reservation(self.name, *begun, cap, prompt, completion, *costs, self.model.config.stream)
+        return Reservation(self.name, *begun, cap, prompt, completion, tariff.cost_micros(prompt, completion))
 
     def fits(self, reservation: Reservation, taken: Amount) -> bool:
         return not self._shortfall(reservation, taken)
