@@ -68,9 +68,7 @@ class Engine:
         self.load = Load(limits)
         self.models = dict(models)
         health = StoreHealth(store)
-        self.funds = Funds(
-            store, health, clock, models, default_account, lambda write: context.cluster.tell_peers(write)
-        )
+        self.funds = Funds(store, health, clock, models, default_account)
         self._context = context = Context(
             store=store,
             limits=limits,
@@ -90,7 +88,7 @@ class Engine:
         self.checker = context.checker
         self._sessions = sessions = SessionCache(context)
         context.sources = Sources(sources, context.registry, context.broker, self._deliver, context.sender)
-        context.cluster = (
+        context.cluster = self.funds.cluster = (
             Replicas(context, sessions, store) if isinstance(store, SharedStore) else Single(context, sessions)
         )
         context.health.on_change.append(self._store_changed)

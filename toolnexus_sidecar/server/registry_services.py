@@ -43,13 +43,17 @@ def _terms(enum: Any, texts: tuple[str, ...]) -> list[vocabulary_pb2.Term]:
 
 
 class VocabularyService:
-    async def GetVocabulary(
-        self, request: vocabulary_pb2.GetVocabularyRequest, rpc: Rpc
-    ) -> vocabulary_pb2.GetVocabularyResponse:
-        return vocabulary_pb2.GetVocabularyResponse(
+    def __init__(self) -> None:
+        # A host package asks for it before each call that has a field of a later revision.
+        self._vocabulary = vocabulary_pb2.GetVocabularyResponse(
             task_statuses=_terms(vocabulary_pb2.TaskStatus, vocabulary.TASK_STATUSES),
             run_statuses=_terms(vocabulary_pb2.RunStatus, vocabulary.RUN_STATUSES),
             limits=_terms(vocabulary_pb2.Limit, vocabulary.LIMITS),
             handle_states=_terms(vocabulary_pb2.HandleState, vocabulary.HANDLE_STATES),
             contract_revision=_CONTRACT_REVISION,
         )
+
+    async def GetVocabulary(
+        self, request: vocabulary_pb2.GetVocabularyRequest, rpc: Rpc
+    ) -> vocabulary_pb2.GetVocabularyResponse:
+        return self._vocabulary

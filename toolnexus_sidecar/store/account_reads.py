@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount, Period
-from toolnexus_sidecar.core.values import SessionView, Usage
+from toolnexus_sidecar.core.values import SessionView, Usage, Value
 from toolnexus_sidecar.store import codec
 from toolnexus_sidecar.store.errors import Unreadable
 from toolnexus_sidecar.store.periods import period_start
@@ -16,7 +16,7 @@ _USAGE = ("prompt", "completion", "cached", "requests", "cost", "cache_write", "
 SpendKey = tuple[str, int, str]
 
 
-class Balance(NamedTuple):
+class Balance(Value, frozen=True):
     """What admission must know of an account."""
 
     account: Account

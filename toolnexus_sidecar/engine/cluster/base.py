@@ -16,6 +16,8 @@ class Cluster(ABC):
     least_grace_seconds: float
     # How long a call whose schema no host here has is left to the hosts of other processes.
     schema_patience_seconds: float
+    # For how long an account that was seen in the store is taken to be there still.
+    account_trust_seconds: float
 
     @abstractmethod
     async def start(self) -> None:

@@ -47,6 +47,7 @@ _TOO_MANY_TO_LIST = "any"
 class Replicas(Cluster):
     least_grace_seconds = 0.6
     schema_patience_seconds = 2.0
+    account_trust_seconds = 0.0
 
     def __init__(self, context: Context, sessions: SessionCache, store: SharedStore) -> None:
         self._context = context

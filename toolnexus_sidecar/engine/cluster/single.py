@@ -1,6 +1,7 @@
 """A process that has its store to itself. It drives every session, and knows of every write."""
 
 import asyncio
+import math
 from collections.abc import Iterable, Sequence
 
 from toolnexus_sidecar.core.definitions import Offer
@@ -22,6 +23,7 @@ _SESSIONS_AT_ONCE = 200
 class Single(Cluster):
     least_grace_seconds = 0.0
     schema_patience_seconds = 0.0
+    account_trust_seconds = math.inf
 
     def __init__(self, context: Context, sessions: SessionCache) -> None:
         self._context = context

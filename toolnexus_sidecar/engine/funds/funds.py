@@ -1,7 +1,7 @@
 """All the accounts that this process has in use, and what the RPCs do with accounts."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.records import Charged, ModelRequested, Page
 from toolnexus_sidecar.core.values import Usage
 from toolnexus_sidecar.engine.clock import WallClock
+from toolnexus_sidecar.engine.cluster.base import Cluster
 from toolnexus_sidecar.engine.funds.ledger import Claim, Ledger
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.models.base import Model
@@ -28,6 +29,9 @@ def _no_account(field: str, account_id: str, advice: str = "") -> Refusal:
 
 
 class Funds:
+    # The engine sets it, once it has one.
+    cluster: Cluster
+
     def __init__(
         self,
         store: Store,
@@ -35,16 +39,14 @@ class Funds:
         clock: WallClock,
         models: Mapping[str, Model],
         default: Account | None,
-        tell_peers: Callable[[Statement], Awaitable[None]],
     ) -> None:
         """`default` has the ceilings of an account that a session names and nobody has put."""
         self._store = store
         self._models = models
         self._default = default
         self._ledgers: dict[str, Ledger] = {}
-        # With `read_balance`, these are the Books of each ledger.
+        # With `read_balance` and `tell_peers`, these are the Books of each ledger.
         self.now = clock.now
-        self.tell_peers = tell_peers
         self.store_failed = health.failed
 
     def _ledger(self, account_id: str) -> Ledger:
@@ -60,6 +62,9 @@ class Funds:
             await self._store.write(accounts.starting_period(balance.account, self.now()))
         account = self._as_new(account_id)
         return Balance(account, period_start(account.period, self.now())), False
+
+    async def tell_peers(self, write: Statement) -> None:
+        await self.cluster.tell_peers(write)
 
     async def tidy(self) -> None:
         before = time.monotonic() - _IDLE_SECONDS
@@ -95,7 +100,9 @@ class Funds:
 
     async def named(self, account_id: str) -> Account:
         """The account that a call names for its session, as it is to be created where it does not exist."""
-        if not await self._ledger(account_id).read() and self._default is None:
+        ledger = self._ledger(account_id)
+        is_known = ledger.exists and time.monotonic() - ledger.read_at < self.cluster.account_trust_seconds
+        if not (is_known or await ledger.read() or self._default):
             raise _no_account("account", account_id, "; put it first, or set default_account in the config")
         return self._as_new(account_id)
 
@@ -125,6 +132,7 @@ class Funds:
         except AccountRefused:
             message = f"sessions still name the account {quoted(account_id)}; ListSessions finds them"
             raise Refusal(Code.BUSY, message, field="id") from None
+        await self._ledger(account_id).read()
 
     async def spend(self, account_id: str, since: int, first: SpendKey, most: int) -> list[tuple[SpendKey, Usage]]:
         return await account_reads.spend(self._store.queries, account_id, day_of(since), first, most)

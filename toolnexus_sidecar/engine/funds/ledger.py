@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import structlog
+from msgspec.structs import replace
 
 from toolnexus_sidecar.core.accounts import NOTHING, Amount
 from toolnexus_sidecar.core.estimates import Estimate
@@ -73,6 +74,7 @@ class Ledger:
         # When the read began that the balance is from, on the monotonic clock, and whether no commit has changed it.
         self.read_at = time.monotonic()
         self._is_exact = False
+        self.exists = False
         # What commits have reserved and spent since the last read began. None where there was no commit.
         self._added: tuple[Amount, Amount] | None = None
         self._queue: list[Claim] = []
@@ -164,11 +166,12 @@ class Ledger:
     # What changes the balance
 
     def committed(self, reserved: Amount, released: Amount, used: Amount) -> None:
-        added_reserved, added_used = self._added or (NOTHING, NOTHING)
-        self._added = (added_reserved + reserved, added_used + used)
+        if self._looking:
+            added_reserved, added_used = self._added or (NOTHING, NOTHING)
+            self._added = (added_reserved + reserved, added_used + used)
         self._is_exact = False
         if balance := self._balance:
-            self._balance = balance._replace(reserved=balance.reserved + reserved - released, used=balance.used + used)
+            self._balance = replace(balance, reserved=balance.reserved + reserved - released, used=balance.used + used)
         if self._queue:
             self._nudge.set()
 
@@ -204,10 +207,10 @@ class Ledger:
     async def _look_once(self) -> None:
         readers, self._readers = self._readers, []
         try:
-            balance, exists = await self._read()
+            balance = await self._read()
             for reader in readers:
                 if not reader.done():
-                    reader.set_result(exists)
+                    reader.set_result(self.exists)
             self._serve_queue()
             await self._mark_oldest(balance)
         except Exception as error:
@@ -219,16 +222,16 @@ class Ledger:
                 if not reader.done():
                     reader.set_exception(error)
 
-    async def _read(self) -> tuple[Balance, bool]:
+    async def _read(self) -> Balance:
         began = time.monotonic()
         self._added = None
-        balance, exists = await self._books.read_balance(self._id)
+        balance, self.exists = await self._books.read_balance(self._id)
         self.read_at = began
         # The read may or may not have seen the commits that ended while it was under way.
         reserved, used = self._added or (NOTHING, NOTHING)
-        self._balance = balance._replace(reserved=balance.reserved + reserved, used=balance.used + used)
+        self._balance = replace(balance, reserved=balance.reserved + reserved, used=balance.used + used)
         self._is_exact = self._added is None
-        return balance, exists
+        return balance
 
     def _serve_queue(self) -> None:
         while self._queue and (resume := (first := self._queue[0]).resume):
