@@ -1,13 +1,16 @@
 package sidecar
 
 // A sidecar ignores a field that it does not know, so a request that needs a revision goes out only after the sidecar
-// has reported that revision. The answer is never kept, since the sidecar may be replaced at any time: each attempt
-// asks again, and is sent on the connection that answered or not at all.
+// has reported that revision. The sidecar may be replaced at any time, so the request is sent on the connection that
+// answered or not at all.
 
 import (
 	"context"
+	"errors"
 	"net"
 	"reflect"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -17,11 +20,28 @@ import (
 	"toolnexus-sidecar/hosts/go/sidecarv1"
 )
 
+// A proxy may keep its connection while the sidecar behind it is replaced, so a report is kept only this long.
+const reportLifetime = time.Second
+
+var errConnectionChanged = status.Error(codes.Unavailable, "the connection changed after the sidecar's revision was checked")
+
+// A revisionReport is what the sidecar at the end of one connection has said.
+type revisionReport struct {
+	revision   int32
+	connection net.Addr
+	at         time.Time
+}
+
+type revisionCheck struct {
+	last atomic.Pointer[revisionReport]
+}
+
 // revisionCheckOptions must follow the host's own options, so that the check sees what the host's interceptors send.
 func revisionCheckOptions() []grpc.DialOption {
+	check := &revisionCheck{}
 	return []grpc.DialOption{
-		grpc.WithChainUnaryInterceptor(checkUnary),
-		grpc.WithChainStreamInterceptor(checkStream),
+		grpc.WithChainUnaryInterceptor(check.unary),
+		grpc.WithChainStreamInterceptor(check.stream),
 		grpc.WithPerRPCCredentials(connectionGuard{}),
 	}
 }
@@ -39,14 +59,33 @@ func withCheckLimit(ctx, limit context.Context) context.Context {
 // A vocabularyCall makes a GetVocabulary call below the interceptors, whose metadata is in the context already.
 type vocabularyCall func(context.Context, *sidecarv1.GetVocabularyResponse, ...grpc.CallOption) error
 
-// checkRevision gives the context in which to send the request, or the reason not to send it.
-func checkRevision(
-	ctx context.Context, request any, options []grpc.CallOption, getVocabulary vocabularyCall,
-) (context.Context, error) {
+// sendChecked calls send where the sidecar understands the request, and otherwise gives the reason not to.
+func (c *revisionCheck) sendChecked(
+	ctx context.Context, request any, options []grpc.CallOption, getVocabulary vocabularyCall, send func(context.Context) error,
+) error {
 	needed := requirementOf(request)
 	if needed.revision == 0 {
-		return ctx, nil
+		return send(ctx)
 	}
+	if last := c.last.Load(); last != nil && last.revision >= needed.revision && time.Since(last.at) < reportLifetime {
+		if err := send(context.WithValue(ctx, checkedConnectionKey{}, last.connection)); !errors.Is(err, errConnectionChanged) {
+			return err
+		}
+	}
+	report, err := askRevision(ctx, options, getVocabulary)
+	if err != nil {
+		return err
+	}
+	if isComparable(report.connection) {
+		c.last.Store(report)
+	}
+	if report.revision < needed.revision {
+		return needed.refusal(report.revision)
+	}
+	return send(context.WithValue(ctx, checkedConnectionKey{}, report.connection))
+}
+
+func askRevision(ctx context.Context, options []grpc.CallOption, getVocabulary vocabularyCall) (*revisionReport, error) {
 	checking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if limit, has := ctx.Value(checkLimitKey{}).(context.Context); has {
@@ -64,29 +103,23 @@ func checkRevision(
 	if err := getVocabulary(checking, &vocabulary, checkOptions...); err != nil {
 		return nil, err
 	}
-	if vocabulary.ContractRevision < needed.revision {
-		return nil, needed.refusal(vocabulary.ContractRevision)
-	}
-	return context.WithValue(ctx, checkedConnectionKey{}, answerer.LocalAddr), nil
+	return &revisionReport{vocabulary.ContractRevision, answerer.LocalAddr, time.Now()}, nil
 }
 
-func checkUnary(
+func (c *revisionCheck) unary(
 	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker,
 	options ...grpc.CallOption,
 ) error {
-	ctx, err := checkRevision(ctx, request, options, func(
-		ctx context.Context, vocabulary *sidecarv1.GetVocabularyResponse, options ...grpc.CallOption,
-	) error {
+	getVocabulary := func(ctx context.Context, vocabulary *sidecarv1.GetVocabularyResponse, options ...grpc.CallOption) error {
 		const method = sidecarv1.VocabularyService_GetVocabulary_FullMethodName
 		return invoke(ctx, method, &sidecarv1.GetVocabularyRequest{}, vocabulary, conn, options...)
-	})
-	if err != nil {
-		return err
 	}
-	return invoke(ctx, method, request, reply, conn, options...)
+	return c.sendChecked(ctx, request, options, getVocabulary, func(ctx context.Context) error {
+		return invoke(ctx, method, request, reply, conn, options...)
+	})
 }
 
-func checkStream(
+func (c *revisionCheck) stream(
 	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer,
 	options ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
@@ -104,12 +137,12 @@ func checkStream(
 		}
 		return stream.RecvMsg(vocabulary)
 	}
-	return newLazyStream(ctx, func(request any) (grpc.ClientStream, error) {
-		ctx, err := checkRevision(ctx, request, options, getVocabulary)
-		if err != nil {
-			return nil, err
-		}
-		return open(ctx, desc, conn, method, options...)
+	return newLazyStream(ctx, func(request any) (stream grpc.ClientStream, err error) {
+		err = c.sendChecked(ctx, request, options, getVocabulary, func(ctx context.Context) error {
+			stream, err = open(ctx, desc, conn, method, options...)
+			return err
+		})
+		return stream, err
 	}), nil
 }
 
@@ -118,15 +151,20 @@ func checkStream(
 type connectionGuard struct{}
 
 func (connectionGuard) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
-	// Each connection of package net has an address value of its own. That of a custom dialer may not be comparable.
 	checked, _ := ctx.Value(checkedConnectionKey{}).(net.Addr)
-	if checked == nil || !reflect.ValueOf(checked).Comparable() {
+	if !isComparable(checked) {
 		return nil, nil
 	}
 	if picked, known := peer.FromContext(ctx); known && picked.LocalAddr != checked {
-		return nil, status.Error(codes.Unavailable, "the connection changed after the sidecar's revision was checked")
+		return nil, errConnectionChanged
 	}
 	return nil, nil
 }
 
 func (connectionGuard) RequireTransportSecurity() bool { return false }
+
+// isComparable holds for each connection of package net, which has an address value of its own. That of a custom dialer
+// may not be comparable.
+func isComparable(address net.Addr) bool {
+	return address != nil && reflect.ValueOf(address).Comparable()
+}

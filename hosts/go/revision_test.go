@@ -204,6 +204,17 @@ func TestARequestWithNoNewFieldCostsNoOtherCall(t *testing.T) {
 	same(t, old.takeCalls(), "Run", "StreamRun", "PutAgent")
 }
 
+func TestCallsThatFollowEachOtherShareACheck(t *testing.T) {
+	current := &relay{}
+	_, client := through(t, current)
+	const runs = 30
+	for range runs {
+		run(t, client, withModel(ask(echo, "hi"))).isDone(t, "hi")
+	}
+
+	equal(t, len(current.takeCalls()) < 2*runs, true)
+}
+
 func TestAnUpgradeAndARollbackCountAtOnce(t *testing.T) {
 	old := &relay{old: true}
 	_, client := through(t, old)
