@@ -14,7 +14,7 @@ from toolnexus_sidecar.core import content, prompts
 from toolnexus_sidecar.core.definitions import Agent, Compaction, ToolSpec
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.reads import FindModelRequest
-from toolnexus_sidecar.core.rules import commands, turns, wakes
+from toolnexus_sidecar.core.rules import admission, commands, turns, wakes
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.rules.wakes import IfBusy
 from toolnexus_sidecar.core.step import Progress
@@ -107,7 +107,7 @@ class Conversation(RuleBasedStateMachine):
         elif what == "outage":
             world.do(turns.ModelRequestFailed(request, NO_USAGE, Failure(Code.MODEL_UNAVAILABLE, "503")))
         else:
-            world.do(turns.BeginModelRequest(task.id, "default"))
+            world.do(admission.BeginModelRequest(task.id, "default"))
 
     @precondition(lambda self: self.world.open_invocations())
     @rule(size=SIZES, files=FILES)

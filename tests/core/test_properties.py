@@ -22,7 +22,7 @@ from toolnexus_sidecar.core.history import Kind
 from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.reads import ReportTask
-from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
+from toolnexus_sidecar.core.rules import admission, commands, invocations, schedules, turns, wakes
 from toolnexus_sidecar.core.rules.idempotency import Key
 from toolnexus_sidecar.core.rules.outcomes import awaiting_handle
 from toolnexus_sidecar.core.rules.tasks import TaskInput
@@ -186,7 +186,7 @@ class SessionHistory(RuleBasedStateMachine):
         self.world.do(commands.UpdateSession({}, account=Account("acme")))
         self.world.exhausted = is_exhausted
         if waiting := [task for task in self.thinking() if task.phase is Phase.READY]:
-            self.world.do(turns.AwaitFunds(one_of(waiting, pick).id))
+            self.world.do(admission.AwaitFunds(one_of(waiting, pick).id))
 
     @precondition(thinking)
     @rule(

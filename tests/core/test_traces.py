@@ -21,7 +21,7 @@ from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.pasts import imported
-from toolnexus_sidecar.core.rules import commands, invocations, schedules, turns, wakes
+from toolnexus_sidecar.core.rules import admission, commands, invocations, schedules, turns, wakes
 from toolnexus_sidecar.core.rules.pasts import GivenPast
 from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.state import TaskId
@@ -187,7 +187,7 @@ class Verbs:
         self.world.begin(task, self.world.model_for(task))
 
     def waits_for_funds(self, handle):
-        self.do(turns.AwaitFunds(self._handle(handle).current.id))
+        self.do(admission.AwaitFunds(self._handle(handle).current.id))
 
     def aborted(self, handle, task, request):
         """The process that had the request in flight has cut it off."""

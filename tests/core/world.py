@@ -10,7 +10,7 @@ from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.estimates import estimate
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.reads import FindForkSource, ReadTranscript
-from toolnexus_sidecar.core.rules import commands, invocations, turns
+from toolnexus_sidecar.core.rules import admission, commands, invocations, turns
 from toolnexus_sidecar.core.rules.compaction import CompactionPlanned
 from toolnexus_sidecar.core.rules.flow import ClockSetBack, decide, pass_time
 from toolnexus_sidecar.core.rules.pasts import GivenPast
@@ -117,7 +117,7 @@ class World:
         elif self.whole.account:
             prompt = estimate(self.session, self.session.task(*task.id)).prompt_tokens_for("world")
             funds = Reservation(model, self.now, 0, 100, prompt, 100, prompt + 100)
-        self.do(turns.BeginModelRequest(task.id, model, funds=funds))
+        self.do(admission.BeginModelRequest(task.id, model, funds=funds))
 
     def model_for(self, task):
         return model_requests.writer_model(self.whole, task) if task.compacting else task.model_name

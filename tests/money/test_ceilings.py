@@ -196,6 +196,13 @@ def test_a_stream_that_is_cut_off_is_charged_its_prompt_and_what_it_may_have_tho
     assert usage.cost_micros == usage.prompt_tokens + 10 * usage.completion_tokens
 
 
+def test_a_whole_reply_that_breaks_off_is_charged_its_reservation(daemon, model):
+    model.plays(Bytes([b'{"choices": [{"message": {"content": "a lo']))
+    daemon.PutAccount(account=ONE_AT_A_TIME)
+    assert is_exhausted(start(daemon, model="whole").result().result)
+    assert 20_000 < account(daemon).usage.cost_micros < 21_000 and len(model.requests) == 1
+
+
 def test_a_request_that_is_not_streamed_is_charged_whole_where_it_is_cut_off(daemon, model):
     model.plays(hang())
     daemon.PutAccount(account=ONE_AT_A_TIME)

@@ -13,9 +13,6 @@ class ServedTools:
         # For each name, when its specs last changed, on the monotonic clock.
         self._since: dict[str, float] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._specs
-
     def update(self, served: Iterable[ToolSpec]) -> None:
         specs: dict[str, set[ToolSpec]] = {}
         for spec in served:

@@ -11,7 +11,7 @@ import msgspec
 
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models.draft import Draft
-from toolnexus_sidecar.models.errors import classify, transient
+from toolnexus_sidecar.models.errors import classify, cut_off, transient
 from toolnexus_sidecar.models.sse import SseReader
 from toolnexus_sidecar.schemas.json_text import Written
 
@@ -130,5 +130,5 @@ def _checked(value: Any) -> dict[str, Any]:
     if isinstance(first, dict) and (first.get("error") or "error" in (first.get("type"), first.get("object"))):
         raise classify(first)
     if not isinstance(value, dict):
-        raise transient("the provider sent something that is not a JSON object")
+        raise cut_off("the provider sent something that is not a JSON object")
     return value

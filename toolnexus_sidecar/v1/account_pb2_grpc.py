@@ -36,6 +36,10 @@ class AccountServiceStub:
     not below 1,024 tokens. If it still does not fit, the task is incomplete at
     maxTokens as ACCOUNT_EXHAUSTED.
     Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+
+    A request that is lost is charged its whole reservation, and one that is cut
+    off an estimate of what the provider bills for it. Without a ceiling nothing
+    is reserved, so a first ceiling binds only the requests that begin after it.
     """
 
     def __init__(self, channel):
@@ -82,6 +86,10 @@ class AccountServiceServicer:
     not below 1,024 tokens. If it still does not fit, the task is incomplete at
     maxTokens as ACCOUNT_EXHAUSTED.
     Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+
+    A request that is lost is charged its whole reservation, and one that is cut
+    off an estimate of what the provider bills for it. Without a ceiling nothing
+    is reserved, so a first ceiling binds only the requests that begin after it.
     """
 
     def PutAccount(self, request, context):
@@ -164,6 +172,10 @@ class AccountService:
     not below 1,024 tokens. If it still does not fit, the task is incomplete at
     maxTokens as ACCOUNT_EXHAUSTED.
     Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+
+    A request that is lost is charged its whole reservation, and one that is cut
+    off an estimate of what the provider bills for it. Without a ceiling nothing
+    is reserved, so a first ceiling binds only the requests that begin after it.
     """
 
     @staticmethod

@@ -37,6 +37,10 @@ class AccountServiceStub:
     not below 1,024 tokens. If it still does not fit, the task is incomplete at
     maxTokens as ACCOUNT_EXHAUSTED.
     Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+
+    A request that is lost is charged its whole reservation, and one that is cut
+    off an estimate of what the provider bills for it. Without a ceiling nothing
+    is reserved, so a first ceiling binds only the requests that begin after it.
     """
 
     @_typing.overload
@@ -64,6 +68,10 @@ class AccountServiceAsyncStub(AccountServiceStub):
     not below 1,024 tokens. If it still does not fit, the task is incomplete at
     maxTokens as ACCOUNT_EXHAUSTED.
     Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+
+    A request that is lost is charged its whole reservation, and one that is cut
+    off an estimate of what the provider bills for it. Without a ceiling nothing
+    is reserved, so a first ceiling binds only the requests that begin after it.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -87,6 +95,10 @@ class AccountServiceServicer(metaclass=_abc_1.ABCMeta):
     not below 1,024 tokens. If it still does not fit, the task is incomplete at
     maxTokens as ACCOUNT_EXHAUSTED.
     Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+
+    A request that is lost is charged its whole reservation, and one that is cut
+    off an estimate of what the provider bills for it. Without a ceiling nothing
+    is reserved, so a first ceiling binds only the requests that begin after it.
     """
 
     @_abc_1.abstractmethod

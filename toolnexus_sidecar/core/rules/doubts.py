@@ -13,19 +13,15 @@ from toolnexus_sidecar.core.values import Doubt, Ending, Outcome, Status
 
 def needs_outcome(session: Session, task: Task, call: Call) -> bool:
     """Whether the call's tool has started, and is under `require_outcome`."""
-    return (
-        call.started
-        and bool(call.dispatched_id)
-        and matches_any(session.agent_of(task).require_outcome, call.made.name)
-    )
+    has_started = call.started and bool(call.dispatched_id)
+    return has_started and matches_any(session.agent_of(task).require_outcome, call.made.name)
 
 
 def keep_if_started(step: Step, task: Task, call: Call) -> None:
     """For a call that is about to be cancelled."""
     if needs_outcome(step.session, task, call):
-        step.emit(
-            DoubtKept(task.id.handle, 0, Doubt(call.made.id, call.made.name, call.arguments_json, call.dispatched_id))
-        )
+        doubt = Doubt(call.made.id, call.made.name, call.arguments_json, call.dispatched_id)
+        step.emit(DoubtKept(task.id.handle, 0, doubt))
 
 
 def keep_dropped_result(step: Step, task: Task, call: Call, outcome: Outcome) -> None:

@@ -56,10 +56,8 @@ def settle(step: Step, asked: CallRequest, outcome: Outcome) -> None:
     task = step.session.task(*asked.task)
     if outcome.code:
         # An error that was dropped for its size would read as if the tool had run.
-        outcome = replace(
-            outcome,
-            text=texts.shortened(outcome.text, max(step.session.agent_of(task).bounds.result_cap, _LEAST_ERROR_BYTES)),
-        )
+        most_bytes = max(step.session.agent_of(task).bounds.result_cap, _LEAST_ERROR_BYTES)
+        outcome = replace(outcome, text=texts.shortened(outcome.text, most_bytes))
     else:
         outcome = within_result_cap(step, task, outcome)
     if asked.stage is Stage.OUTCOME:
@@ -70,9 +68,8 @@ def settle(step: Step, asked: CallRequest, outcome: Outcome) -> None:
 
 def _keep_news(step: Step, handle: Handle, call_id: str, outcome: Outcome) -> None:
     doubt = handle.doubts[call_id]
-    step.emit(
-        DoubtKept(handle.id, 0, replace(doubt, news=texts.outcome_news(doubt.name, doubt.arguments_json, outcome)))
-    )
+    news = texts.outcome_news(doubt.name, doubt.arguments_json, outcome)
+    step.emit(DoubtKept(handle.id, 0, replace(doubt, news=news)))
     step.revisit(handle.id)
 
 
@@ -81,9 +78,8 @@ def awaiting_handle(session: Session, invocation: Invocation) -> Handle | None:
     for key in handle_keys(invocation.task.handle):
         if handle := session.handles.get(key.name):
             doubt = handle.doubts.get(invocation.call_id)
-            if (doubt and doubt.invocation_id == invocation.id and not doubt.news) or _open_question(
-                session, handle, invocation
-            ):
+            is_in_doubt = doubt is not None and doubt.invocation_id == invocation.id and not doubt.news
+            if is_in_doubt or _open_question(session, handle, invocation):
                 return handle
     return None
 

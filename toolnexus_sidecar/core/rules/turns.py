@@ -1,4 +1,4 @@
-"""A task's turns: the model request, its reply or failure, and the Completion that a final answer must pass."""
+"""A task's turns: the reply or failure of its model request, and the Completion that a final answer must pass."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,16 +17,14 @@ from toolnexus_sidecar.core.records import (
     AnswerRejected,
     AskedAgain,
     BackoffEnded,
-    FundsAwaited,
     ModelReplied,
-    ModelRequested,
     ModelRetried,
     Spent,
     Stage,
 )
 from toolnexus_sidecar.core.rules import calls, charges, compaction
 from toolnexus_sidecar.core.rules.endings import end_task, fail_task, within_result_cap
-from toolnexus_sidecar.core.state import Session, Task, TaskId
+from toolnexus_sidecar.core.state import Session, Task
 from toolnexus_sidecar.core.step import Input, Progress, Step
 from toolnexus_sidecar.core.values import (
     NO_USAGE,
@@ -37,13 +35,11 @@ from toolnexus_sidecar.core.values import (
     Outcome,
     Reply,
     Request,
-    Reservation,
     Status,
     Usage,
     utf8_size,
 )
 
-_LOST = Failure(Code.MODEL_UNAVAILABLE, "the request was lost with the sidecar process that sent it")
 _LARGEST_ARGUMENTS = (4 << 20) - (64 << 10)
 _UNVERIFIABLE = Failure(Code.EVIDENCE_TOO_LARGE, "as JSON, the evidence does not fit the verifier's 4 MiB message")
 _TRUNCATED = replace(
@@ -77,64 +73,6 @@ class Retry(NamedTuple):
     # As in ModelRetried.
     held_since: int = 0
     rules_out: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class BeginModelRequest(Input[None]):
-    """The engine has a model for a task that needs a reply, and has no request in flight for that task."""
-
-    task: TaskId
-    model: str
-    # Set where no model can take the request, so that the task fails.
-    failure: Failure | None = None
-    # For a session with an account: what the request reserves, or why the account cannot pay for it.
-    funds: Reservation | Failure | None = None
-
-    def rule(self, step: Step) -> None:
-        if (task := _task_without_request(step, self.task)) is None:
-            return
-        if self.failure:
-            _fail_request(step, task, self.failure)
-        elif ending := stop_reason(step, task):
-            end_task(step, task, ending)
-        elif compaction.is_due(step, task, self.model):
-            compaction.begin(step, task, self.model)
-        elif not isinstance(self.funds, Failure):
-            _record_request(step, task, self.model, self.funds)
-        elif task.compacting:
-            compaction.give_up_for_funds(step, task, texts.account_exhausted(self.funds))
-        else:
-            end_task(step, task, texts.account_exhausted(self.funds))
-
-
-@dataclass(frozen=True, slots=True)
-class AwaitFunds(Input[None]):
-    """As BeginModelRequest, but the request must wait for others of its account."""
-
-    task: TaskId
-
-    def rule(self, step: Step) -> None:
-        if (task := _task_without_request(step, self.task)) and not task.awaits_funds_since:
-            step.emit(FundsAwaited(*task.id))
-
-
-def _task_without_request(step: Step, task_id: TaskId) -> Task | None:
-    """The task, if it still needs a reply. A request that it awaits is lost, since the engine does not have it."""
-    task = step.session.unsettled_task(task_id)
-    if task is None or not task.needs_reply:
-        return None
-    if task.phase is Phase.AWAITING_MODEL:
-        charges.charge_lost(step, ModelRequestId(task.id, task.model_requests).reservation_id)
-    return task
-
-
-def _record_request(step: Step, task: Task, model: str, reservation: Reservation | None) -> None:
-    assert bool(reservation) == bool(step.session.account)
-    if task.phase is Phase.AWAITING_MODEL:
-        step.emit(ModelRetried(*task.id, _LOST, task.attempts, 0, lost=True))
-    if reservation:
-        reservation = replace(reservation, id=ModelRequestId(task.id, task.model_requests + 1).reservation_id)
-    step.emit(ModelRequested(*task.id, model, reservation))
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +167,7 @@ class ModelRequestFailed(ModelRequestEnded):
         retry = self.retry
         self.count_usage(step)
         if retry is None or step.now + retry.delay_ms >= budgets.task_deadline(step.session, task, step.now):
-            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage))
+            fail_request(step, task, self.failure, Progress(self.partial_text, self.usage))
             return
         retried = ModelRetried(*task.id, self.failure, task.attempts, retry.delay_ms, next_models=retry.models)
         step.emit(replace(retried, held_since=retry.held_since, rules_out=retry.rules_out))
@@ -246,7 +184,7 @@ class SealsRefused(ModelRequestEnded):
     def go_on(self, step: Step, task: Task) -> None:
         self.count_usage(step)
         if task.compacting or not step.session.handle_of(task).has_seals:
-            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage), refused=True)
+            fail_request(step, task, self.failure, Progress(self.partial_text, self.usage), refused=True)
             return
         step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=self.models, drops_seals=True))
 
@@ -278,10 +216,10 @@ class RequestRefused(ModelRequestEnded):
         elif omission:
             step.emit(ModelRetried(*task.id, self.failure, task.attempts, 0, next_models=(model,), omits=omission))
         else:
-            _fail_request(step, task, self.failure, Progress(self.partial_text, self.usage), refused=True)
+            fail_request(step, task, self.failure, Progress(self.partial_text, self.usage), refused=True)
 
 
-def _fail_request(
+def fail_request(
     step: Step, task: Task, failure: Failure, progress: Progress | None = None, *, refused: bool = False
 ) -> None:
     if task.compacting:

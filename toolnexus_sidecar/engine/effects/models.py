@@ -15,9 +15,8 @@ from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.estimates import Estimate
 from toolnexus_sidecar.core.model_requests import ModelRequest, ModelRequestId
+from toolnexus_sidecar.core.rules.admission import AwaitFunds, BeginModelRequest
 from toolnexus_sidecar.core.rules.turns import (
-    AwaitFunds,
-    BeginModelRequest,
     ModelRequestAborted,
     ModelRequestEnded,
     ModelRequestFailed,

@@ -74,6 +74,7 @@ class Ledger:
         # When the read began that the balance is from, on the monotonic clock, and whether no commit has changed it.
         self.read_at = time.monotonic()
         self._is_exact = False
+        # Whether that read found the account.
         self.exists = False
         # What commits have reserved and spent since the last read began. None where there was no commit.
         self._added: tuple[Amount, Amount] | None = None
