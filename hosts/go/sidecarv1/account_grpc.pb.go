@@ -40,6 +40,10 @@ const (
 // not below 1,024 tokens. If it still does not fit, the task is incomplete at
 // maxTokens as ACCOUNT_EXHAUSTED.
 // Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+//
+// A request that is lost is charged its whole reservation, and one that is cut
+// off an estimate of what the provider bills for it. Without a ceiling nothing
+// is reserved, so a first ceiling binds only the requests that begin after it.
 type AccountServiceClient interface {
 	// Creates the account or replaces its ceilings. What it has spent stays.
 	PutAccount(ctx context.Context, in *PutAccountRequest, opts ...grpc.CallOption) (*PutAccountResponse, error)
@@ -123,6 +127,10 @@ func (c *accountServiceClient) ListSpend(ctx context.Context, in *ListSpendReque
 // not below 1,024 tokens. If it still does not fit, the task is incomplete at
 // maxTokens as ACCOUNT_EXHAUSTED.
 // Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+//
+// A request that is lost is charged its whole reservation, and one that is cut
+// off an estimate of what the provider bills for it. Without a ceiling nothing
+// is reserved, so a first ceiling binds only the requests that begin after it.
 type AccountServiceServer interface {
 	// Creates the account or replaces its ceilings. What it has spent stays.
 	PutAccount(context.Context, *PutAccountRequest) (*PutAccountResponse, error)

@@ -995,6 +995,10 @@ export const ListSpendResponse: MessageFns<ListSpendResponse> = {
  * not below 1,024 tokens. If it still does not fit, the task is incomplete at
  * maxTokens as ACCOUNT_EXHAUSTED.
  * Raise the ceiling, and go on with `retry`. A ceiling of zero stops a tenant.
+ *
+ * A request that is lost is charged its whole reservation, and one that is cut
+ * off an estimate of what the provider bills for it. Without a ceiling nothing
+ * is reserved, so a first ceiling binds only the requests that begin after it.
  */
 export type AccountServiceService = typeof AccountServiceService;
 export const AccountServiceService = {
