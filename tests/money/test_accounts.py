@@ -136,14 +136,16 @@ def test_a_request_counts_in_the_period_in_which_it_began(daemons, model):
         clock.await_daemon()
         assert stopped() == still_stopped
 
+    # Five minutes before midnight. A step past the lease would lose the request that is in flight.
+    clock.step(DAY // 2 - 300)
+    clock.await_daemon()
     daemon.PutAccount(account={"id": "daily", "period": pb.PERIOD_DAY, "max_tokens": 10**6})
     model.plays(reply := hang("late"))
     count = len(model.requests)
     run = daemon.Run.later(account="daily", prompt="go")
     model.request(count)
-    clock.step(DAY)
+    clock.step(300)
     clock.await_daemon()
-    model.plays("fine")
     reply.hold.set()
     run.result()
     assert settled_account(daemon, "daily").usage.total_tokens == 0

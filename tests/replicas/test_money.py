@@ -7,7 +7,7 @@ import pytest
 
 from tests.money.support import CHAT, account, await_waiting, billing, is_exhausted, paying, settled_account, start_run
 from tests.support.contract import eventually, fails, pb
-from tests.support.model import TOKENS, hang
+from tests.support.model import hang
 
 pytestmark = pytest.mark.postgres
 CAP = {"max_output_tokens": 2000}
@@ -76,7 +76,7 @@ def test_no_reservation_stays_where_another_replica_ends_the_task(replicas, mode
     else:
         other.Interrupt(**CHAT)
     charged = settled_account(other).usage.total_tokens
-    assert 0 < charged < TOKENS if how == "interrupt" else charged == reserved
+    assert (0 < charged < reserved) if how == "interrupt" else (charged == reserved)
 
 
 def test_every_replica_follows_the_live_hosts_of_the_others(replicas, model):
