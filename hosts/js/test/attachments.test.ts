@@ -98,5 +98,6 @@ test("a result whose attachments are refused ends as an error, and spoils no oth
   );
   assert.deepEqual(codes.sort(), [ErrorCode.INVALID_REQUEST, ErrorCode.NOT_FOUND]);
   await host.close();
-  assert.deepEqual(batchErrors, [null]);
+  // The errors that replace the refused results may share a further batch. None of the batches may be refused.
+  assert.deepEqual(new Set(batchErrors), new Set([null]));
 });
