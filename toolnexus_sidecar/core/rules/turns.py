@@ -84,6 +84,11 @@ class ModelRequestEnded(Input[None]):
     # Set where it was cut off, so that the provider may bill more than has arrived.
     billable: Usage | None = field(default=None, kw_only=True)
 
+    @property
+    def charged(self) -> Usage:
+        """What its account pays for it."""
+        return self.billable or self.usage
+
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         return task_keys(*self.request.task)
 
@@ -96,7 +101,7 @@ class ModelRequestEnded(Input[None]):
             self.count_usage(step)
 
     def charge(self, step: Step) -> None:
-        charges.charge(step, self.request, self.billable or self.usage)
+        charges.charge(step, self.request, self.charged)
 
     def go_on(self, step: Step, task: Task) -> None:
         """What follows for a task that awaits the request. An aborted one is left for the next driver to make again."""

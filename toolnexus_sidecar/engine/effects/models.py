@@ -102,7 +102,7 @@ class ModelEffects:
             return None
         progress = self._context.models[attempt.ticket.model].progress(attempt.draft, attempt.reservation)
         if attempt.result and isinstance(ended := attempt.result.content, ModelRequestEnded):
-            return progress._replace(billable=ended.billable or ended.usage)
+            return progress._replace(billable=ended.charged)
         return progress
 
     # Before the commit
