@@ -16,6 +16,8 @@ _WATCH = _READ | {"watch"}
 # The scopes that allow each RPC. One that is not listed needs control, so that a new RPC cannot be left open.
 _ALLOWED = {
     "GetVocabulary": ALL_SCOPES,
+    # Each call that it carries needs the scope of its own RPC.
+    "Carry": ALL_SCOPES,
     "ServerReflectionInfo": ALL_SCOPES,
     "WatchHandles": _WATCH,
     "ListHandles": _WATCH,

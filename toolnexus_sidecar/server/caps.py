@@ -47,7 +47,10 @@ class RpcCaps:
         """Refuses an RPC that there is no room for. `size` is that of its request."""
         total, cap = ("streams", self._limits.streams) if streaming else ("calls", self._limits.calls)
         counts: tuple[str, ...] = (total,)
-        if method not in _WATCHES and "control" in scopes:
+        if method == "Carry":
+            # The calls that it carries are counted as any others, and it takes none of their room.
+            counts = ("carriers of hosts" if "control" in scopes else "other carriers",)
+        elif method not in _WATCHES and "control" in scopes:
             counts = (total, method if streaming else "calls of hosts")
         if method not in _UNCAPPED:
             if self._open_rpcs[counts[-1]] >= cap:

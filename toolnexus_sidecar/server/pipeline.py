@@ -1,7 +1,7 @@
 """What every RPC passes through: access, caps, decoding, and the mapping of errors."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 import structlog
@@ -13,7 +13,7 @@ from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.engine.refusals import internal, store_unavailable
 from toolnexus_sidecar.server.access import Access
 from toolnexus_sidecar.server.caps import RpcCaps
-from toolnexus_sidecar.server.rpc import GrpcContext, Rpc
+from toolnexus_sidecar.server.rpc import GrpcContext, GrpcRpc, Rpc
 from toolnexus_sidecar.server.statuses import GrpcStatus, status_of
 from toolnexus_sidecar.store.errors import Raced, StoreFailed
 
@@ -21,6 +21,21 @@ _log = structlog.get_logger()
 # Beyond this size, only a request with attachments, a history or a tool's result can be valid.
 _LARGEST_REQUEST = 16 << 20
 _OF_ANY_SIZE = ("Run", "StreamRun", "Spawn", "Wake", "CompleteToolCall", "CompleteToolCalls")
+_M = TypeVar("_M", bound=Message)
+
+
+class Route(NamedTuple):
+    """One RPC of the contract, and the servicer's method for it."""
+
+    name: str
+    request_type: type[Message]
+    streaming: bool
+    serve: Callable[[Any, Any], Awaitable[Message | None]]
+
+    @classmethod
+    def of(cls, method: MethodDescriptor, servicer: object) -> "Route":
+        request_type = message_factory.GetMessageClass(method.input_type)
+        return cls(method.name, request_type, method.server_streaming, getattr(servicer, method.name))
 
 
 class RpcPipeline:
@@ -29,42 +44,52 @@ class RpcPipeline:
         self._caps = caps
         self._on_store_failure = on_store_failure
 
-    def handler(
-        self, method: MethodDescriptor, serve: Callable[[Any, Rpc], Awaitable[Message | None]]
-    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        name = method.name
-        request_type = message_factory.GetMessageClass(method.input_type)
-        streaming = method.server_streaming
+    async def call(self, route: Route, data: bytes, rpc: Rpc) -> bytes | GrpcStatus | None:
+        """Gives the response, or the status that the RPC fails with. A stream that ends well gives None."""
+        name = route.name
+        request = None
+        try:
+            self._authorize(name, rpc)
+            with self._caps.admit(name, route.streaming, rpc.scopes, len(data)):
+                request = decode(route.request_type, data, any_size=name in _OF_ANY_SIZE)
+                response = await route.serve(request, rpc)
+                return None if response is None else response.SerializeToString()
+        except Exception as error:
+            status = _logged_status(name, rpc, request, self._refusal(name, error))
+            # An error that came through a future is still held by it, and would keep the servicer's frames alive.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
+            return status
 
+    def handler(self, route: Route) -> "grpc.RpcMethodHandler[bytes, bytes]":
         async def handle(data: bytes, context: GrpcContext) -> bytes | None:
-            rpc = Rpc(context)
-            request = None
-            try:
-                self._authorize(name, rpc)
-                with self._caps.admit(name, streaming, rpc.scopes, len(data)):
-                    request = _decode(request_type, data, any_size=name in _OF_ANY_SIZE)
-                    response = await serve(request, rpc)
-                    return None if response is None else response.SerializeToString()
-            except Exception as error:
-                status = _logged_status(name, rpc, request, self._refusal(name, error))
-                # An error that came through a future is still held by it, and would keep the servicer's frames alive.
-                error.__traceback__ = error.__context__ = error.__cause__ = None
+            outcome = await self.call(route, data, GrpcRpc(context))
+            if not isinstance(outcome, GrpcStatus):
+                return outcome
             # gRPC keeps the error that aborting raises, and with it this frame, until the next garbage collection.
-            del data, request
-            await context.abort(*status)
+            del data
+            await _abort(context, outcome)
             return None
 
-        if streaming:
+        if route.streaming:
             return grpc.unary_stream_rpc_method_handler(handle)
         return grpc.unary_unary_rpc_method_handler(handle)
 
+    def two_way_handler(self, route: Route) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """For a servicer that receives its requests itself. The one that it is called with is empty."""
+
+        async def handle(_: object, context: GrpcContext) -> None:
+            if isinstance(outcome := await self.call(route, b"", GrpcRpc(context)), GrpcStatus):
+                await _abort(context, outcome)
+
+        return grpc.stream_stream_rpc_method_handler(handle)
+
     async def check(self, name: str, context: GrpcContext) -> None:
         """For an RPC that a library serves."""
-        rpc = Rpc(context)
+        rpc = GrpcRpc(context)
         try:
             self._authorize(name, rpc)
         except Refusal as refusal:
-            await context.abort(*_logged_status(name, rpc, None, refusal))
+            await _abort(context, _logged_status(name, rpc, None, refusal))
 
     def _authorize(self, name: str, rpc: Rpc) -> None:
         if not self._access.is_open:
@@ -80,7 +105,11 @@ class RpcPipeline:
         return internal()
 
 
-def _decode(request_type: type[Message], data: bytes, *, any_size: bool) -> Message:
+async def _abort(context: GrpcContext, status: GrpcStatus) -> None:
+    await context.abort(status.code, status.message, (("grpc-status-details-bin", status.details),))
+
+
+def decode(request_type: type[_M], data: bytes, *, any_size: bool) -> _M:
     name = request_type.DESCRIPTOR.name
     try:
         request = request_type.FromString(data)
@@ -104,8 +133,9 @@ def _rough_size(value: Any) -> int:
 def _logged_status(name: str, rpc: Rpc, request: Message | None, refusal: Refusal) -> GrpcStatus:
     named = {key: getattr(request, key, "") for key in ("session_id", "handle_id")}
     metadata = {key: value for key, value in (named | rpc.where | refusal.metadata).items() if value}
-    code, message, trailers = status_of(Refusal(refusal.code, refusal.message, **metadata))
+    status = status_of(Refusal(refusal.code, refusal.message, **metadata))
     # The message may quote a prompt or a tool's result, so it stays out of the log.
     ids = {key: value[:300] for key, value in metadata.items()}
-    _log.warning("rpc failed", method=name, code=code.name, reason=refusal.code, trace_id=rpc.traceparent[3:35], **ids)
-    return code, message, trailers
+    trace_id = rpc.traceparent[3:35]
+    _log.warning("rpc failed", method=name, code=status.code.name, reason=refusal.code, trace_id=trace_id, **ids)
+    return status

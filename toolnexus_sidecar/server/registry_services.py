@@ -10,7 +10,7 @@ from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import agent_pb2, vocabulary_pb2
 
 # It goes up by one with each release that adds to the contract. docs/upgrading.md lists what each revision added.
-_CONTRACT_REVISION = 1
+CONTRACT_REVISION = 1
 
 
 class AgentService:
@@ -50,7 +50,7 @@ class VocabularyService:
             run_statuses=_terms(vocabulary_pb2.RunStatus, vocabulary.RUN_STATUSES),
             limits=_terms(vocabulary_pb2.Limit, vocabulary.LIMITS),
             handle_states=_terms(vocabulary_pb2.HandleState, vocabulary.HANDLE_STATES),
-            contract_revision=_CONTRACT_REVISION,
+            contract_revision=CONTRACT_REVISION,
         )
 
     async def GetVocabulary(

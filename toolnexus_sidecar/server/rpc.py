@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,21 +20,26 @@ _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a
 KEEP_ALIVE_SECONDS = 15.0
 
 
-class Rpc:
-    __slots__ = ("_context", "_last_write", "scopes", "where")
+class Rpc(ABC):
+    """It is the same to a servicer whether it has a gRPC stream to itself, or shares a carrier."""
 
-    def __init__(self, context: GrpcContext) -> None:
-        self._context = context
+    __slots__ = ("scopes", "where")
+
+    def __init__(self) -> None:
         self.scopes = ALL_SCOPES
         # For the ErrorInfo, should the RPC fail from here on.
         self.where: dict[str, str] = {}
-        self._last_write = 0.0
 
-    def header(self, name: str) -> str:
-        for key, value in self._context.invocation_metadata() or ():
-            if key == name and isinstance(value, str):
-                return value
-        return ""
+    @abstractmethod
+    def header(self, name: str) -> str: ...
+
+    @abstractmethod
+    async def send(self, message: Message | bytes) -> None:
+        """Waits while the caller is behind with its reading."""
+
+    @abstractmethod
+    async def keep_alive(self) -> None:
+        """Sends an empty message, where the stream has been quiet for long."""
 
     @property
     def traceparent(self) -> str:
@@ -43,6 +49,26 @@ class Rpc:
     @property
     def sees_content(self) -> bool:
         return may_read_content(self.scopes)
+
+
+class GrpcRpc(Rpc):
+    __slots__ = ("_context", "_last_write")
+
+    def __init__(self, context: GrpcContext) -> None:
+        super().__init__()
+        self._context = context
+        self._last_write = 0.0
+
+    def header(self, name: str) -> str:
+        for key, value in self._context.invocation_metadata() or ():
+            if key == name and isinstance(value, str):
+                return value
+        return ""
+
+    async def receive(self) -> bytes | None:
+        """The next request of a stream of them, or None where there are no more."""
+        data = await self._context.read()
+        return data if isinstance(data, bytes) else None
 
     async def send(self, message: Message | bytes) -> None:
         self._last_write = time.monotonic()

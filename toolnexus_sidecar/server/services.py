@@ -13,20 +13,32 @@ from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.server.access import Access
 from toolnexus_sidecar.server.account_service import AccountService
 from toolnexus_sidecar.server.caps import RpcCaps
-from toolnexus_sidecar.server.pipeline import RpcPipeline
+from toolnexus_sidecar.server.carrier import CarrierService
+from toolnexus_sidecar.server.pipeline import Route, RpcPipeline
 from toolnexus_sidecar.server.registry_services import AgentService, VocabularyService
 from toolnexus_sidecar.server.rpc import GrpcContext, Streams
 from toolnexus_sidecar.server.run_service import RunService
 from toolnexus_sidecar.server.runtime_service import RuntimeService
 from toolnexus_sidecar.server.tool_service import ToolService
 from toolnexus_sidecar.server.watch_service import WatchService
-from toolnexus_sidecar.v1 import account_pb2, agent_pb2, run_pb2, runtime_pb2, tool_pb2, vocabulary_pb2, watch_pb2
+from toolnexus_sidecar.v1 import (
+    account_pb2,
+    agent_pb2,
+    carrier_pb2,
+    run_pb2,
+    runtime_pb2,
+    tool_pb2,
+    vocabulary_pb2,
+    watch_pb2,
+)
 
-SERVICES: list[ServiceDescriptor] = [
+_CARRIED_SERVICES: list[ServiceDescriptor] = [
     service
     for module in (account_pb2, agent_pb2, run_pb2, runtime_pb2, tool_pb2, vocabulary_pb2, watch_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
+_CARRIER: ServiceDescriptor = carrier_pb2.DESCRIPTOR.services_by_name["CarrierService"]
+SERVICES = [*_CARRIED_SERVICES, _CARRIER]
 _HEALTH = "grpc.health.v1.Health"
 # The two versions have the same messages.
 _REFLECTIONS = ("grpc.reflection.v1.ServerReflection", reflection.SERVICE_NAME)
@@ -74,10 +86,16 @@ def add_services(server: grpc.aio.Server, engine: Engine, settings: Settings, st
     servicers = [AccountService(engine), AgentService(engine), RuntimeService(engine), VocabularyService()]
     servicers += [RunService(engine, streams), ToolService(engine, streams), WatchService(engine, streams)]
     by_name = {type(servicer).__name__: servicer for servicer in servicers}
-    for service in SERVICES:
-        servicer = by_name[service.name]
-        handlers = {method.name: pipeline.handler(method, getattr(servicer, method.name)) for method in service.methods}
+    routes: dict[str, Route] = {}
+    for service in _CARRIED_SERVICES:
+        handlers = {}
+        for method in service.methods:
+            route = routes[f"/{service.full_name}/{method.name}"] = Route.of(method, by_name[service.name])
+            handlers[method.name] = pipeline.handler(route)
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, handlers)])
+    carry = Route.of(_CARRIER.methods_by_name["Carry"], CarrierService(engine, streams, pipeline, routes))
+    handlers = {carry.name: pipeline.two_way_handler(carry)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_CARRIER.full_name, handlers)])
     _add_reflection(server, pipeline)
 
 

@@ -1,12 +1,19 @@
 """A Refusal as a gRPC status with its ErrorInfo."""
 
+from typing import NamedTuple
+
 from google.rpc import error_details_pb2, status_pb2
 from grpc import StatusCode
 
 from toolnexus_sidecar.core.errors import Code, Refusal
 
-# The code, message and trailers.
-GrpcStatus = tuple[StatusCode, str, tuple[tuple[str, bytes], ...]]
+
+class GrpcStatus(NamedTuple):
+    code: StatusCode
+    message: str
+    # An encoded google.rpc.Status.
+    details: bytes
+
 
 _DOMAIN = "toolnexus-sidecar"
 # Any other code is that of a run whose task was stopped or failed.
@@ -42,4 +49,4 @@ def status_of(refusal: Refusal) -> GrpcStatus:
     metadata = {key: _cut(value) for key, value in refusal.metadata.items() if value}
     status = status_pb2.Status(code=code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=refusal.code, domain=_DOMAIN, metadata=metadata))
-    return code, message, (("grpc-status-details-bin", status.SerializeToString()),)
+    return GrpcStatus(code, message, status.SerializeToString())
