@@ -12,18 +12,20 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from tests.support.carry_stream import open_carry
 from tests.support.contract import METHODS, error_info, fails, pb
 from tests.support.daemon import Client, free_port
 from tests.support.model import KEY, calls
 
 pytestmark = pytest.mark.sqlite
 
-WATCH = {"GetVocabulary", "WatchHandles", "ListHandles", "Inspect", "ListTools", "ListSessions"}
+ANY = {"GetVocabulary", "Carry"}
+WATCH = ANY | {"WatchHandles", "ListHandles", "Inspect", "ListTools", "ListSessions"}
 ACCOUNTS = {"GetAccount", "ListAccounts", "ListSpend"}
 ALLOWED = {
     "watch": WATCH,
     "read": WATCH | {"Watch", "GetTranscript", "Wait", "ListAgents", "GetAttachment", "GetModelRequest"} | ACCOUNTS,
-    "operate": {"GetVocabulary", "Interrupt", "CloseHandle"},
+    "operate": ANY | {"Interrupt", "CloseHandle"},
     "control": set(METHODS),
 }
 TOKENS = {"tokens": [{"token": f"secret-{scope}", "scopes": [scope]} for scope in ALLOWED]}
@@ -31,7 +33,10 @@ TOKENS = {"tokens": [{"token": f"secret-{scope}", "scopes": [scope]} for scope i
 
 def reason(client, method):
     try:
-        response = getattr(client, method)()
+        if method == "Carry":
+            response = open_carry(client.channel, iter(()), client.metadata)
+        else:
+            response = getattr(client, method)()
         if METHODS[method].server_streaming:
             next(response)
             response.cancel()

@@ -26,6 +26,11 @@ METHODS = {
 }
 
 
+def path_of(name):
+    """An RPC's name as gRPC has it."""
+    return f"/{METHODS[name].containing_service.full_name}/{name}"
+
+
 def error_info(error):
     [detail] = rpc_status.from_call(error).details
     info = ErrorInfo.FromString(detail.value)

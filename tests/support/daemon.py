@@ -11,7 +11,8 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from tests.support.contract import METHODS, eventually, pb
+from tests.support.carrier import CARRIER_OPTIONS, CarrierChannel
+from tests.support.contract import METHODS, eventually, path_of, pb
 from tests.support.host import ToolHost
 
 # With DAEMON_PYTHON, daemons and commands run in another environment than the tests.
@@ -29,6 +30,8 @@ EAGER_SNAPSHOTS = [PYTHON, "-c", _WITH_SNAPSHOTS_AFTER.format(0)]
 FREQUENT_SNAPSHOTS = [PYTHON, "-c", _WITH_SNAPSHOTS_AFTER.format(200_000)]
 # With EAGER_SNAPSHOTS=1, every test runs on the first kind.
 COMMAND = EAGER_SNAPSHOTS if os.environ.get("EAGER_SNAPSHOTS") else [PYTHON, "-m", "toolnexus_sidecar"]
+# With TOOLNEXUS_CARRIER=stream, clients send their calls over CarrierService.Carry unless a test says otherwise.
+CARRIED = {"plain": False, "stream": True}[os.environ.get("TOOLNEXUS_CARRIER") or "plain"]
 # Without cached bytecode, every daemon would compile the package again.
 _WITHHELD = ("TOOLNEXUS_", "OPENAI_", "ANTHROPIC_", "PYTHONDONTWRITEBYTECODE")
 CHANNEL_OPTIONS = [
@@ -54,20 +57,23 @@ def clean_environment(**extra):
 class Client:
     """Every RPC as a method with the request's fields: `client.Spawn(agent="a")`, or `client.Run.later(...)`."""
 
-    def __init__(self, address, token=None, credentials=None):
+    def __init__(self, address, token=None, credentials=None, carried=CARRIED):
         self.metadata = [("authorization", f"Bearer {token}")] if token else []
+        options = CHANNEL_OPTIONS + (CARRIER_OPTIONS if carried else [])
         if credentials:
-            self.channel = grpc.secure_channel(address, credentials, CHANNEL_OPTIONS)
+            self.channel = grpc.secure_channel(address, credentials, options)
         else:
-            self.channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+            self.channel = grpc.insecure_channel(address, options)
+        if carried:
+            self.channel = CarrierChannel(self.channel)
 
     def __getattr__(self, name):
-        if name not in METHODS:
+        if name not in METHODS or METHODS[name].client_streaming:
             raise AttributeError(name)
         method = METHODS[name]
         request, response = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
         make = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
-        rpc = make(f"/{method.containing_service.full_name}/{name}", request.SerializeToString, response.FromString)
+        rpc = make(path_of(name), request.SerializeToString, response.FromString)
 
         def through(send):
             def call(metadata=(), deadline=100, **fields):
