@@ -13,11 +13,11 @@ from pathlib import Path
 # gRPC reads these as it is imported.
 os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="NONE")
 
-from benchmarks import against, report, results, sizes
+from benchmarks import against, report, results, setups, sizes
 from benchmarks.daemon import Profilers
-from benchmarks.figures import FIGURES, compared
+from benchmarks.figures import COMPARED, FIGURES
 from benchmarks.processes import CACHE, ROOT, Failed, Worker
-from benchmarks.rig import PEER_PYTHON, PEERS, PROGRAMS, SIDECARS, Rig
+from benchmarks.rig import PEER_PYTHON, PROGRAMS, Mock, Rig
 
 
 def _arguments() -> argparse.Namespace:
@@ -28,7 +28,13 @@ def _arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("figures", nargs="*", metavar="FIGURE", help=f"{', '.join(FIGURES)} (default: all), or report")
-    add("--only", action="append", choices=SIDECARS + PEERS, help="a subject of cpu and throughput; may be repeated")
+    add(
+        "--only",
+        action="append",
+        choices=setups.NAMES,
+        metavar="SUBJECT",
+        help=f"of {', '.join(COMPARED)}; may be repeated: %(choices)s",
+    )
     add("--quick", dest="sizes", action="store_const", const=sizes.QUICK, help="fewer samples, and 2,000 sessions")
     add("--smoke", dest="sizes", action="store_const", const=sizes.SMOKE, help="tiny sizes, to check the harness")
     add("--postgres", metavar="URL", help="measure cpu with the sidecar on this database, which keeps the sessions")
@@ -47,7 +53,12 @@ def _arguments() -> argparse.Namespace:
     if arguments.against:
         if not (arguments.against / "toolnexus_sidecar").is_dir():
             parser.error(f"--against: {arguments.against} is not a checkout of toolnexus-sidecar")
-        if set(arguments.only or ()) & set(PEERS) or arguments.results or arguments.cprofile or arguments.attach:
+        if (
+            set(arguments.only or ()) - set(setups.SIDECARS)
+            or arguments.results
+            or arguments.cprofile
+            or arguments.attach
+        ):
             parser.error("--against goes with no peer, profiler or --results")
     return arguments
 
@@ -56,17 +67,17 @@ def _measure(arguments: argparse.Namespace) -> None:
     names = arguments.figures or list(FIGURES)
     profilers = Profilers(arguments.cprofile and arguments.cprofile.absolute(), arguments.attach)
     profiling = profilers != Profilers()
-    usual_subjects = SIDECARS if arguments.against else SIDECARS + PEERS
+    usual_subjects = setups.SIDECARS if arguments.against else setups.NAMES
     subjects = tuple(arguments.only or (["sidecar"] if arguments.postgres or profiling else usual_subjects))
     path = arguments.results or (None if arguments.only or arguments.sizes or profiling else results.RESULTS)
-    with_peers = {name for name in names if name in compared.NAMES and set(subjects) & set(PEERS)}
+    with_peers = {name for name in names if name in COMPARED and set(subjects) - set(setups.SIDECARS)}
     if with_peers and not PEER_PYTHON.exists():
         raise Failed("the peers are not installed: run `make bench-peers`, or pass --only sidecar")
     subprocess.run(["go", "build", "-o", f"{PROGRAMS}/", "./..."], cwd=ROOT / "benchmarks/go", check=True)
     # The stores stay off the system's temporary folder, which may be in memory, where a sync is free.
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch, closing(Worker("the mock", [PROGRAMS / "mock"])) as mock:
         chosen = arguments.sizes or sizes.FULL
-        rig = Rig(chosen, subjects, mock.greeting["address"], Path(scratch), profilers, arguments.postgres)
+        rig = Rig(chosen, subjects, Mock(**mock.greeting), Path(scratch), profilers, arguments.postgres)
         for name in names:
             print(name, flush=True)
             began = time.monotonic()
@@ -76,7 +87,7 @@ def _measure(arguments: argparse.Namespace) -> None:
             else:
                 figure = results.measured(FIGURES[name](rig), chosen, with_peers=name in with_peers)
                 for series in figure.samples:
-                    print(f"  {series:32}{figure.spread(series)}")
+                    print(f"  {series:44}{figure.spread(series)}")
                 if path:
                     results.save(path, "cpu-postgres" if arguments.postgres else name, figure)
             print(f"  took {time.monotonic() - began:.0f} s", flush=True)

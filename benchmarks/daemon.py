@@ -15,6 +15,7 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from benchmarks import realistic_workload
 from benchmarks.processes import ROOT, Failed, environment
 from benchmarks.workload import SOUL
 
@@ -23,6 +24,7 @@ _SERVING = health_pb2.HealthCheckResponse.SERVING
 _AGENTS = {
     "support": {"soul": SOUL, "tools": ["find_order", "find_parcel"]},
     "refunder": {"soul": SOUL, "tools": ["find_order", "refund"], "require_approval": ["refund"]},
+    "realistic": {"soul": realistic_workload.SOUL, "tools": [tool["name"] for tool in realistic_workload.TOOLS]},
     "coordinator": {"team": ["worker"]},
     "worker": {"does": "says what it is told to"},
 }
@@ -37,7 +39,13 @@ class Profilers:
 
 class Daemon:
     def __init__(
-        self, folder: Path, model: dict[str, object], store: str | None, profilers: Profilers, checkout: Path
+        self,
+        folder: Path,
+        model: dict[str, object],
+        store: str | None,
+        profilers: Profilers,
+        checkout: Path,
+        variables: dict[str, str],
     ) -> None:
         """Runs the daemon of `checkout`, in that checkout's environment where it has one."""
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -50,7 +58,7 @@ class Daemon:
         settings = {"listen": self.address, "models": {"default": model}, "agents": _AGENTS}
         config.write_text(json.dumps(settings | ({"store": store} if store else {})))
         module = ["benchmarks.profiled", str(profilers.cprofile)] if profilers.cprofile else ["toolnexus_sidecar"]
-        python, variables = sys.executable, environment()
+        python, variables = sys.executable, environment() | variables
         if checkout != ROOT:
             # Without it, the daemon's own subprocesses would import the build that is installed here.
             variables["PYTHONPATH"] = str(checkout)

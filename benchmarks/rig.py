@@ -4,18 +4,18 @@ import http.client
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from benchmarks import realistic_workload
 from benchmarks.daemon import Daemon, Profilers
-from benchmarks.processes import CACHE, ROOT, Worker, cpu_seconds
+from benchmarks.processes import CACHE, ROOT, Failed, Worker, cpu_seconds
+from benchmarks.setups import SIDECAR, Setup
 from benchmarks.sizes import Sizes
 
 PROGRAMS = CACHE / "bench"
 PEER_PYTHON = CACHE / "bench-peers/bin/python"
-SIDECARS = ("sidecar", "sidecar-stream", "sidecar-unbatched")
-PEERS = ("langgraph", "agents-sdk", "pydantic-ai", "toolnexus", "toolnexus-pool")
 # What the names of another checkout's subjects and series start with.
 OTHER = "other:"
 
@@ -25,7 +25,7 @@ Samples = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class Subject:
-    """`pid` is the process whose cost counts. For a peer that is the driver itself."""
+    """`pid` is the daemon or the server. A peer that has neither gives the driver's own."""
 
     driver: Worker
     pid: int
@@ -33,11 +33,23 @@ class Subject:
     stream: bool = False
 
     def runs(self, **job: object) -> dict[str, float]:
+        return self.measure("runs", stream=self.stream, **job)
+
+    def measure(self, kind: str, **job: object) -> dict[str, float]:
         """Gives the runs made, the seconds that they took, and the milliseconds of CPU for each."""
         own, host = cpu_seconds(self.pid), cpu_seconds(self.driver.pid)
-        done = self.driver.do("runs", stream=self.stream, **job)
+        done = self.driver.do(kind, **job)
         own, host = cpu_seconds(self.pid) - own, cpu_seconds(self.driver.pid) - host
         return done | {"cpu_ms": own * 1000 / done["runs"], "host_cpu_ms": host * 1000 / done["runs"]}
+
+    def note_cpu(self, samples: Samples, name: str, done: dict[str, float]) -> None:
+        """Adds the CPU of all its processes to the samples, and where it has two, that of each as well."""
+        total = done["cpu_ms"]
+        if self.pid != self.driver.pid:
+            samples[f"{name}.cpu_ms"].append(done["cpu_ms"])
+            samples[f"{name}.host_cpu_ms"].append(done["host_cpu_ms"])
+            total += done["host_cpu_ms"]
+        samples[f"{name}.total_cpu_ms"].append(total)
 
     def warm_up(self, count: int, concurrency: int = 1) -> None:
         self.runs(count=count, concurrency=concurrency)
@@ -49,10 +61,18 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Mock:
+    address: str
+    tls_address: str
+    # The certificate of the authority that signed the mock's, in PEM.
+    authority: str
+
+
+@dataclass(frozen=True)
 class Rig:
     sizes: Sizes
     subjects: tuple[str, ...]
-    mock_address: str
+    mock: Mock
     scratch: Path
     profilers: Profilers
     postgres: str | None
@@ -65,17 +85,36 @@ class Rig:
     has_prices: bool = False
     # Set where the benchmark has started the PostgreSQL server itself.
     database_pid: int = 0
+    # Set where the subjects run the realistic agent, which this file has.
+    agent_file: Path | None = None
+
+    def realistic(self) -> "Rig":
+        realistic_workload.write_agent(file := self.folder() / "agent.json")
+        return replace(self, agent_file=file, against=self.against and replace(self.against, agent_file=file))
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def model_url(self, delay_ms: int = 0) -> str:
+    def model_url(self, delay_ms: int = 0, *, tls: bool = False) -> str:
+        origin = f"https://{self.mock.tls_address}" if tls else f"http://{self.mock.address}"
+        if self.agent_file:
+            return f"{origin}/realistic/v1"
         window = f"/window/{self.context_tokens}" if self.context_tokens else ""
-        return f"http://{self.mock_address}/delay/{delay_ms}{window}/v1"
+        return f"{origin}/delay/{delay_ms}{window}/v1"
+
+    def _trust(self, setup: Setup) -> dict[str, str]:
+        """The variables by which a process trusts the mock's certificate."""
+        if not setup.tls:
+            return {}
+        (file := self.scratch / "authority.pem").write_text(self.mock.authority)
+        return {"SSL_CERT_FILE": str(file)}
+
+    def _agent_flags(self) -> list[str]:
+        return ["-agent", str(self.agent_file)] if self.agent_file else []
 
     def peak_requests(self) -> int:
         """The most that the mock has had in flight since the last call."""
-        with closing(http.client.HTTPConnection(self.mock_address)) as connection:
+        with closing(http.client.HTTPConnection(self.mock.address)) as connection:
             connection.request("GET", "/peak")
             return int(connection.getresponse().read())
 
@@ -86,21 +125,25 @@ class Rig:
             daemon.await_health()
         return stored_bytes(folder)
 
-    def daemon(self, folder: Path, delay_ms: int = 0) -> closing[Daemon]:
-        model: dict[str, object] = {"style": "openai", "base_url": self.model_url(delay_ms), "model": "mock"}
+    def daemon(self, folder: Path, delay_ms: int = 0, setup: Setup = SIDECAR) -> closing[Daemon]:
+        url = self.model_url(delay_ms, tls=setup.tls)
+        model: dict[str, object] = {"style": setup.style, "base_url": url, "model": "mock"}
+        if not setup.model_streams:
+            model["stream"] = False
         if self.context_tokens:
             model["context_tokens"] = self.context_tokens
         if self.has_prices:
             model["prices"] = {"input": 2, "output": 10}
-        return closing(Daemon(folder, model, self.postgres, self.profilers, self.checkout))
+        return closing(Daemon(folder, model, self.postgres, self.profilers, self.checkout, self._trust(setup)))
 
     @contextmanager
-    def sidecar(self, delay_ms: int = 0, folder: Path | None = None, *, name: str = "sidecar") -> Iterator[Subject]:
-        flags = ["-unbatched"] if name == "sidecar-unbatched" else []
-        with self.daemon(folder or self.folder(), delay_ms) as daemon:
+    def sidecar(self, delay_ms: int = 0, folder: Path | None = None, setup: Setup = SIDECAR) -> Iterator[Subject]:
+        with self.daemon(folder or self.folder(), delay_ms, setup) as daemon:
             daemon.await_health()
-            with closing(Worker("the host", [PROGRAMS / "host", *flags, daemon.address])) as host:
-                yield Subject(host, daemon.pid, daemon, name == "sidecar-stream")
+            command = [str(PROGRAMS / "host"), *self._agent_flags(), daemon.address]
+            variables = {"TOOLNEXUS_CARRIER": "rpc"} if setup.plain_rpcs else {}
+            with closing(Worker("the host", command, variables)) as host:
+                yield Subject(host, daemon.pid, daemon, setup.stream)
 
     @contextmanager
     def killed_sidecar(self, folder: Path) -> Iterator[Subject]:
@@ -111,19 +154,27 @@ class Rig:
             yield sidecar
 
     @contextmanager
-    def compared(self, delay_ms: int = 0) -> Iterator[dict[str, Subject]]:
+    def _library(self, delay_ms: int, setup: Setup) -> Iterator[Subject]:
+        url, workload = self.model_url(delay_ms, tls=setup.tls), "realistic" if self.agent_file else "small"
+        command = [str(PEER_PYTHON), "-m", "benchmarks.peers", setup.program, workload, url, str(self.folder())]
+        with closing(Worker(setup.program, command, self._trust(setup))) as peer:
+            yield Subject(peer, peer.pid, stream=setup.stream)
+
+    @contextmanager
+    def compared(self, setups: dict[str, Setup], delay_ms: int = 0) -> Iterator[dict[str, Subject]]:
         """Every subject at once, so that their samples can alternate and a drift of the machine falls on all."""
+        chosen = {name: setup for name, setup in setups.items() if name in self.subjects}
+        if not chosen:
+            raise Failed(f"this figure has none of those subjects: give any of {', '.join(setups)}")
         with ExitStack() as running:
             subjects = {}
-            for name in self.subjects:
-                if name in SIDECARS:
-                    subjects[name] = running.enter_context(self.sidecar(delay_ms, name=name))
+            for name, setup in chosen.items():
+                if setup.is_sidecar:
+                    subjects[name] = running.enter_context(self.sidecar(delay_ms, setup=setup))
                     if self.against:
-                        subjects[OTHER + name] = running.enter_context(self.against.sidecar(delay_ms, name=name))
+                        subjects[OTHER + name] = running.enter_context(self.against.sidecar(delay_ms, setup=setup))
                 else:
-                    command = [PEER_PYTHON, "-m", "benchmarks.peers", name, self.model_url(delay_ms), self.folder()]
-                    peer = running.enter_context(closing(Worker(name, [str(word) for word in command])))
-                    subjects[name] = Subject(peer, peer.pid)
+                    subjects[name] = running.enter_context(self._library(delay_ms, setup))
             yield subjects
 
 

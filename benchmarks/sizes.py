@@ -9,6 +9,11 @@ class Sizes:
     # For the figures whose one sample takes many seconds.
     slow_repeats: int = 3
     warm_up_runs: int = 50
+    # As many conversations go on at once as each has turns.
+    conversation_turns: int = 10
+    realistic_rounds: int = 5
+    # Of each conversation, in one sample.
+    realistic_turns: int = 2
     # Short turns, many times over, so that a drift of the machine falls on all subjects alike.
     cpu_repeats: int = 21
     cpu_seconds: float = 0.5
@@ -43,6 +48,8 @@ FULL = Sizes()
 QUICK = Sizes(
     repeats=3,
     slow_repeats=1,
+    realistic_rounds=3,
+    realistic_turns=3,
     cpu_repeats=6,
     throughput_seconds=3,
     account_pairs=4,
@@ -59,6 +66,9 @@ SMOKE = Sizes(
     repeats=1,
     slow_repeats=1,
     warm_up_runs=2,
+    conversation_turns=2,
+    realistic_rounds=1,
+    realistic_turns=1,
     cpu_repeats=1,
     cpu_seconds=0.1,
     at_once=5,

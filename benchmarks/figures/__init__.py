@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 
-from benchmarks.figures import accounts, attachments, compared, conversation, growth, history, live, sessions
+from benchmarks import setups
+from benchmarks.figures import accounts, attachments, compared, conversation, growth, history, live, realistic, sessions
 from benchmarks.rig import Rig, Samples
 
+# The figures that have several subjects, with the setups of those.
+COMPARED = {"realistic": setups.REALISTIC, "cpu": setups.SMALL, "throughput": setups.SMALL}
+
 FIGURES: dict[str, Callable[[Rig], Samples]] = {
+    "realistic": realistic.realistic,
     "cpu": compared.cpu,
     "throughput": compared.throughput,
     "accounts": accounts.accounts,

@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 
-from benchmarks.rig import Rig, Samples, Subject
-
-NAMES = ("cpu", "throughput")
+from benchmarks import setups
+from benchmarks.rig import Rig, Samples
 
 
 def cpu(rig: Rig) -> Samples:
     samples: Samples = defaultdict(list)
-    with rig.compared() as subjects:
+    with rig.compared(setups.SMALL) as subjects:
         for subject in subjects.values():
             subject.warm_up(rig.sizes.warm_up_runs)
         for _ in range(rig.sizes.cpu_repeats):
             for name, subject in subjects.items():
-                done = _sample(samples, name, subject, seconds=rig.sizes.cpu_seconds, concurrency=1)
+                done = subject.runs(seconds=rig.sizes.cpu_seconds, concurrency=1)
+                subject.note_cpu(samples, name, done)
                 samples[f"{name}.wall_ms"].append(done["seconds"] * 1000 / done["runs"])
     return samples
 
@@ -22,19 +22,12 @@ def cpu(rig: Rig) -> Samples:
 def throughput(rig: Rig) -> Samples:
     samples: Samples = defaultdict(list)
     sizes = rig.sizes
-    with rig.compared(sizes.model_ms) as subjects:
+    with rig.compared(setups.SMALL, sizes.model_ms) as subjects:
         for subject in subjects.values():
             subject.warm_up(sizes.at_once, sizes.at_once)
         for _ in range(sizes.slow_repeats):
             for name, subject in subjects.items():
-                done = _sample(samples, name, subject, seconds=sizes.throughput_seconds, concurrency=sizes.at_once)
+                done = subject.runs(seconds=sizes.throughput_seconds, concurrency=sizes.at_once)
+                subject.note_cpu(samples, name, done)
                 samples[f"{name}.runs_per_s"].append(done["runs"] / done["seconds"])
     return samples
-
-
-def _sample(samples: Samples, name: str, subject: Subject, **job: object) -> dict[str, float]:
-    done = subject.runs(**job)
-    samples[f"{name}.cpu_ms"].append(done["cpu_ms"])
-    if subject.daemon:
-        samples[f"{name}.host_cpu_ms"].append(done["host_cpu_ms"])
-    return done

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"toolnexus-sidecar/benchmarks/workload"
 	sidecar "toolnexus-sidecar/hosts/go"
 )
 
@@ -30,7 +31,7 @@ func (a arrivals) note(text string) {
 func (d driver) deltas(ctx context.Context, j job) figures {
 	prompt := fmt.Sprint("pace ", j.Deltas, j.IntervalMs)
 	streams := make([]arrivals, j.Concurrency)
-	together(j.Concurrency, func(i int) {
+	workload.Together(j.Concurrency, func(i int) {
 		// Starts spread over eleven intervals put the streams out of step, as unrelated ones are.
 		time.Sleep(time.Duration(11*j.IntervalMs*i) * time.Millisecond / time.Duration(j.Concurrency))
 		streams[i] = arrivals{}

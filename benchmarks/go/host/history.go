@@ -7,6 +7,7 @@ import (
 	"log"
 	"strings"
 
+	"toolnexus-sidecar/benchmarks/workload"
 	sidecar "toolnexus-sidecar/hosts/go"
 	"toolnexus-sidecar/hosts/go/sidecarv1"
 )
@@ -30,7 +31,7 @@ func (d driver) wakes(ctx context.Context, j job) figures {
 		SessionId: j.Session, Agent: "worker", Budget: &sidecarv1.Budget{MaxTurns: new(int32(0))}, IdempotencyKey: "the one handle",
 	}
 	handle := must(d.Spawn(ctx, spawn))
-	together(j.Concurrency, func(first int) {
+	workload.Together(j.Concurrency, func(first int) {
 		for i := first; i < j.Count; i += j.Concurrency {
 			must(d.Wake(ctx, &sidecarv1.WakeRequest{SessionId: j.Session, HandleId: handle.Id, Prompt: longPrompt()}))
 		}

@@ -5,27 +5,21 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"flag"
-	"io"
 	"log"
-	"os"
-	"sync"
 	"time"
 
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
+	"toolnexus-sidecar/benchmarks/workload"
 	sidecar "toolnexus-sidecar/hosts/go"
 )
 
 type job struct {
 	Do string
-	// Runs start until there are Count of them or, without a Count, for Seconds.
-	Count       int
-	Seconds     float64
-	Concurrency int
-	Stream      bool
+	workload.Load
+	workload.Talk
+	Stream bool
 	// Session makes the runs one conversation.
 	Session string
 	// NewHandle gives each run in that session a handle of its own instead.
@@ -44,7 +38,7 @@ type job struct {
 	URL string
 }
 
-type figures map[string]float64
+type figures = workload.Figures
 
 type driver struct {
 	*sidecar.Client
@@ -53,6 +47,7 @@ type driver struct {
 
 var jobs = map[string]func(driver, context.Context, job) figures{
 	"runs":    driver.runs,
+	"talk":    driver.talk,
 	"fan":     driver.fan,
 	"deltas":  driver.deltas,
 	"watched": driver.watched,
@@ -65,20 +60,7 @@ var jobs = map[string]func(driver, context.Context, job) figures{
 	"account": driver.account,
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
-func together(n int, work func(i int)) {
-	var group sync.WaitGroup
-	for i := range n {
-		group.Go(func() { work(i) })
-	}
-	group.Wait()
-}
+func must[T any](value T, err error) T { return workload.Must(value, err) }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
@@ -104,36 +86,27 @@ func (d driver) exitWithSidecar(ctx context.Context) {
 
 func main() {
 	log.SetFlags(0)
-	oneByOne := flag.Bool("unbatched", false, "take invocations and deliver results one by one")
+	agentFile := flag.String("agent", "", "serve the tools of the realistic agent in this file")
 	if flag.Parse(); flag.NArg() != 1 {
-		log.Fatal("usage: host [-unbatched] ADDRESS")
+		log.Fatal("usage: host [-agent FILE] ADDRESS")
 	}
-	ctx, options := context.Background(), []sidecar.Option{sidecar.WithAddress(flag.Arg(0))}
-	if *oneByOne {
-		options = append(options, unbatched)
-	}
-	d := driver{must(sidecar.Connect(ctx, options...)), flag.Arg(0)}
-	go d.exitWithSidecar(ctx)
-	must(d.Serve(ctx,
+	tools := []sidecar.Tool{
 		tool("find_order", "Finds an order.", "order:"),
 		tool("find_parcel", "Finds the parcel of an order.", "parcel:"),
-		tool("refund", "Refunds an order.", "refunded:")))
-
-	input, output := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
-	input.DisallowUnknownFields()
-	output.Encode(figures{})
-	for {
-		var j job
-		err := input.Decode(&j)
-		if errors.Is(err, io.EOF) {
-			return
-		}
-		do := jobs[must(j, err).Do]
+		tool("refund", "Refunds an order.", "refunded:"),
+	}
+	if *agentFile != "" {
+		tools = realisticTools(workload.ReadAgent(*agentFile))
+	}
+	ctx := context.Background()
+	d := driver{must(sidecar.Connect(ctx, sidecar.WithAddress(flag.Arg(0)))), flag.Arg(0)}
+	go d.exitWithSidecar(ctx)
+	must(d.Serve(ctx, tools...))
+	workload.Serve(func(ctx context.Context, j job) figures {
+		do := jobs[j.Do]
 		if do == nil {
 			log.Fatalf("there is no job %q", j.Do)
 		}
-		bounded, cancel := context.WithTimeout(ctx, 5*time.Minute)
-		must(0, output.Encode(do(d, bounded, j)))
-		cancel()
-	}
+		return do(d, ctx, j)
+	})
 }

@@ -6,26 +6,13 @@ import (
 	"log"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	sidecar "toolnexus-sidecar/hosts/go"
 )
 
 func (d driver) runs(ctx context.Context, j job) figures {
-	var started, finished atomic.Int64
-	began := time.Now()
-	together(max(j.Concurrency, 1), func(int) {
-		for {
-			i := int(started.Add(1)) - 1
-			if j.Count > 0 && i >= j.Count || j.Count == 0 && time.Since(began).Seconds() >= j.Seconds {
-				return
-			}
-			d.run(ctx, j, j.First+i)
-			finished.Add(1)
-		}
-	})
-	return figures{"runs": float64(finished.Load()), "seconds": time.Since(began).Seconds()}
+	return j.Load.Do(func(number int) { d.run(ctx, j, j.First+number) })
 }
 
 func (d driver) run(ctx context.Context, j job, number int) {
@@ -54,13 +41,6 @@ func (d driver) account(ctx context.Context, j job) figures {
 	ceiling := int64(1 << 50)
 	account := must(d.PutAccount(ctx, &sidecar.Account{Id: j.Account, MaxCostMicros: &ceiling, MaxTokens: &ceiling}))
 	return figures{"requests": float64(account.Usage.ModelRequests), "reserved": float64(account.ReservedTokens)}
-}
-
-func (d driver) streamed(ctx context.Context, request sidecar.RunRequest) (result *sidecar.RunResult, _ error) {
-	for update, err := range d.Stream(ctx, request) {
-		result = must(update, err).Result
-	}
-	return result, nil
 }
 
 func check(result *sidecar.RunResult, opening string, calls int) {

@@ -1,10 +1,12 @@
-// Mock is an OpenAI-style chat endpoint whose reply depends on the request alone.
+// Mock is a model endpoint whose reply depends on the request alone.
 //
-// It prints its address and serves until its input closes. A base URL of /delay/200/v1 waits 200 ms before each reply.
+// It prints its addresses and serves until its input closes. A base URL of /delay/200/v1 waits 200 ms before each reply.
 // One of /delay/0/window/32000/v1 also counts tokens, and refuses a request of more than 32,000.
+// Those speak the OpenAI style. One of /realistic/v1 serves the realistic workload, in three styles.
 package main
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -15,6 +17,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"toolnexus-sidecar/benchmarks/workload"
 )
 
 // A gauge lets a benchmark prove that its requests were in flight together.
@@ -72,14 +76,18 @@ func complete(w http.ResponseWriter, r *http.Request) {
 }
 
 func main() {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		log.Fatal(err)
-	}
 	http.HandleFunc("POST /delay/{ms}/v1/chat/completions", complete)
 	http.HandleFunc("POST /delay/{ms}/window/{tokens}/v1/chat/completions", complete)
+	http.Handle("POST /realistic/v1/chat/completions", openAIStyle)
+	http.Handle("POST /realistic/v1/messages", anthropicStyle)
+	http.Handle("POST /realistic/v1/responses", responsesStyle)
 	http.HandleFunc("GET /peak", inFlight.report)
-	go func() { log.Fatal(http.Serve(listener, nil)) }()
-	fmt.Printf("{\"address\":%q}\n", listener.Addr())
+
+	config, authority := throwawayTLS()
+	plain := workload.Must(net.Listen("tcp", "127.0.0.1:0"))
+	secure := workload.Must(tls.Listen("tcp", "127.0.0.1:0", config))
+	go func() { log.Fatal(http.Serve(plain, nil)) }()
+	go func() { log.Fatal(http.Serve(secure, nil)) }()
+	fmt.Printf("{\"address\":%q,\"tls_address\":%q,\"authority\":%q}\n", plain.Addr(), secure.Addr(), authority)
 	io.Copy(io.Discard, os.Stdin)
 }
