@@ -4,6 +4,7 @@ export SIDECAR
 BIN := node_modules/.bin
 CHAT := ../../examples/node-chat
 INSTALLED := node_modules/.package-lock.json
+NODE_TEST := node --test --test-reporter=spec --test-concurrency=2 --test-timeout=300000
 
 .PHONY: build proto lint lint-proto breaking-proto test test-package test-chat chromium
 
@@ -29,10 +30,12 @@ lint: lint-proto build $(CHAT)/$(INSTALLED)
 
 test: test-package test-chat
 
+# The second pass is over plain RPCs. It leaves out the carrier's own tests, which choose for themselves.
 test-package: build
 	rm -rf build
 	$(BIN)/tsc
-	node --test --test-reporter=spec --test-concurrency=2 --test-timeout=300000 build/test/*.test.js
+	$(NODE_TEST) build/test/*.test.js
+	TOOLNEXUS_CARRIER=rpc $(NODE_TEST) $$(ls build/test/*.test.js | grep -v /carrier)
 
 test-chat: build $(CHAT)/$(INSTALLED) chromium
 	cd $(CHAT) && npm test

@@ -36,6 +36,8 @@ export function requestShapes(allFiles) {
   const requestTypes = Object.fromEntries(
     files
       .flatMap((file) => file.service ?? [])
+      // The carrier's messages are not a user's requests, and a sidecar that lacks it is found by trying.
+      .filter(({ name }) => name !== "CarrierService")
       .flatMap(({ name, method }) =>
         method.map((rpc) => [`/${PACKAGE}.${name}/${rpc.name}`, shortName(rpc.inputType)]),
       ),

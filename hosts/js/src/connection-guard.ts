@@ -4,9 +4,13 @@ import { CallCredentials, type ChannelInterface, connectivityState, Metadata, st
 export class ConnectionGuard {
   #connectionsLost = 0;
 
-  constructor(channel: ChannelInterface) {
+  /** `onLost` is called each time that the channel stops using a connection for new calls. */
+  constructor(channel: ChannelInterface, onLost: () => void) {
     const follow = (previous?: connectivityState): void => {
-      if (previous === connectivityState.READY) this.#connectionsLost++;
+      if (previous === connectivityState.READY) {
+        this.#connectionsLost++;
+        onLost();
+      }
       const state = channel.getConnectivityState(false);
       if (state === connectivityState.SHUTDOWN) return;
       channel.watchConnectivityState(state, Number.POSITIVE_INFINITY, () => follow(state));

@@ -1,18 +1,24 @@
-// One channel to the sidecar: its credentials, single calls, and retries.
+// One channel to the sidecar: its credentials, single calls on either carrier, and retries.
 import {
   type ChannelCredentials,
   Client,
+  type ClientUnaryCall,
   credentials,
   type CallOptions as GrpcOptions,
   Metadata,
   type MethodDefinition,
   type ServiceError,
 } from "@grpc/grpc-js";
-import { backOff, onAbort, sharedController } from "./abort.js";
+import { backOff, onAbort, sharedController, unlessAborted } from "./abort.js";
+import { carryStreaming, carryUnary } from "./carried-calls.js";
+import { Carrier } from "./carrier.js";
+import { carrierChoice, mayCarry } from "./carrier-choice.js";
+import type { CarrierStream } from "./carrier-stream.js";
 import { ConnectionGuard } from "./connection-guard.js";
 import { invalid, SidecarError } from "./errors.js";
-import { ErrorCode, type GetVocabularyResponse, VocabularyServiceService } from "./gen/v1.js";
-import { type Requirement, requirementOf } from "./revision.js";
+import { CarrierServiceService, ErrorCode, type GetVocabularyResponse, VocabularyServiceService } from "./gen/v1.js";
+import { ProcessHold } from "./process-hold.js";
+import { LATEST_REVISION, type Requirement, refuseIfTooNew, requirementOf } from "./revision.js";
 import { isUnavailable, translate, wasNeverSent } from "./status.js";
 
 export interface ConnectOptions {
@@ -52,6 +58,9 @@ export class Connection {
   readonly #waitMs: number;
   readonly #client: Client;
   readonly #guard: ConnectionGuard;
+  readonly #hold: ProcessHold;
+  readonly #carrier: Carrier;
+  readonly #carrierChoice = carrierChoice();
   readonly #metadata = new Metadata();
   readonly #closing = sharedController();
   readonly closed: AbortSignal = this.#closing.signal;
@@ -72,11 +81,18 @@ export class Connection {
     }
     const serverName = typeof tls === "object" ? tls.serverName : undefined;
     const target = this.#address.startsWith("unix:") ? this.#address : `dns:${this.#address}`;
-    this.#client = new Client(target, credentialsFor(tls), {
+    const channelCredentials = credentialsFor(tls);
+    this.#hold = new ProcessHold(channelCredentials);
+    this.#client = new Client(target, channelCredentials, {
       ...CHANNEL_OPTIONS,
       ...(serverName && { "grpc.ssl_target_name_override": serverName }),
     });
-    this.#guard = new ConnectionGuard(this.#client.getChannel());
+    const { path, requestSerialize, responseDeserialize } = CarrierServiceService.carry;
+    this.#carrier = new Carrier(
+      () => this.#client.makeBidiStreamRequest(path, requestSerialize, responseDeserialize, this.#metadata.clone()),
+      this.#hold,
+    );
+    this.#guard = new ConnectionGuard(this.#client.getChannel(), () => this.#carrier.connectionLost());
   }
 
   /** Returns once the sidecar answers and accepts the token. */
@@ -98,6 +114,16 @@ export class Connection {
     beforeSend = signal,
   ): Promise<Res> {
     const encoded = this.#encode(method, request, signal);
+    const carrier = this.#carrierFor(method.path, encoded);
+    if (carrier?.opening) await unlessAborted(carrier.opening, signal, this.closed);
+    if (carrier?.takesCalls) {
+      checkCarriedRevision(carrier, method.path, request);
+      try {
+        return await carryUnary(carrier, method, encoded, signal);
+      } catch (error) {
+        throw this.#failure(error, signal);
+      }
+    }
     const needed = requirementOf(method.path, request);
     const options = needed ? await this.#checkRevision(method.path, needed, beforeSend) : {};
     return this.#unary(method, encoded, options, signal);
@@ -116,8 +142,19 @@ export class Connection {
     beforeSend = signal,
   ): AsyncGenerator<Res> {
     const encoded = this.#encode(method, request, signal);
+    const carrier = this.#carrierFor(method.path, encoded);
+    if (carrier?.opening) await unlessAborted(carrier.opening, signal, this.closed);
+    if (carrier?.takesCalls) {
+      checkCarriedRevision(carrier, method.path, request);
+      try {
+        return yield* carryStreaming(carrier, method, encoded, signal);
+      } catch (error) {
+        throw this.#failure(error, signal);
+      }
+    }
     const needed = requirementOf(method.path, request);
     const options = needed ? await this.#checkRevision(method.path, needed, beforeSend) : {};
+    this.closed.throwIfAborted();
     const call = this.#client.makeServerStreamRequest(
       method.path,
       (bytes: Buffer) => bytes,
@@ -126,15 +163,14 @@ export class Connection {
       this.#metadata.clone(),
       options,
     );
+    this.#holdProcessFor(call);
     // A cancelled call still emits an error, which would end the process if nothing listened.
     call.on("error", () => {});
     const unsubscribe = onAbort([signal, this.closed], () => call.cancel());
     try {
       yield* call;
     } catch (error) {
-      signal?.throwIfAborted();
-      this.closed.throwIfAborted();
-      throw translate(error as ServiceError, this.#address);
+      throw this.#failure(error, signal);
     } finally {
       unsubscribe();
       call.cancel();
@@ -177,22 +213,36 @@ export class Connection {
 
   close(): void {
     this.#closing.abort(new SidecarError(ErrorCode.CLOSED, "this connection to the sidecar was closed"));
+    this.#carrier.close();
     this.#client.close();
   }
 
+  #carrierFor(rpcPath: string, request: Buffer): CarrierStream | undefined {
+    return mayCarry(this.#carrierChoice, rpcPath, request) ? this.#carrier.stream() : undefined;
+  }
+
+  /** What to throw for gRPC's error. A call that was cancelled from here fails with the reason for that. */
+  #failure(error: unknown, signal?: AbortSignal): unknown {
+    if (signal?.aborted) return signal.reason;
+    return this.closed.aborted ? this.closed.reason : translate(error as ServiceError, this.#address);
+  }
+
+  #holdProcessFor(call: ClientUnaryCall): void {
+    this.#hold.acquire();
+    call.once("status", () => this.#hold.release());
+  }
+
   /**
-   * Refuses a request that the sidecar is too old for, or gives the options to send it with. The answer is never kept,
+   * Refuses a plain RPC that the sidecar is too old for, or gives the options to send it with. The answer is never kept,
    * since the sidecar may be replaced at any time: each attempt asks again, and goes on the connection that answered.
    */
-  async #checkRevision(rpcPath: string, { field, revision }: Requirement, signal?: AbortSignal): Promise<GrpcOptions> {
+  async #checkRevision(rpcPath: string, needed: Requirement, signal?: AbortSignal): Promise<GrpcOptions> {
     const options = { credentials: this.#guard.sameConnection() };
     const { contractRevision: found } = await this.#getVocabulary(options, signal);
     signal?.throwIfAborted();
     this.closed.throwIfAborted();
-    if (found >= revision) return options;
-    const problem = `needs contract revision ${revision}, and the sidecar has revision ${found}`;
-    if (field) throw invalid(field, `${problem}: upgrade the sidecar, or leave the field unset`);
-    throw new SidecarError(ErrorCode.INVALID_REQUEST, `${rpcPath.split("/").at(-1)} ${problem}: upgrade the sidecar`);
+    refuseIfTooNew(rpcPath, needed, found);
+    return options;
   }
 
   async #getVocabulary(options: GrpcOptions, signal?: AbortSignal): Promise<GetVocabularyResponse> {
@@ -201,6 +251,7 @@ export class Connection {
   }
 
   #unary<Req, Res>(method: MethodDefinition<Req, Res>, encoded: Buffer, options: GrpcOptions, signal?: AbortSignal) {
+    this.closed.throwIfAborted();
     return new Promise<Res>((resolve, reject) => {
       const call = this.#client.makeUnaryRequest(
         method.path,
@@ -215,6 +266,7 @@ export class Connection {
           else resolve(response as Res);
         },
       );
+      this.#holdProcessFor(call);
       const unsubscribe = onAbort([signal, this.closed], (reason) => {
         reject(reason);
         call.cancel();
@@ -231,6 +283,11 @@ export class Connection {
       throw invalid("request", `cannot be encoded: ${(error as Error).message}`);
     }
   }
+}
+
+/** A stream states the revision of the sidecar that serves its calls, so this costs no call. */
+function checkCarriedRevision({ contractRevision }: CarrierStream, rpcPath: string, request: unknown): void {
+  if (contractRevision < LATEST_REVISION) refuseIfTooNew(rpcPath, requirementOf(rpcPath, request), contractRevision);
 }
 
 function wasCut(error: SidecarError): boolean {

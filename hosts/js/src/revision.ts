@@ -1,6 +1,11 @@
 // Which revision of the contract a request needs. A sidecar ignores a field that it does not know.
 import { ADDED_IN } from "./added-in.js";
+import { invalid, SidecarError } from "./errors.js";
 import { ENUM_VALUES, type FieldShape, MESSAGE_FIELDS, REQUEST_TYPES } from "./gen/requests.js";
+import { ErrorCode } from "./gen/v1.js";
+
+/** A sidecar of this revision understands every request of this package. */
+export const LATEST_REVISION = Math.max(...ADDED_IN.values());
 
 /** The revision that a request needs. */
 export interface Requirement {
@@ -28,6 +33,14 @@ export function requirementOf(rpcPath: string, request: unknown): Requirement | 
   };
   visit(REQUEST_TYPES[rpcPath] ?? "", request, []);
   return highest;
+}
+
+/** Throws where a sidecar of the revision `found` is too old for the request. */
+export function refuseIfTooNew(rpcPath: string, needed: Requirement | undefined, found: number): void {
+  if (!needed || found >= needed.revision) return;
+  const problem = `needs contract revision ${needed.revision}, and the sidecar has revision ${found}`;
+  if (needed.field) throw invalid(needed.field, `${problem}: upgrade the sidecar, or leave the field unset`);
+  throw new SidecarError(ErrorCode.INVALID_REQUEST, `${rpcPath.split("/").at(-1)} ${problem}: upgrade the sidecar`);
 }
 
 function setFields(type: string, message: unknown): [FieldShape, unknown][] {

@@ -1,16 +1,14 @@
 // The one place where gRPC's failures become SidecarErrors.
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
-import { type ServiceError, status } from "@grpc/grpc-js";
+import { Metadata, type ServiceError, type StatusObject, status } from "@grpc/grpc-js";
 import { hasCode, SidecarError } from "./errors.js";
 import { ErrorCode, errorCodeFromJSON } from "./gen/v1.js";
 
 const DOMAIN = "toolnexus-sidecar";
+const DETAILS_TRAILER = "grpc-status-details-bin";
 
 /** For failures that the sidecar did not write: those of the network, a proxy or gRPC itself. */
 const BY_STATUS: Partial<Record<status, ErrorCode>> = {
-  [status.UNAVAILABLE]: ErrorCode.UNAVAILABLE,
-  [status.CANCELLED]: ErrorCode.UNAVAILABLE,
-  [status.DEADLINE_EXCEEDED]: ErrorCode.UNAVAILABLE,
   [status.UNAUTHENTICATED]: ErrorCode.UNAUTHENTICATED,
   [status.PERMISSION_DENIED]: ErrorCode.FORBIDDEN,
   // A message past the receiver's size limit.
@@ -25,10 +23,22 @@ export function translate(cause: ServiceError, address: string): SidecarError {
       cause,
     });
   }
-  // grpc-js reports some broken connections as INTERNAL.
-  const broken = cause.code === status.INTERNAL && /RST_STREAM|Write error/.test(cause.details);
-  const code = broken ? ErrorCode.UNAVAILABLE : (BY_STATUS[cause.code] ?? ErrorCode.INTERNAL);
+  const code = isBreak(cause) ? ErrorCode.UNAVAILABLE : (BY_STATUS[cause.code] ?? ErrorCode.INTERNAL);
   return new SidecarError(code, `the call to the sidecar at ${address} failed: ${cause.details}`, {}, { cause });
+}
+
+/** Whether the status says that the sidecar could not be reached, or that the way to it broke. */
+export function isBreak({ code, details }: StatusObject): boolean {
+  // grpc-js reports some broken connections as INTERNAL.
+  if (code === status.INTERNAL) return /RST_STREAM|Write error/.test(details);
+  return code === status.UNAVAILABLE || code === status.CANCELLED || code === status.DEADLINE_EXCEEDED;
+}
+
+/** The error that gRPC gives for an RPC that ends with this status and this encoded google.rpc.Status. */
+export function serviceError(code: status, details: string, trailer?: Uint8Array): ServiceError {
+  const metadata = new Metadata();
+  if (trailer?.length) metadata.set(DETAILS_TRAILER, Buffer.from(trailer));
+  return Object.assign(new Error(`${code} ${status[code]}: ${details}`), { code, details, metadata });
 }
 
 export function isUnavailable(error: unknown): error is SidecarError {
@@ -42,7 +52,7 @@ export function wasNeverSent(error: SidecarError): boolean {
 
 /** Reads google.rpc.ErrorInfo from the google.rpc.Status in the trailers. */
 function errorInfo(error: ServiceError): { reason: string; metadata: Record<string, string> } | undefined {
-  const [trailer] = error.metadata?.get("grpc-status-details-bin") ?? [];
+  const [trailer] = error.metadata?.get(DETAILS_TRAILER) ?? [];
   if (!(trailer instanceof Uint8Array)) return undefined;
   try {
     for (const any of fields(trailer, 3)) {

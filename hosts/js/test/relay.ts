@@ -4,18 +4,25 @@ import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
 import type { Sidecar } from "toolnexus-sidecar";
 import * as v1 from "toolnexus-sidecar/v1";
+import { type HostStream, type Methods, relayCarried } from "./carrier-relay.js";
 import type { Daemon } from "./daemon.js";
 
-/** By method name, such as "run". */
-interface Hooks {
+/** By method name, such as "run". They see a call on a Carry stream as they see a plain RPC. */
+export interface Hooks {
   /** Holds a request back. */
   before?(method: string, request: unknown): unknown;
   /** True loses the reply to a unary call. */
-  after?(method: string, error: grpc.ServiceError | null): boolean | undefined;
+  after?(method: string, error: Error | null): boolean | undefined;
   /** How many times a stream's message is passed on, or "cut" to break the stream in its place. It may hold it back. */
   message?(method: string, message: unknown): number | "cut" | Promise<number | "cut">;
-  /** Reports no contract revision, as the first release does. */
+  /** Reports no contract revision and has no Carry, as the first release does. */
   old?: boolean;
+  /** Sees each Carry stream as it opens. It may give a status to refuse it with, or "hang" to leave it unanswered. */
+  carry?(stream: HostStream): grpc.status | "hang" | undefined;
+  /** Replaces fields of a Carry stream's first message. */
+  ready?: Partial<v1.CarrierReady>;
+  /** Sees each message that the host writes on a Carry stream. */
+  frames?(frames: v1.HostFrame[]): unknown;
 }
 
 const SERVICES: grpc.ServiceDefinition[] = [
@@ -27,6 +34,9 @@ const SERVICES: grpc.ServiceDefinition[] = [
   v1.VocabularyServiceService,
   v1.WatchServiceService,
 ];
+const METHODS: Methods = new Map(
+  SERVICES.flatMap((service) => Object.entries(service)).map(([name, method]) => [method.path, { ...method, name }]),
+);
 const BROKEN = { code: grpc.status.UNAVAILABLE, details: "cut by the relay" };
 
 export interface Relay {
@@ -87,6 +97,12 @@ export async function relay(daemon: Daemon, hooks: Hooks, address = "127.0.0.1:0
     }
     server.addService(service, handlers);
   }
+  const carry = (stream: HostStream): void => {
+    const refusal = hooks.carry?.(stream) ?? (hooks.old ? grpc.status.UNIMPLEMENTED : undefined);
+    if (refusal === undefined) relayCarried(stream, upstream, METHODS, hooks);
+    else if (refusal !== "hang") stream.emit("error", { code: refusal, details: "refused by the relay" });
+  };
+  server.addService(v1.CarrierServiceService, { carry });
   const port = await promisify(server.bindAsync.bind(server))(address, grpc.ServerCredentials.createInsecure());
   return {
     address: `127.0.0.1:${port}`,

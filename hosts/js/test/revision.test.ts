@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { after, type TestContext, test } from "node:test";
+import { status } from "@grpc/grpc-js";
 import { ErrorCode, IfBusy, type RunOptions, type Sidecar, tool, withAttachments } from "toolnexus-sidecar";
 import { calling, Daemon, deferred, scripted, until } from "./daemon.js";
 import { relay } from "./relay.js";
@@ -21,14 +22,17 @@ function tooNew(field: string) {
   return { code: ErrorCode.INVALID_REQUEST, field, message };
 }
 
-/** A relay that records its calls. Its `hold`, once that is set, runs ahead of each. */
+/**
+ * A relay that records its calls. Its `hold`, once that is set, runs ahead of each. It has no Carry, since only plain
+ * RPCs ask for the revision.
+ */
 async function front(t: TestContext, age: "old" | "current", address?: string) {
   const state: { calls: string[]; hold?: (method: string) => unknown } = { calls: [] };
   const before = (method: string) => {
     state.calls.push(method);
     return state.hold?.(method);
   };
-  const opened = await relay(daemon, { old: age === "old", before }, address);
+  const opened = await relay(daemon, { old: age === "old", before, carry: () => status.UNIMPLEMENTED }, address);
   t.after(opened.close);
   return Object.assign(state, opened);
 }

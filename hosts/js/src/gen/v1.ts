@@ -2,6 +2,7 @@
 export * from "./toolnexus_sidecar/v1/account.js";
 export * from "./toolnexus_sidecar/v1/agent.js";
 export * from "./toolnexus_sidecar/v1/attachment.js";
+export * from "./toolnexus_sidecar/v1/carrier.js";
 export * from "./toolnexus_sidecar/v1/failure.js";
 export * from "./toolnexus_sidecar/v1/handle.js";
 export * from "./toolnexus_sidecar/v1/run.js";
