@@ -1,12 +1,12 @@
 """Bursts, and peers that do not keep up."""
 
 from collections import Counter
-from pathlib import Path
 
 import grpc
 import pytest
 
 from tests.support.contract import error_info, eventually, fails, pb
+from tests.support.memory import growth_mib
 from tests.support.model import calls, hang
 
 pytestmark = pytest.mark.sqlite
@@ -14,19 +14,6 @@ pytestmark = pytest.mark.sqlite
 
 def outcome(future):
     return error_info(future.exception()).reason if future.exception() else "OK"
-
-
-def resident_mib(daemon):
-    return int(Path(f"/proc/{daemon.process.pid}/statm").read_text().split()[1]) / 256
-
-
-def growth_mib(daemon, action, *, warm_up, times):
-    for _ in range(warm_up):
-        action()
-    before = resident_mib(daemon)
-    for _ in range(times):
-        action()
-    return resident_mib(daemon) - before
 
 
 @pytest.mark.timeout(300)

@@ -25,9 +25,9 @@ class CallStatus(grpc.RpcError):
 class CarriedCall:
     """What has arrived for a call. `send` queues a frame of it, from the fields of a HostFrame."""
 
-    def __init__(self, send, on_change=lambda: None):
+    def __init__(self, send):
         self._send = send
-        self._on_change = on_change
+        self._listeners = []
         self._changed = threading.Condition()
         self._messages = deque()
         self._window_bytes = 0
@@ -41,6 +41,18 @@ class CarriedCall:
         """Whether `take` would return at once."""
         return bool(self._messages) or self.status is not None
 
+    def listen(self, listener):
+        """It is called now, and after each change until the call has ended, on any thread."""
+        self._listeners.append(listener)
+        listener()
+
+    def _tell_listeners(self):
+        has_ended = self.status is not None
+        for listener in self._listeners.copy():
+            listener()
+        if has_ended:
+            self._listeners.clear()
+
     def receive(self, message, status, window_bytes):
         """Either of the message and the status may be None."""
         with self._changed:
@@ -53,7 +65,7 @@ class CarriedCall:
                 self._messages.append(message)
             self.status = status
             self._changed.notify_all()
-        self._on_change()
+        self._tell_listeners()
 
     def abandon(self, code, details):
         """Ends the call from the host's side, and drops what is unread. False where it had ended already."""
@@ -64,7 +76,7 @@ class CarriedCall:
             self._messages.clear()
             self._send(cancel={})
             self._changed.notify_all()
-        self._on_change()
+        self._tell_listeners()
         return True
 
     def cancel(self):
@@ -138,6 +150,15 @@ class ResponseStream(_Handle):
 
 class ResponseFuture(_Handle):
     _response = None
+
+    def add_done_callback(self, callback):
+        once = threading.Lock()
+
+        def call_if_done():
+            if self.done() and once.acquire(blocking=False):
+                callback(self)
+
+        self._call.listen(call_if_done)
 
     def exception(self, timeout=None):
         status = self._call.wait(timeout)

@@ -41,8 +41,8 @@ class CarrierChannel:
         """Only reflection and Carry itself are of this kind."""
         return self._channel.stream_stream(*arguments, **options)
 
-    def start(self, method, request, timeout=None, metadata=None, **options):
-        """Starts a call with an encoded request. `options` go to its `CarriedCall`."""
+    def start(self, method, request, timeout=None, metadata=None):
+        """Starts a call with an encoded request, and gives its `CarriedCall`."""
         traceparent = dict(metadata or ()).get("traceparent", "")
         stream_metadata = tuple(pair for pair in metadata or () if pair[0] != "traceparent")
         start = {"method": method, "request": request, "traceparent": traceparent}
@@ -50,13 +50,12 @@ class CarrierChannel:
             stream = self._streams.get(stream_metadata)
             if stream is None or stream.is_broken:
                 stream = self._streams[stream_metadata] = CarryStream(self._channel, stream_metadata)
-        return stream.start(start, timeout, **options)
+        return stream.start(start, timeout)
 
     def cut(self):
-        """Breaks every stream, and leaves the connection open."""
+        """Breaks every stream, and leaves the connection open. Gives how many calls were open."""
         with self._lock:
-            for stream in self._streams.values():
-                stream.cut()
+            return sum(stream.cut() for stream in self._streams.values())
 
     def close(self):
         self._channel.close()

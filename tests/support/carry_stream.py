@@ -45,11 +45,11 @@ class CarryStream:
     def is_broken(self):
         return self._responses.done()
 
-    def start(self, start, timeout, **options):
+    def start(self, start, timeout):
         """`start` has the fields of a CallStart."""
         with self._changed:
             self._last_number = number = self._last_number + 1
-            self._calls[number] = call = CarriedCall(partial(self._send, number), **options)
+            self._calls[number] = call = CarriedCall(partial(self._send, number))
             self._send(number, start=start)
             if timeout is not None:
                 heapq.heappush(self._deadlines, (time.monotonic() + timeout, number))
@@ -60,8 +60,9 @@ class CarryStream:
         return call
 
     def cut(self):
-        """Breaks the stream, without a word about its calls."""
-        self._responses.cancel()
+        """Breaks the stream, without a word about its calls. Gives how many were open."""
+        open_calls = len(self._calls)
+        return open_calls if self._responses.cancel() else 0
 
     def _send(self, number, **kind):
         if "cancel" in kind:
