@@ -4,8 +4,9 @@ export SIDECAR
 BATCH := ../../examples/go-batch
 # The race detector needs cgo.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+GO_TEST := go test $(RACE) -count=1 -timeout=15m
 
-.PHONY: proto lint compile-tests test
+.PHONY: proto lint compile-tests test test-default test-rpc
 
 proto:
 	rm -f sidecarv1/*.pb.go
@@ -24,7 +25,14 @@ lint:
 compile-tests:
 	go test $(RACE) -c -o /dev/null .
 
-# The examples run as tests: see examples_test.go.
-test:
+# The examples run as tests: see examples_test.go. The tests mostly wait, so the two carriers take them side by side.
+test: compile-tests
 	@command -v jq >/dev/null || { apt-get update -qq && apt-get install -y -qq jq; } || { echo "install jq"; exit 1; }
-	go test $(RACE) -count=1 -timeout=15m ./...
+	$(MAKE) --no-print-directory --jobs=2 --keep-going test-default test-rpc
+
+test-default:
+	TOOLNEXUS_CARRIER= $(GO_TEST) ./...
+
+# The grpcurl example does not use this package.
+test-rpc:
+	TOOLNEXUS_CARRIER=rpc $(GO_TEST) -skip Grpcurl ./...

@@ -81,7 +81,8 @@ func WithToolConcurrency(n int32) Option { return func(s *settings) { s.toolConc
 // WithLogger sets where tools' panics and failures in the background go. The default is slog.Default.
 func WithLogger(log *slog.Logger) Option { return func(s *settings) { s.log = log } }
 
-// WithDialOptions adds gRPC options, such as interceptors, after the package's own.
+// WithDialOptions adds gRPC options, such as interceptors, after the package's own. So that they see every call, each
+// call is then an RPC of its own instead of sharing one stream, unless TOOLNEXUS_CARRIER is "stream".
 func WithDialOptions(options ...grpc.DialOption) Option {
 	return func(s *settings) { s.dialOptions = append(s.dialOptions, options...) }
 }
@@ -94,21 +95,32 @@ func Connect(ctx context.Context, options ...Option) (*Client, error) {
 		option(&s)
 	}
 	s.address, s.log = cmp.Or(strings.TrimSpace(s.address), defaultAddress), cmp.Or(s.log, slog.Default())
-	conn, err := s.dial()
+	carried, err := wantsCarrier(len(s.dialOptions) > 0)
 	if err != nil {
 		return nil, err
+	}
+	life, end := context.WithCancel(context.Background())
+	conn, err := s.dial(life)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	var calls grpc.ClientConnInterface = conn
+	if carried {
+		calls = carriedConn{conn}
 	}
 	c := &Client{
 		settings: s,
 		conn:     conn,
-		accounts: sidecarv1.NewAccountServiceClient(conn),
-		agents:   sidecarv1.NewAgentServiceClient(conn),
-		runs:     sidecarv1.NewRunServiceClient(conn),
-		runtime:  sidecarv1.NewRuntimeServiceClient(conn),
-		tools:    sidecarv1.NewToolServiceClient(conn),
-		watches:  sidecarv1.NewWatchServiceClient(conn),
+		life:     life,
+		end:      end,
+		accounts: sidecarv1.NewAccountServiceClient(calls),
+		agents:   sidecarv1.NewAgentServiceClient(calls),
+		runs:     sidecarv1.NewRunServiceClient(calls),
+		runtime:  sidecarv1.NewRuntimeServiceClient(calls),
+		tools:    sidecarv1.NewToolServiceClient(calls),
+		watches:  sidecarv1.NewWatchServiceClient(calls),
 	}
-	c.life, c.end = context.WithCancel(context.Background())
 	if err := c.awaitServing(ctx); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("connecting to %s: %w", s.address, err)
@@ -149,7 +161,7 @@ func (c *Client) awaitServing(ctx context.Context) error {
 	})
 }
 
-func (s settings) dial() (*grpc.ClientConn, error) {
+func (s settings) dial(life context.Context) (*grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if s.tls != nil {
 		transport = credentials.NewTLS(s.tls)
@@ -171,7 +183,7 @@ func (s settings) dial() (*grpc.ClientConn, error) {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	}
 	if token := strings.TrimSpace(s.token); token != "" {
-		if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
+		if !isPrintableASCII(token) {
 			return nil, errors.New("sidecar: the token has a character that is not printable ASCII")
 		}
 		options = append(options, grpc.WithPerRPCCredentials(bearer(token)))
@@ -186,7 +198,12 @@ func (s settings) dial() (*grpc.ClientConn, error) {
 	} else if _, port, err := net.SplitHostPort(s.address); err != nil || port == "" || strings.Contains(s.address, "/") {
 		return nil, fmt.Errorf("sidecar: the address %q is neither host:port nor unix:/path", s.address)
 	}
-	return grpc.NewClient("passthrough:///"+authority, slices.Concat(options, s.dialOptions, revisionCheckOptions())...)
+	options = slices.Concat(options, s.dialOptions, carrierOptions(life), revisionCheckOptions())
+	return grpc.NewClient("passthrough:///"+authority, options...)
+}
+
+func isPrintableASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
 type bearer string

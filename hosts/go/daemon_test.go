@@ -41,7 +41,7 @@ var shared = sync.OnceValue(func() *daemon {
 
 func TestMain(m *testing.M) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TOOLNEXUS_") {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TOOLNEXUS_") && name != "TOOLNEXUS_CARRIER" {
 			os.Unsetenv(name)
 		}
 	}

@@ -55,21 +55,23 @@ func openLedger() *ledger {
 }
 
 func (l *ledger) tool() sidecar.Tool {
-	tool := sidecar.Func("refund", "Refunds an order", func(ctx context.Context, refund Refund) (string, error) {
-		l.mu.Lock()
-		l.refunds = append(l.refunds, refund)
-		l.mu.Unlock()
-		l.entered <- sidecar.InvocationOf(ctx)
-		select {
-		case <-l.gate:
-			return fmt.Sprintf("paid %d on %s", refund.Cents, refund.Order), nil
-		case <-ctx.Done():
-			l.cancelled <- sidecar.InvocationOf(ctx)
-			return "", ctx.Err()
-		}
-	})
+	tool := sidecar.Func("refund", "Refunds an order", l.pay)
 	tool.Timeout = 5 * patience
 	return tool
+}
+
+func (l *ledger) pay(ctx context.Context, refund Refund) (string, error) {
+	l.mu.Lock()
+	l.refunds = append(l.refunds, refund)
+	l.mu.Unlock()
+	l.entered <- sidecar.InvocationOf(ctx)
+	select {
+	case <-l.gate:
+		return fmt.Sprintf("paid %d on %s", refund.Cents, refund.Order), nil
+	case <-ctx.Done():
+		l.cancelled <- sidecar.InvocationOf(ctx)
+		return "", ctx.Err()
+	}
 }
 
 func (l *ledger) paid() []Refund {

@@ -1,16 +1,20 @@
 package sidecar_test
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -22,6 +26,12 @@ type relay struct {
 	old bool
 	// before, where it is set, runs ahead of each call.
 	before func(ctx context.Context, method string)
+	// carry, where it is set, serves Carry. Otherwise the relay does not know that RPC, and each call comes by itself.
+	carry func(upstream *grpc.ClientConn, host grpc.ServerStream) error
+	// behind, where it is set, takes the place of the shared sidecar.
+	behind *daemon
+	// carries counts the attempts to open a Carry stream, which are not among the methods.
+	carries atomic.Int32
 
 	upstream *grpc.ClientConn
 	server   *grpc.Server
@@ -31,7 +41,7 @@ type relay struct {
 }
 
 func (r *relay) listen(t *testing.T, socket string) {
-	r.upstream = must(grpc.NewClient(shared().address, grpc.WithTransportCredentials(insecure.NewCredentials())))
+	r.upstream = must(grpc.NewClient(cmp.Or(r.behind, shared()).address, grpc.WithTransportCredentials(insecure.NewCredentials())))
 	r.server = grpc.NewServer(grpc.UnknownServiceHandler(r.pass))
 	r.listener = must(net.Listen("unix", socket))
 	go r.server.Serve(r.listener)
@@ -59,6 +69,13 @@ func (r *relay) takeCalls() []string {
 func (r *relay) pass(_ any, call grpc.ServerStream) error {
 	name, _ := grpc.MethodFromServerStream(call)
 	method := path.Base(name)
+	if method == "Carry" {
+		r.carries.Add(1)
+		if r.carry == nil {
+			return status.Error(codes.Unimplemented, "Method not found!")
+		}
+		return r.carry(r.upstream, call)
+	}
 	r.mu.Lock()
 	r.methods = append(r.methods, method)
 	r.mu.Unlock()

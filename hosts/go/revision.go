@@ -2,6 +2,8 @@ package sidecar
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -19,6 +21,7 @@ var addedIn = map[string]int32{
 	"Agent.settings":                  1,
 	"Answer.arguments_json":           1,
 	"Answer.message":                  1,
+	"CarryRequest":                    1,
 	"CreateSessionRequest.account":    1,
 	"DeleteAccountRequest":            1,
 	"DeleteAgentRequest":              1,
@@ -51,6 +54,9 @@ var addedIn = map[string]int32{
 	"WakeRequest.retry":               1,
 	"WatchRequest.include_drafts":     1,
 }
+
+// A sidecar of the newest revision understands every request.
+var newestRevision = slices.Max(slices.Collect(maps.Values(addedIn)))
 
 // A requirement is the revision that a request needs, and the path of the first field that needs it. The path is empty
 // where it is the RPC itself that needs the revision.

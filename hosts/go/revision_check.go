@@ -2,7 +2,7 @@ package sidecar
 
 // A sidecar ignores a field that it does not know, so a request that needs a revision goes out only after the sidecar
 // has reported that revision. The sidecar may be replaced at any time, so the request is sent on the connection that
-// answered or not at all.
+// answered or not at all. This check is for plain RPCs: a carried call has the revision of its stream.
 
 import (
 	"context"
@@ -51,9 +51,18 @@ type (
 	checkedConnectionKey struct{}
 )
 
-// withCheckLimit gives a context for calls that outlast limit once they are sent. Their revision checks end with limit.
+// withCheckLimit gives a context for calls that outlast limit once they are sent. What they wait for before that, a
+// revision check or the opening of the carrier, ends with limit.
 func withCheckLimit(ctx, limit context.Context) context.Context {
 	return context.WithValue(ctx, checkLimitKey{}, limit)
+}
+
+// checkLimit gives the limit of [withCheckLimit], or else ctx itself.
+func checkLimit(ctx context.Context) context.Context {
+	if limit, has := ctx.Value(checkLimitKey{}).(context.Context); has {
+		return limit
+	}
+	return ctx
 }
 
 // A vocabularyCall makes a GetVocabulary call below the interceptors, whose metadata is in the context already.
@@ -88,9 +97,7 @@ func (c *revisionCheck) sendChecked(
 func askRevision(ctx context.Context, options []grpc.CallOption, getVocabulary vocabularyCall) (*revisionReport, error) {
 	checking, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if limit, has := ctx.Value(checkLimitKey{}).(context.Context); has {
-		defer context.AfterFunc(limit, cancel)()
-	}
+	defer context.AfterFunc(checkLimit(ctx), cancel)()
 	var answerer peer.Peer
 	checkOptions := []grpc.CallOption{grpc.Peer(&answerer)}
 	for _, option := range options {
@@ -123,7 +130,7 @@ func (c *revisionCheck) stream(
 	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer,
 	options ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
-	// No RPC of the contract streams its requests.
+	// Only Carry streams its requests, and its sidecar reports the revision on the stream itself.
 	if desc.ClientStreams {
 		return open(ctx, desc, conn, method, options...)
 	}

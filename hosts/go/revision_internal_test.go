@@ -17,7 +17,7 @@ import (
 // By revision: the SHA-256 of the sorted names of all that a request can hold. That of a released revision never changes.
 var namesDigests = []string{
 	"65ffa8ca52c1aace07a17d8e15efe92078eef69498e0deaa0ed4c92af6294e19",
-	"dda0aa0353a8636f1a485179c6ae4a5a8617bfaea065ef2324e86635b25b3f18",
+	"62d14f97be8ec4c1b2905fcea7246661240f580ee4548c57c9b8a0604adfd679",
 }
 
 // requestNames gives every field and enum value that addedIn lets a request hold at a revision, as addedIn spells them.

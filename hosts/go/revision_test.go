@@ -1,6 +1,7 @@
 package sidecar_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -19,12 +20,12 @@ import (
 	"toolnexus-sidecar/hosts/go/sidecarv1"
 )
 
-// through connects to the shared sidecar by way of the relay.
-func through(t *testing.T, r *relay) (context.Context, *sidecar.Client) {
-	shared().connect(t)
+// through connects to a sidecar by way of the relay.
+func through(t *testing.T, r *relay, options ...sidecar.Option) (context.Context, *sidecar.Client) {
+	cmp.Or(r.behind, shared()).connect(t)
 	front := own(t, "testdata/sidecar.yaml", "")
 	r.listen(t, strings.TrimPrefix(front.address, "unix:"))
-	ctx, client := front.connect(t)
+	ctx, client := front.connect(t, options...)
 	r.takeCalls()
 	return ctx, client
 }
