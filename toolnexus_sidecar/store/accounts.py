@@ -5,11 +5,14 @@ statement that sets `allowed` to zero where it does not fit. The table's CHECK t
 AccountRefused. Whatever writes an account's spend updates its row first, and so holds that row's lock.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from toolnexus_sidecar.core.accounts import Account, Amount
+from msgspec.structs import replace
+
+from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount
+from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.core.records import AccountSet, Charged, ModelRequested, Page
-from toolnexus_sidecar.core.values import Reservation, Usage
+from toolnexus_sidecar.core.values import NO_USAGE, Reservation, Usage
 from toolnexus_sidecar.store.periods import day_of, period_start
 from toolnexus_sidecar.store.statements import Statement
 
@@ -32,10 +35,10 @@ _CHARGE = (
 _SPEND = (
     "INSERT INTO sidecar_spend AS s"
     " (account, day, model, prompt, completion, cached, cache_write, reasoning, cost, requests)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1) ON CONFLICT (account, day, model) DO UPDATE"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (account, day, model) DO UPDATE"
     " SET prompt = s.prompt + excluded.prompt, completion = s.completion + excluded.completion,"
     " cached = s.cached + excluded.cached, cache_write = s.cache_write + excluded.cache_write,"
-    " reasoning = s.reasoning + excluded.reasoning, requests = s.requests + 1,"
+    " reasoning = s.reasoning + excluded.reasoning, requests = s.requests + excluded.requests,"
     " cost = coalesce(s.cost + excluded.cost, s.cost, excluded.cost)"
 )
 _RECOUNT = (
@@ -45,28 +48,71 @@ _RECOUNT = (
 )
 
 
-def for_page(account_id: str, uid: str, page: Page) -> list[Statement]:
+class _Changes:
+    """What one commit changes of one account. Amounts are summed, so that many steps cost as few statements as one."""
+
+    def __init__(self, account_id: str) -> None:
+        self._id = account_id
+        self._opening: list[Statement] = []
+        # By the day and the model: what was reserved, and what was used.
+        self._charges: dict[tuple[int, str], tuple[Amount, Usage]] = {}
+        # By the start of the period, and by whether they bound the cost and the tokens.
+        self._reservations: dict[tuple[int, bool, bool], Amount] = {}
+
+    def add_page(self, uid: str, page: Page) -> None:
+        for record in page.records:
+            if type(record) is ModelRequested and (reservation := record.reservation):
+                has_cap = bool(reservation.reply_cap)
+                key = (reservation.period_start, has_cap and reservation.cost_micros is not None, has_cap)
+                self._reservations[key] = self._reservations.get(key, NOTHING) + Amount.of(reservation)
+            elif type(record) is Charged:
+                self.charge(record.reservation, record.usage)
+            elif type(record) is AccountSet:
+                if not self._opening:
+                    # The update changes nothing. Its lock keeps the account from being deleted before the commit.
+                    self._opening.append((_NEW + "allowed = 1", _values(record.account, page.time)))
+                if page.position > 1:
+                    self._opening.append(("UPDATE sidecar_sessions SET account = ? WHERE uid = ?", (self._id, uid)))
+
+    def charge(self, reservation: Reservation, usage: Usage) -> None:
+        key = (day_of(reservation.time), reservation.model)
+        held, used = self._charges.get(key, (NOTHING, NO_USAGE))
+        self._charges[key] = held + Amount.of(reservation), used + replace(usage, model_requests=1)
+
+    def statements(self) -> Iterator[Statement]:
+        """Charges go before reservations, since they give back what their own had held."""
+        yield from self._opening
+        for (day, model), (held, usage) in self._charges.items():
+            used = Amount.of(usage)
+            yield _CHARGE, (held.cost_micros, held.tokens, day, used.cost_micros, day, used.tokens, self._id)
+            parts = (usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens)
+            spend = (usage.prompt_tokens, usage.completion_tokens, *parts, usage.cost_micros, usage.model_requests)
+            yield _SPEND, (self._id, day, model, *spend)
+        for (period, bounds_cost, bounds_tokens), held in self._reservations.items():
+            bounds = (held.cost_micros if bounds_cost else None, held.tokens if bounds_tokens else None)
+            yield _RESERVE, (held.cost_micros, held.tokens, period, *bounds, self._id)
+
+
+def for_steps(appends: Iterable[Append]) -> list[Statement]:
     """These go last in a commit, since all the account's other sessions wait for its row from here on."""
-    writes: list[Statement] = []
-    for record in page.records:
-        if type(record) is ModelRequested and record.reservation:
-            writes.append(_reserving(account_id, record.reservation))
-        elif type(record) is Charged:
-            writes += _charging(account_id, record.reservation, record.usage)
-        elif type(record) is AccountSet:
-            if page.position > 1:
-                writes.append(("UPDATE sidecar_sessions SET account = ? WHERE uid = ?", (account_id, uid)))
-            # The update changes nothing. Its lock keeps the account from being deleted before this is committed.
-            writes.append((_NEW + "allowed = 1", _values(record.account, page.time)))
-    return writes
+    by_account: dict[str, _Changes] = {}
+    for append in appends:
+        if account_id := append.session.view.account:
+            if account_id not in by_account:
+                by_account[account_id] = _Changes(account_id)
+            by_account[account_id].add_page(append.session.uid, append.page)
+    # In one order everywhere, so that two replicas cannot deadlock over them.
+    return [each for account_id in sorted(by_account) for each in by_account[account_id].statements()]
 
 
 def for_erasure(account_id: str, last_page: Page | None, left: Iterable[Reservation]) -> list[Statement]:
     """The requests that are `left` may be in flight on another replica, which will find no session to report to."""
-    writes = for_page(account_id, "", last_page) if last_page else []
+    changes = _Changes(account_id)
+    if last_page:
+        changes.add_page("", last_page)
     for reservation in left:
-        writes += _charging(account_id, reservation, reservation.whole)
-    return writes
+        changes.charge(reservation, reservation.whole)
+    return list(changes.statements())
 
 
 def _values(account: Account, now: int) -> tuple[object, ...]:
@@ -77,23 +123,6 @@ def _values(account: Account, now: int) -> tuple[object, ...]:
         account.period.value,
         period_start(account.period, now),
     )
-
-
-def _reserving(account_id: str, reservation: Reservation) -> Statement:
-    held = Amount.of(reservation)
-    bounds = (reservation.cost_micros, held.tokens) if reservation.reply_cap else (None, None)
-    return _RESERVE, (held.cost_micros, held.tokens, reservation.period_start, *bounds, account_id)
-
-
-def _charging(account_id: str, reservation: Reservation, usage: Usage) -> list[Statement]:
-    held, used = Amount.of(reservation), Amount.of(usage)
-    day = day_of(reservation.time)
-    parts = (usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens)
-    spend = (usage.prompt_tokens, usage.completion_tokens, *parts, usage.cost_micros)
-    return [
-        (_CHARGE, (held.cost_micros, held.tokens, day, used.cost_micros, day, used.tokens, account_id)),
-        (_SPEND, (account_id, day, reservation.model, *spend)),
-    ]
 
 
 def putting(account: Account, now: int) -> list[Statement]:

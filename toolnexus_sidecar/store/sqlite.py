@@ -42,8 +42,8 @@ class _Transaction(Transaction):
             if append.attachments:
                 writes += attachments.adding(append.session.uid, append.attachments)
                 size += sum(len(each.data) for each in append.attachments)
-            if account_id := append.session.view.account:
-                writes += accounts.for_page(account_id, append.session.uid, append.page)
+            if append.session.view.account:
+                writes += accounts.for_steps([append])
             await self._writer.write(writes, size, otherwise_idle=otherwise_idle)
 
     async def write(self, writes: list[Statement]) -> None:
