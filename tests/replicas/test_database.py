@@ -16,8 +16,7 @@ from tests.support.invariants import check_store
 from tests.support.model import calls, hang
 from tests.support.postgres import query
 from toolnexus_sidecar.store.errors import CannotOpen
-from toolnexus_sidecar.store.postgres import _LAPSED
-from toolnexus_sidecar.store.postgres_link import connect_migrated
+from toolnexus_sidecar.store.postgres_link import LAPSED, connect_migrated
 from toolnexus_sidecar.store.postgres_pool import Pool, Server
 from toolnexus_sidecar.store.schema import MIGRATIONS
 
@@ -160,7 +159,7 @@ def test_the_hold_on_a_lease_is_found_by_its_index(store):
     migrate_together(store, 1)
     with psycopg.connect(store) as connection:
         connection.execute("SET enable_seqscan = off")
-        plan = connection.execute(f"EXPLAIN SELECT {_LAPSED} FROM sidecar_sessions WHERE id = 's'").fetchall()
+        plan = connection.execute(f"EXPLAIN SELECT {LAPSED} FROM sidecar_sessions WHERE id = 's'").fetchall()
     assert any("Index Cond: (held = " in line for (line,) in plan), plan
 
 

@@ -66,7 +66,7 @@ class Seen:
         self.system = text_in(body.get("system") or body.get("instructions"))
         # What the user has said, and the tool results and replies since the last of it.
         self.said, self.results, self.turn = [], [], 1
-        self.aborted = False
+        self.aborted = self.answered = False
         last_role = None
         for message in body["input" if self.style == "responses" else "messages"]:
             role = "tool" if "output" in message else message.get("role", "assistant")
@@ -220,6 +220,7 @@ class MockModel:
                 if isinstance(chunk, bytes):
                     await response.write(chunk)
             await response.write_eof()
+            seen.answered = True
         except (asyncio.CancelledError, ConnectionError):
             seen.aborted = True
         return response

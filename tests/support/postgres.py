@@ -69,9 +69,9 @@ class Postgres:
         )
         self._run("pg_ctl", "start", "-w", "-D", self.folder, "-l", self.folder / "log", "-o", options)
 
-    def stop(self):
-        """As in a crash: the next start recovers from the log."""
-        self._run("pg_ctl", "stop", "-w", "-D", self.folder, "-m", "immediate")
+    def stop(self, mode="immediate"):
+        """By default as in a crash: the next start recovers from the log."""
+        self._run("pg_ctl", "stop", "-w", "-D", self.folder, "-m", mode)
 
     @contextlib.contextmanager
     def forgetting(self):

@@ -16,7 +16,15 @@ from toolnexus_sidecar.store.statements import Statement
 Connection = AsyncConnection[Any]
 
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
-# An advisory lock.
+NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+# Whether the lease in a row of sidecar_sessions has ended.
+LAPSED = (
+    f"(lease_until < {NOW} AND NOT EXISTS"
+    f" (SELECT 1 FROM sidecar_holds WHERE held = uid || '/' || epoch AND held_until >= {NOW}))"
+)
+# An advisory lock, which keeps a definition or an attachment from being erased while a session starts to use it.
+SHARED_CONTENT = int.from_bytes(b"tnxsdefs")
+# Another, which replicas that start together take in turn.
 _MIGRATING = int.from_bytes(b"tnxsmigr")
 _DEFAULTS = {
     "application_name": "toolnexus-sidecar",
@@ -31,7 +39,7 @@ _DEFAULTS = {
 def translated() -> Iterator[None]:
     try:
         yield
-    except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected) as error:
+    except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected, psycopg.errors.LockNotAvailable) as error:
         raise Raced(_reason(error)) from None
     except psycopg.errors.CheckViolation as error:
         raise AccountRefused(_reason(error)) from None

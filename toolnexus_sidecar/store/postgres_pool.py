@@ -65,7 +65,7 @@ class Pool:
     """`patience` is the seconds to wait for a connection, and for the answer to a message."""
 
     def __init__(self, server: Server, size: int, patience: float) -> None:
-        self._server = server
+        self.server = server
         self.patience = patience
         self._pool = AsyncConnectionPool[Connection](
             kwargs=options(server.url),
@@ -142,7 +142,7 @@ class Pool:
         raise ConnectionLost(reason)
 
     async def _renew_connections(self) -> None:
-        if await self._server.has_restarted_on_new_connection():
+        if await self.server.has_restarted_on_new_connection():
             raise StoreFailed("the database has crashed or failed over")
         with translated():
             await self._pool.drain()

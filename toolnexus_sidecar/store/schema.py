@@ -102,6 +102,9 @@ MIGRATIONS = (
             # One random number. A crash or a failover empties an unlogged table, so a replica can tell those from a
             # connection that was merely closed.
             "CREATE UNLOGGED TABLE sidecar_boot (one INTEGER PRIMARY KEY, token BIGINT NOT NULL)",
+            # For each replica, an advisory lock that one of its connections holds, and that so ends with its process.
+            """CREATE UNLOGGED TABLE sidecar_lifelines (
+                lock BIGINT PRIMARY KEY, replica TEXT NOT NULL, server_started TIMESTAMPTZ NOT NULL)""",
             # Images and PDFs are compressed already.
             "ALTER TABLE sidecar_attachments ALTER body SET STORAGE EXTERNAL",
         ),

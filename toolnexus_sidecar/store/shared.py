@@ -29,11 +29,19 @@ class SharedTransaction(Transaction):
 class SharedStore(Store):
     @abstractmethod
     async def begin(
-        self, session_id: str, *, write: bool, want_head: bool, lease_epoch: int = 0, may_claim: bool = False
+        self,
+        session_id: str,
+        *,
+        write: bool,
+        want_head: bool,
+        lease_epoch: int = 0,
+        may_claim: bool = False,
+        may_share: bool = False,
     ) -> SharedTransaction:
         """The transaction always has a head. One that writes has locked the session.
 
-        `lease_epoch` is that of the lease which the process holds, and `may_claim` lets it take a free one.
+        `lease_epoch` is that of the lease which the process holds, and `may_claim` lets it take a free one. With
+        `may_share`, it may wait a moment to share the database's transaction with the steps of other sessions.
         """
 
     @abstractmethod
@@ -89,4 +97,12 @@ class SharedStore(Store):
 
     @abstractmethod
     def hints(self) -> AsyncIterator[str]:
-        """The hints of the other replicas, until the connection fails."""
+        """The hints of the other replicas, until the connection fails. That connection is this replica's lifeline."""
+
+    @abstractmethod
+    async def closed_lifelines(self) -> list[int]:
+        """Those of other replicas. One of its own is withdrawn, since this replica is evidently alive."""
+
+    @abstractmethod
+    async def release_dead(self, lifeline: int) -> None:
+        """Ends the leases of the replica whose lifeline this is, unless it has withdrawn it."""

@@ -5,6 +5,7 @@ Hints only make it look sooner. Every one of these loops also runs on a timer.
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
@@ -38,6 +39,8 @@ _QUEUED_SESSIONS = 32
 _HOLD_MARGIN = 1.25
 # However short the lease, the offers of a replica stand for this long without a sign of life.
 _LEAST_OFFERS_MS = 2000
+# A replica whose lifeline has closed gets this long to show that it lives. That takes it one poll at the most.
+_LIFELINE_GRACE_SECONDS = 2 * _POLL_SECONDS
 # A hint is the uids of sessions that have changed, and any of these words.
 _CALL_HAS_NO_HOST = "wanted"
 _LEASES_WERE_RELEASED = "orphans"
@@ -65,6 +68,10 @@ class Replicas(Cluster):
         self._handles_changed = asyncio.Event()
         self._call_has_no_host = asyncio.Event()
         self._leases_were_released = asyncio.Event()
+        self._lifeline_is_in_doubt = asyncio.Event()
+        # On the monotonic clock: since when each closed lifeline has been seen so, and when this replica's last closed.
+        self._closed_lifelines: dict[int, float] = {}
+        self._own_lifeline_closed = -math.inf
         # Up to where the handle feed has the store's changes, and when that was, on the monotonic clock.
         self._feed_mark = ""
         self._feed_mark_time = 0.0
@@ -79,6 +86,7 @@ class Replicas(Cluster):
             (self._give_up_old_leases, min(_POLL_SECONDS, self._lease_seconds / 10), None),
             (self._renew_holds, self._grace_seconds / 4, None),
             (self._renew_offers, self._offers_ms / 1000 / 4, None),
+            (self._watch_lifelines, _POLL_SECONDS, self._lifeline_is_in_doubt),
             (self._claim_sessions, _POLL_SECONDS, self._leases_were_released),
             (self._serve_others, _POLL_SECONDS, self._call_has_no_host),
             (self._follow_all, _POLL_SECONDS, None),
@@ -111,7 +119,12 @@ class Replicas(Cluster):
         context = self._context
         asked_at = context.clock.steady.now()
         transaction = await self._store.begin(
-            session_id, write=write, want_head=want_head, lease_epoch=lease_epoch, may_claim=not context.draining
+            session_id,
+            write=write,
+            want_head=want_head,
+            lease_epoch=lease_epoch,
+            may_claim=not context.draining,
+            may_share=True,
         )
         try:
             context.clock.follow(transaction.database_time, asked_at)
@@ -164,6 +177,8 @@ class Replicas(Cluster):
                     self._call_has_no_host.set()
                 if _LEASES_WERE_RELEASED in words:
                     self._leases_were_released.set()
+        self._own_lifeline_closed = time.monotonic()
+        self._lifeline_is_in_doubt.set()
 
     async def _follow_hinted(self) -> None:
         hinted = self._hinted
@@ -201,6 +216,25 @@ class Replicas(Cluster):
             if live.lease_epoch and live.lease_renewed < oldest:
                 live.give_up_lease()
                 live.mailbox.request_write_step()
+
+    async def _watch_lifelines(self) -> None:
+        """Ends the leases of a replica whose process has gone. Were it alive, its epochs would keep it from storing."""
+        began = time.monotonic()
+        closed = await self._store.closed_lifelines()
+        now = time.monotonic()
+        earlier = self._closed_lifelines
+        self._closed_lifelines = {lifeline: earlier.get(lifeline, now) for lifeline in closed}
+        # What closed this replica's connections has probably closed the others' too, and they may be slower to return.
+        if now - self._own_lifeline_closed < self._lease_seconds or not self._context.health.ok:
+            return
+        for lifeline, since in self._closed_lifelines.items():
+            if began - since >= _LIFELINE_GRACE_SECONDS:
+                await self._store.release_dead(lifeline)
+                self._leases_were_released.set()
+                self._to_hint.add(_LEASES_WERE_RELEASED)
+                self._has_hint_to_send.set()
+        if closed:
+            self._lifeline_is_in_doubt.set()
 
     async def _claim_sessions(self) -> None:
         context = self._context
