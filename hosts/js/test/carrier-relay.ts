@@ -24,9 +24,12 @@ export function relayCarried(host: HostStream, upstream: grpc.Client, methods: M
   const open = new Map<number, Call>();
   const started: Call[] = [];
   const toSidecar = (frame: v1.HostFrame) => sidecar.write({ frames: [frame] });
+  const write = (response: v1.CarryResponse) => {
+    // A write to a stream that a test has cut would destroy it before its status is sent.
+    if (!host.writableEnded) host.write(response);
+  };
   const toHost = (call: Call, frame: Partial<v1.SidecarFrame>) => {
-    if (open.has(call.hostNumber))
-      host.write(v1.CarryResponse.create({ frames: [{ ...frame, call: call.hostNumber }] }));
+    if (open.has(call.hostNumber)) write(v1.CarryResponse.create({ frames: [{ ...frame, call: call.hostNumber }] }));
   };
 
   function cancel(call: Call): void {
@@ -80,7 +83,7 @@ export function relayCarried(host: HostStream, upstream: grpc.Client, methods: M
     }
   });
   sidecar.on("data", ({ ready, frames }: v1.CarryResponse) => {
-    if (ready) host.write({ ready: { ...ready, ...hooks.ready }, frames: [] });
+    if (ready) write({ ready: { ...ready, ...hooks.ready }, frames: [] });
     for (const frame of frames) {
       const call = started[frame.call - 1];
       if (call) call.passed = call.passed.then(() => pass(call, frame));
