@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import defaultdict
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from toolnexus_sidecar.core.rules.tasks import TaskInput
 from toolnexus_sidecar.core.rules.wakes import IfBusy
 from toolnexus_sidecar.core.step import Progress
 from toolnexus_sidecar.core.values import NO_USAGE, Budget, Failure, InboxItem, Outcome, Status
+from toolnexus_sidecar.models.rendered import RenderedHistory
 
 WINDOW_BYTES = 12_000
 FILTERED = "FILTERED"
@@ -43,6 +45,7 @@ class Conversation(RuleBasedStateMachine):
         self.numbers = itertools.count()
         # By task and turn: the prompt that got the reply.
         self.answered = {}
+        self.walked, self.rendered = defaultdict(prompts.Walked), defaultdict(RenderedHistory)
         if window_is_known:
             world.windows["default"] = WINDOW_BYTES // 4
         world.tools["read"] = ToolSpec("read")
@@ -67,6 +70,10 @@ class Conversation(RuleBasedStateMachine):
         if not world.request(task):
             return
         prompt = world.prompt(task)
+        assert world.prompt(task, self.walked[self.handle_id]) == prompt, "what was kept of a walk changes a prompt"
+        for style, model in MODELS.items():
+            kept = self.rendered[self.handle_id, style]
+            assert model.encode(prompt, kept) == model.encode(prompt), "what was kept of a request changes the next"
         body = MODELS["openai"].encode(prompt)
         if len(body) > WINDOW_BYTES:
             world.refuse(task, too_long=True)

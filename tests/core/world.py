@@ -155,11 +155,11 @@ class World:
             reply = Reply(text, made, REPLY_USAGE, finish=finish, replay=b"[]", origin="world")
             self.do(turns.ReplyArrived(request, REPLY_USAGE, reply, turns.Review(problems, text, problem)))
 
-    def prompt(self, task):
+    def prompt(self, task, walked=None):
         """That of the task's request in flight, which is sent now if need be. It is made as the engine makes it."""
         assert self.request(task)
         request = model_requests.latest_request(self.session, self.session.task(*task.id))
-        return request.prompt(self.snapshots.tasks(request.source.transcript))
+        return request.prompt(self.snapshots.tasks(request.source.transcript), walked)
 
     def dispatch(self, invocation):
         self.do(invocations.Dispatch(invocation.id))

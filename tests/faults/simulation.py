@@ -129,7 +129,7 @@ class _Model(ScriptedModel):
         super().__init__(settings)
         self._world = world
 
-    async def complete(self, agent, prompt, draft):
+    async def complete(self, agent, prompt, draft, rendered=None):
         self._world.requests += 1
         self._world.boundary("after a model request")
         reply = await super().complete(agent, prompt, draft)

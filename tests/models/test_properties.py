@@ -28,6 +28,7 @@ from toolnexus_sidecar.core.values import Finish, Outcome
 from toolnexus_sidecar.models import make_model
 from toolnexus_sidecar.models.body import BodyReader
 from toolnexus_sidecar.models.errors import ModelError
+from toolnexus_sidecar.models.rendered import RenderedHistory
 
 ADAPTERS = {style: make_model(ModelConfig(style, "http://127.0.0.1/v1", "m", "k")) for style in STYLES}
 thorough = settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck), database=None)
@@ -213,3 +214,30 @@ def test_whatever_a_model_sends_the_next_request_is_valid_in_every_style(turns):
         for next_style, adapter in ADAPTERS.items():
             for tools in (TOOLS, ()):
                 check_request(next_style, json.loads(adapter.encode(prompt(*messages, tools=tools))))
+
+
+def in_one_piece(adapter, asked):
+    """The history of a request, rendered with no seam in it."""
+    history = adapter.shown(asked.messages, set(), asked)
+    return adapter.items(history, asked, echoes_reasoning=adapter.asks_to_echo_reasoning(asked.messages))
+
+
+@thorough
+@given(st.lists(st.tuples(wild_streams, outcomes, st.booleans(), st.integers(0, 9)), min_size=3, max_size=8))
+def test_a_history_that_is_kept_between_requests_is_the_one_that_would_be_rendered_whole(turns):
+    messages, kept = ["go"], {style: RenderedHistory() for style in STYLES}
+    for turn, ((style, events), outcome, interrupted, chance) in enumerate(turns):
+        reply, _ = read(style, [framed(events)])
+        if not hasattr(reply, "calls") or chance > 6:
+            reply, _ = read("openai", [framed([delta(content="plain"), delta("stop")])])
+        count = 0 if reply.finish is Finish.TRUNCATED else len(reply.calls)
+        messages.append(answered(reply, *[outcome] * count, turn=turn))
+        if interrupted or (not count and reply.finish is not Finish.PAUSED):
+            messages.append("more")
+        if chance == 0:
+            messages[0] = f"the start has changed at turn {turn}"
+        asked = prompt(*messages, tools=() if chance == 1 else TOOLS)
+        for next_style, adapter in ADAPTERS.items():
+            items = kept[next_style].items(adapter, asked)
+            assert msgspec.json.encode(items) == msgspec.json.encode(in_one_piece(adapter, asked))
+            check_request(next_style, json.loads(adapter.encode(asked, kept[next_style])))

@@ -24,7 +24,9 @@ def test_however_it_is_split_only_a_leading_think_block_is_reasoning(text, cuts)
 def test_think_tags_reach_no_watcher(drivers, style):
     driver = drivers(style)
     reply = driver.reply(saying(style, "\n<thi", "nk>\nA river.</", "think>\n", "\nThe ", "Nile."))
-    assert (reply.reasoning, reply.text, driver.deltas) == ("A river.", "The Nile.", [("The ", 0), ("Nile.", 4)])
+    assert (reply.reasoning, reply.text) == ("A river.", "The Nile.")
+    # Pieces that are read together are passed on as one.
+    assert driver.deltas in ([("The ", 0), ("Nile.", 4)], [("The Nile.", 0)])
 
 
 @pytest.mark.parametrize("keys", [["reasoning_content"], ["reasoning"], ["reasoning_content", "reasoning"]])

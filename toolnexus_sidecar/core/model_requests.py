@@ -6,7 +6,7 @@ from typing import NamedTuple
 from toolnexus_sidecar.core import content, prompts, summaries, transcripts
 from toolnexus_sidecar.core.compaction import PlanId, WantedPlan
 from toolnexus_sidecar.core.framing import Compacting, Framing
-from toolnexus_sidecar.core.prompts import Prompt, PromptSource
+from toolnexus_sidecar.core.prompts import Prompt, PromptSource, Walked
 from toolnexus_sidecar.core.state import Session, Task, TaskId
 from toolnexus_sidecar.core.values import Reservation
 
@@ -36,11 +36,11 @@ class ModelRequest(NamedTuple):
     compacting: Compacting | None
     reservation: Reservation | None
 
-    def prompt(self, tasks: Sequence[Task]) -> Prompt:
+    def prompt(self, tasks: Sequence[Task], walked: Walked | None = None) -> Prompt:
         """`tasks` are those of the source's transcript."""
         if self.compacting:
             return summaries.summary_prompt(self.source, tasks, self.compacting)
-        return prompts.prompt(self.source, tasks)
+        return prompts.prompt(self.source, tasks, walked)
 
 
 def latest_request(session: Session, task: Task) -> ModelRequest:

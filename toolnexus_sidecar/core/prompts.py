@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core import omissions, texts
 from toolnexus_sidecar.core.definitions import Agent, Toolset, ToolSpec
 from toolnexus_sidecar.core.entries import Entry, InputEntry, ReplyEntry, StopEntry, SummaryEntry
-from toolnexus_sidecar.core.framing import Framing
+from toolnexus_sidecar.core.framing import Framing, Position
 from toolnexus_sidecar.core.messages import Exchange, Message, PlacedMessage, UserMessage
 from toolnexus_sidecar.core.state import Task
 from toolnexus_sidecar.core.transcripts import Transcript
@@ -46,25 +46,55 @@ class PromptSource(NamedTuple):
         return replace(settings, max_output_tokens=self.reply_cap) if self.reply_cap else settings
 
 
-def prompt(source: PromptSource, tasks: Sequence[Task]) -> Prompt:
+class Walked:
+    """The messages that a handle's last prompt was made of, as far as they can no longer change.
+
+    With it, the next prompt goes through only the entries that are new. It never changes what that prompt is.
+    """
+
+    __slots__ = ("chain_start", "current", "has_attachments", "to_chain", "to_entry", "under")
+
+    def __init__(self) -> None:
+        # The framing and the prompt's version, which every message depends on.
+        self.under: tuple[Framing, int] | None = None
+        # The number of the first task of the last chain, how many tasks had started before it, and their messages.
+        self.chain_start = (0, 0)
+        self.to_chain: list[PlacedMessage] = []
+        # The last entry of the task that was current, and all the messages before that entry.
+        self.current = Position(0)
+        self.to_entry: list[PlacedMessage] = []
+        self.has_attachments = False
+
+    def start_over(self, framing: Framing, started: Sequence[Task]) -> None:
+        self.under = (framing, started[-1].prompt_version)
+        self.chain_start = (started[0].id.number, 0)
+        self.to_chain = []
+        self.to_entry = []
+        self.has_attachments = False
+
+    def holds_for(self, framing: Framing, started: Sequence[Task]) -> bool:
+        number, count = self.chain_start
+        has_same_tasks = count < len(started) and started[count].id.number == number
+        return has_same_tasks and self.under == (framing, started[-1].prompt_version)
+
+
+def prompt(source: PromptSource, tasks: Sequence[Task], walked: Walked | None = None) -> Prompt:
     """For the next request of the last of the tasks, which are those of the source's transcript."""
-    messages = [each.message for each in shown_messages(source, tasks)]
+    walked = walked or Walked()
+    messages = [each.message for each in shown_messages(source, tasks, walked)]
     if isinstance(messages[0], Exchange):
         # An imported history may open with a greeting, which some providers refuse.
         messages.insert(0, UserMessage(texts.BEGINNING))
-    attachments = omissions.bound_attachments(messages)
+    attachments = omissions.bound_attachments(messages) if walked.has_attachments else ()
     system = texts.system_prompt(source.agent, source.toolset)
     schema = source.agent.completion.output_schema_json
     return Prompt(system, source.toolset.tools, messages, source.capped(tasks[-1].settings), schema, attachments)
 
 
-def shown_messages(source: PromptSource, tasks: Sequence[Task]) -> list[PlacedMessage]:
+def shown_messages(source: PromptSource, tasks: Sequence[Task], walked: Walked | None = None) -> list[PlacedMessage]:
     framing = source.framing
     started = [task for task in tasks if task.entries]
-    walk = _Walk(framing, current=started[-1])
-    for chain in _chains(started):
-        walk.add_chain(chain)
-    shown = walk.shown
+    shown = _Walk(framing, started[-1], walked or Walked()).through(started)
     if summary := summary_in_force(framing, started):
         shown = _after_summary(shown, summary, framing)
     for omission in framing.omissions:
@@ -96,14 +126,33 @@ def _has_replied(task: Task) -> bool:
 class _Walk:
     """Goes through the tasks in order, and gathers their messages."""
 
-    __slots__ = ("_current", "_framing", "shown")
+    __slots__ = ("_current", "_framing", "_walked", "shown")
 
-    def __init__(self, framing: Framing, current: Task) -> None:
+    def __init__(self, framing: Framing, current: Task, walked: Walked) -> None:
         self._framing = framing
         self._current = current
+        self._walked = walked
         self.shown: list[PlacedMessage] = []
 
-    def add_chain(self, chain: list[Task]) -> None:
+    def through(self, started: Sequence[Task]) -> list[PlacedMessage]:
+        walked, current = self._walked, self._current
+        if not walked.holds_for(self._framing, started):
+            walked.start_over(self._framing, started)
+        number, count = walked.chain_start
+        if walked.current.task == current.id.number and walked.to_entry:
+            self.shown = walked.to_entry
+            self._add_task(current, number, followed_by_retry=False, shows_refused=False, start=walked.current.entry)
+            return self.shown
+        self.shown = walked.to_chain
+        *ended, last = _chains(started[count:])
+        for chain in ended:
+            self._add_chain(chain)
+        walked.chain_start = (last[0].id.number, len(started) - len(last))
+        walked.to_chain = self.shown.copy()
+        self._add_chain(last)
+        return self.shown
+
+    def _add_chain(self, chain: list[Task]) -> None:
         first_task = chain[0].id.number
         for index, task in enumerate(chain, 1):
             retries = chain[index:]
@@ -111,14 +160,19 @@ class _Walk:
             shows_refused = bool(retries) and (retries[-1] is self._current or any(map(_has_replied, retries)))
             self._add_task(task, first_task, followed_by_retry=bool(retries), shows_refused=shows_refused)
 
-    def _add_task(self, task: Task, first_task: int, *, followed_by_retry: bool, shows_refused: bool) -> None:
-        """`first_task` is the number of the first task of its chain."""
+    def _add_task(
+        self, task: Task, first_task: int, *, followed_by_retry: bool, shows_refused: bool, start: int = 0
+    ) -> None:
+        """`first_task` is the number of the first task of its chain, and `start` the first entry to add."""
         number = task.id.number
         # A restored inbox is shown by the task that drains it next, and not here as well.
         inbox_moved = task.inbox_restored and task is not self._current
         intact = task.prompt_version == self._current.prompt_version and not inbox_moved
-        for index, entry in enumerate(task.entries):
+        for index, entry in enumerate(task.entries[start:], start):
             position = (number, index)
+            if task is self._current and index == len(task.entries) - 1:
+                self._walked.current = Position(number, index)
+                self._walked.to_entry = self.shown.copy()
             if position < self._framing.kept_from and not self._stays_word_for_word(number, entry):
                 continue
             if isinstance(entry, InputEntry):
@@ -145,6 +199,7 @@ class _Walk:
         if text.isspace():
             text = ""
         if text or entry.attachments:
+            self._walked.has_attachments |= bool(entry.attachments)
             goes_on = entry.retry or position[1] > 0
             message = UserMessage(text, entry.attachments, texts.GOING_ON if goes_on else texts.STOPPED)
             self.shown.append(PlacedMessage(position, message, True))
@@ -169,6 +224,7 @@ class _Walk:
         for call in entry.reply.calls:
             result = entry.results[call.id]
             outcome = result.outcome
+            self._walked.has_attachments |= bool(outcome.attachments)
             if shows_stopped_work and result.stopped_work:
                 outcome = replace(outcome, text=f"{outcome.text}\n{result.stopped_work}")
             if result.note:

@@ -16,6 +16,7 @@ from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.load import Load
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.registry import Registry
+from toolnexus_sidecar.engine.renderings import Renderings
 from toolnexus_sidecar.engine.transcripts import TranscriptCache
 from toolnexus_sidecar.engine.watch.handles import HandleFeed
 from toolnexus_sidecar.models.base import Model
@@ -45,6 +46,7 @@ class Context:
     sources: Sources = field(init=False)
     cluster: Cluster = field(init=False)
     handle_feed: HandleFeed = field(default_factory=HandleFeed)
+    renderings: Renderings = field(default_factory=Renderings)
     checker: Checker = field(default_factory=Checker)
     # By digest, so that sessions in memory share one copy of each.
     definitions: weakref.WeakValueDictionary[str, Agent | Toolset] = field(default_factory=weakref.WeakValueDictionary)

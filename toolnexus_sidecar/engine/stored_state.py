@@ -54,6 +54,7 @@ class StoredState:
     def drop(self) -> None:
         if self.session:
             self._context.transcripts.forget(self.session.uid)
+            self._context.renderings.forget(self.session.uid)
         self.session = None
         self.is_stale = False
         self._start_tail(0, 0)

@@ -4,23 +4,25 @@ import json
 import re
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
+from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay
 from toolnexus_sidecar.models.body import Assembler
-from toolnexus_sidecar.models.conversation import ShownCall, ShownReply
+from toolnexus_sidecar.models.conversation import Shown, ShownCall, ShownReply
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, rejected, transient
 from toolnexus_sidecar.models.parts import ContentPart, File, Spelling
+from toolnexus_sidecar.models.rendered import Item, Items
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.models.usage import AnthropicUsage
 from toolnexus_sidecar.schemas.json_text import as_written, list_of, object_of, text_of, to_json
@@ -40,8 +42,6 @@ _GROWING = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delt
 _REPLACING = {"signature_delta": ("signature",), "compaction_delta": ("content", "encrypted_content", "signature")}
 _THINKING = ("thinking", "redacted_thinking")
 
-_Message = dict[str, Any]
-
 
 class AnthropicModel(Endpoint):
     call_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -58,23 +58,27 @@ class AnthropicModel(Endpoint):
     def output_format(self, schema: msgspec.Raw) -> dict[str, Any]:
         return {"type": "json_schema", "schema": schema}
 
-    def body(self, prompt: Prompt) -> dict[str, Any]:
+    def tool_item(self, tool: ToolSpec) -> Item:
+        return self.tool(tool, "input_schema")
+
+    def body(self, prompt: Prompt, history: Items) -> dict[str, Any]:
         body: dict[str, Any] = {}
         if prompt.tools:
-            body["tools"] = [self.tool(tool, "input_schema") for tool in prompt.tools]
+            body["tools"] = self.tools(prompt)
         if prompt.system.strip():
             body["system"] = prompt.system
-        messages = self._messages(prompt)
         if (lifetime := self.profile.prompt_cache) != "false":
             # The tools and then the system prompt are the prefix that sessions share.
-            if shared := next(reversed(body), None):
-                body[shared] = prompt_cache.marked(body[shared], lifetime)
-            prompt_cache.mark_messages(messages, lifetime)
-        return body | {"messages": messages}
+            if "system" in body:
+                body["system"] = prompt_cache.marked(prompt.system, lifetime)
+            elif prompt.tools:
+                body["tools"][-1:] = prompt_cache.marked([self.tool_item(prompt.tools[-1])], lifetime)
+            prompt_cache.mark_messages(history, lifetime)
+        return body | {"messages": history}
 
-    def _messages(self, prompt: Prompt) -> list[_Message]:
-        messages: list[_Message] = []
-        for message in self.history(prompt):
+    def items(self, history: list[Shown], prompt: Prompt, *, echoes_reasoning: bool) -> list[Item]:
+        messages: list[Item] = []
+        for message in history:
             if isinstance(message, UserMessage):
                 _append(messages, "user", _SPELLING.parts(message.text, message.attachments, prompt.data))
                 continue
@@ -87,7 +91,7 @@ class AnthropicModel(Endpoint):
         return messages
 
 
-def _append(messages: list[_Message], role: str, blocks: list[dict[str, Any]]) -> None:
+def _append(messages: list[Item], role: str, blocks: list[dict[str, Any]]) -> None:
     if messages and messages[-1]["role"] == role:
         messages[-1]["content"] += blocks
     elif blocks:
@@ -160,6 +164,24 @@ class _Block:
         return block
 
 
+class _TextDelta(msgspec.Struct, gc=False):
+    type: Literal["text_delta"]
+    text: str
+
+
+class _TextEvent(msgspec.Struct, gc=False):
+    """Anything that the general path would act on makes decoding fail."""
+
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _TextDelta
+    error: None = None
+    object: None = None
+
+
+_decode_text_event = msgspec.json.Decoder(_TextEvent).decode
+
+
 class _Assembler(Assembler):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
@@ -171,6 +193,16 @@ class _Assembler(Assembler):
         # The last block was a call that the provider broke off.
         self._ends_with_cut_call = False
         self._early_reason = self._explanation = ""
+
+    def text_in(self, data: bytes) -> str | None:
+        try:
+            event = _decode_text_event(data)
+        except (ValueError, RecursionError):
+            return None
+        if not event.delta.text or (block := self._by_index.get(str(event.index))) is None:
+            return None
+        block.pieces.setdefault("text", []).append(event.delta.text)
+        return event.delta.text
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
         match event.get("type") or name.decode(errors="replace"):

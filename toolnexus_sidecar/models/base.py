@@ -13,6 +13,7 @@ from toolnexus_sidecar.models.live_drafts import LiveDrafts, OnDraft
 from toolnexus_sidecar.models.live_text import LiveText
 from toolnexus_sidecar.models.profiles import profile_of
 from toolnexus_sidecar.models.redaction import Redactor
+from toolnexus_sidecar.models.rendered import RenderedHistory
 from toolnexus_sidecar.models.tariffs import Tariff
 
 # gRPC turns long status details into another error.
@@ -53,8 +54,13 @@ class Model(ABC):
         """The body of the request."""
 
     @abstractmethod
-    async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
-        """Sends one request, and fills `draft` as the reply arrives. Raises ModelError. Cancelling aborts it."""
+    async def complete(
+        self, agent: str, prompt: Prompt, draft: Draft, rendered: RenderedHistory | None = None
+    ) -> Reply:
+        """Sends one request, and fills `draft` as the reply arrives. Raises ModelError. Cancelling aborts it.
+
+        `rendered` is from the conversation's last request, and is brought up to date before this first waits.
+        """
 
     async def close(self) -> None:  # noqa: B027
         """Closes its connections, where it has any."""

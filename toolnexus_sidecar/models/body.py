@@ -16,6 +16,7 @@ from toolnexus_sidecar.models.sse import SseReader
 from toolnexus_sidecar.schemas.json_text import Written
 
 _decode = msgspec.json.Decoder(float_hook=Written).decode
+_NOT_CONTENT = (b"error", b"ping")
 _COMMENTS = re.compile(rb"\A(?::[^\r\n]*+[\r\n]\s*+)++")
 
 
@@ -31,9 +32,12 @@ class Assembler(ABC):
         # The stream's last event has come.
         self.ended = False
 
-    def add_if_text(self, data: bytes) -> bool:
-        """A short cut for the event that most of a stream is made of: text, and nothing else that matters."""
-        return False
+    @abstractmethod
+    def text_in(self, data: bytes) -> str | None:
+        """A short cut for the event that most of a stream is made of: text, and nothing else that matters.
+
+        Where it gives the text, the caller adds that to the draft. Otherwise the event goes to `add_event`.
+        """
 
     @abstractmethod
     def add_event(self, name: bytes, event: dict[str, Any]) -> None: ...
@@ -58,6 +62,10 @@ class BodyReader:
         # JSON may spell a byte with six.
         self._most = 6 * assembler.draft.cap + (2 << 20)
 
+    @property
+    def has_events(self) -> bool:
+        return self._events is not None
+
     def feed(self, chunk: bytes) -> bool:
         """Whether any data came."""
         if self._events is None:
@@ -77,9 +85,7 @@ class BodyReader:
                 self._plain = True
                 return True
             self._events, self._whole, chunk = SseReader(), bytearray(), start
-        came = False
-        for name, data in self._events.feed(chunk):
-            came |= self._add(name, data)
+        came = self._add_all(self._events.feed(chunk))
         if self._events.held > self._most:
             raise self._assembler.draft.too_large()
         return came
@@ -94,17 +100,34 @@ class BodyReader:
             for name, data in self._events.finish():
                 # What was cut after the finish reason can only have been the usage.
                 if not self._assembler.reason or isinstance(parse(data), dict):
-                    self._add(name, data)
+                    self._add_all([(name, data)])
+
+    def _add_all(self, events: list[tuple[bytes, bytes]]) -> bool:
+        """Texts that follow each other go to the draft as one."""
+        assembler = self._assembler
+        came = False
+        texts: list[str] = []
+        for name, written in events:
+            data = self._redact(written)
+            if not (assembler.ended or name in _NOT_CONTENT) and (text := assembler.text_in(data)) is not None:
+                texts.append(text)
+                came = True
+            else:
+                assembler.draft.add_texts(texts)
+                texts.clear()
+                came |= self._add(name, data.strip())
+        assembler.draft.add_texts(texts)
+        return came
 
     def _add(self, name: bytes, data: bytes) -> bool:
-        assembler, data = self._assembler, self._redact(data.strip())
+        assembler = self._assembler
         if assembler.ended:
             return False
         if name == b"error":
             raise classify(parse(data))
         if data == b"[DONE]":
             assembler.ended = True
-        elif data and name != b"ping" and not assembler.add_if_text(data):
+        elif data and name != b"ping":
             assembler.add_event(name, _checked(parse(data)))
         return bool(data)
 

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import texts
-from toolnexus_sidecar.core.messages import Exchange, UserMessage
-from toolnexus_sidecar.core.prompts import Prompt
+from toolnexus_sidecar.core.messages import Exchange, Message, UserMessage
 from toolnexus_sidecar.core.values import Attachment, Finish, ModelCall, Outcome
 
 _ALPHANUMERICS = string.digits + string.ascii_letters
@@ -45,11 +44,12 @@ class ShownReply(NamedTuple):
 Shown = UserMessage | ShownReply
 
 
-def shown_history(prompt: Prompt, origin: str, call_id: re.Pattern[str], *, has_tools: bool) -> list[Shown]:
-    """`origin` names the endpoint, and `call_id` matches the ids that its style takes."""
+def shown_history(
+    messages: list[Message], origin: str, call_id: re.Pattern[str], used_ids: set[str], *, has_tools: bool
+) -> list[Shown]:
+    """`origin` names the endpoint, and `call_id` matches the ids that its style takes. `used_ids` gets those shown."""
     history: list[Shown] = []
-    used_ids: set[str] = set()
-    for message in prompt.messages:
+    for message in messages:
         if isinstance(message, UserMessage):
             history.append(message)
             continue

@@ -10,6 +10,7 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import NO_USAGE, Reservation, Usage, utf8_size
+from toolnexus_sidecar.models.bulk_reads import BulkReads
 from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.live_drafts import LiveDrafts
 from toolnexus_sidecar.models.live_text import LiveText, hold_half_pair
@@ -20,6 +21,7 @@ from toolnexus_sidecar.schemas.json_text import valid_unicode
 # For what the cap does not count: names, ids, signatures and the structure of calls and blocks.
 _OVERHEAD = 1 << 20
 _PART = 256
+_MOST_BYTES_PER_CHARACTER = 4
 _UNSEEN_TOKENS_PER_SECOND = 250
 
 
@@ -41,6 +43,8 @@ class Draft:
         self.cap = cap
         self.live = live
         self.live_drafts = live_drafts
+        # Set where the reply may be read in bulk.
+        self.bulk_reads: BulkReads | None = None
         # The prompt is not kept, since its strings may take four times the size of the request. It is made again
         # where its tokens must be estimated.
         self.offered_tools = prompt.tools
@@ -85,6 +89,12 @@ class Draft:
             self.live.add(text)
         else:
             self._keep(*self._think_tags.split(text))
+
+    def add_texts(self, texts: list[str]) -> None:
+        """As one text, unless they may pass the cap. The draft then keeps those that fit."""
+        joined = "".join(texts)
+        for text in texts if self.size + _MOST_BYTES_PER_CHARACTER * len(joined) > self.cap else (joined,):
+            self.add_text(text)
 
     def _keep(self, reasoning: str, text: str) -> None:
         if reasoning:

@@ -6,6 +6,7 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator
+from functools import lru_cache
 from typing import Any, ClassVar, cast
 
 import aiohttp
@@ -14,20 +15,24 @@ import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.definitions import ToolSpec
+from toolnexus_sidecar.core.messages import Message
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall, Reply
 from toolnexus_sidecar.models import request_body
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.body import Assembler, BodyReader, parse
+from toolnexus_sidecar.models.bulk_reads import ReplySocket
 from toolnexus_sidecar.models.conversation import Shown, shown_history
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError, Remedy, classify, cut_off, transient
 from toolnexus_sidecar.models.http_client import ModelHttpClient
+from toolnexus_sidecar.models.rendered import Item, Items, RenderedHistory
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 from toolnexus_sidecar.schemas.output import enforceable
 from toolnexus_sidecar.schemas.portable import shown_schema
 from toolnexus_sidecar.transport import inflates_within_bounds
 
+_RENDERED_TOOLS = 1024
 _ERROR_BODY = 64 << 10
 _ERROR_BODY_SECONDS = 5
 # After the last event, how long the end of the body may take. Reading it lets the connection be used again.
@@ -62,9 +67,19 @@ class Endpoint(Model):
         self._http_client = ModelHttpClient(self.url, httpx.Headers(common | headers | config.headers))
         identity = f"{self.style} {base.copy_with(query=None)} {config.model}"
         self.origin = hashlib.blake2b(identity.encode(), digest_size=6).hexdigest()
+        self._rendered_tool = lru_cache(_RENDERED_TOOLS)(
+            lambda tool: msgspec.Raw(msgspec.json.encode(self.tool_item(tool)))
+        )
 
     @abstractmethod
-    def body(self, prompt: Prompt) -> dict[str, Any]:
+    def items(self, history: list[Shown], prompt: Prompt, *, echoes_reasoning: bool) -> list[Item]:
+        """A stretch of the history, in the style's own form."""
+
+    @abstractmethod
+    def tool_item(self, tool: ToolSpec) -> Item: ...
+
+    @abstractmethod
+    def body(self, prompt: Prompt, history: Items) -> dict[str, Any]:
         """The part of a request that is the style's own: the history, the tools and the like."""
 
     @abstractmethod
@@ -78,18 +93,25 @@ class Endpoint(Model):
         """The error, with what the operator can do about it where the style knows."""
         return error
 
-    def history(self, prompt: Prompt) -> list[Shown]:
+    def asks_to_echo_reasoning(self, messages: list[Message]) -> bool:
+        """Whether, for these messages' sake, every reply of the conversation must have a field for its reasoning."""
+        return False
+
+    def shown(self, messages: list[Message], used_ids: set[str], prompt: Prompt) -> list[Shown]:
         has_tools = bool(self.config.params.get("tools", prompt.tools))
-        return shown_history(prompt, self.origin, self.call_id, has_tools=has_tools)
+        return shown_history(messages, self.origin, self.call_id, used_ids, has_tools=has_tools)
 
     def tool(self, tool: ToolSpec, schema_key: str) -> dict[str, Any]:
         schema = shown_schema(tool.input_schema_json, self.profile.dialect).text
         return {"name": tool.name, "description": tool.description, schema_key: msgspec.Raw(schema)}
 
-    def encode(self, prompt: Prompt) -> bytes:
+    def tools(self, prompt: Prompt) -> Items:
+        return list(map(self._rendered_tool, prompt.tools))
+
+    def encode(self, prompt: Prompt, rendered: RenderedHistory | None = None) -> bytes:
         """The config's `params` go over the style's own keys, and the task's settings over both."""
         config, profile, settings = self.config, self.profile, prompt.settings
-        body = {"model": config.model} | self.body(prompt)
+        body = {"model": config.model} | self.body(prompt, (rendered or RenderedHistory()).items(self, prompt))
         if config.stream:
             body["stream"] = True
         if cap := config.max_output_tokens or profile.default_cap:
@@ -108,11 +130,13 @@ class Endpoint(Model):
                 request_body.put(body, self.format_place, self.output_format(msgspec.Raw(schema)))
         return msgspec.json.encode(body)
 
-    async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
+    async def complete(
+        self, agent: str, prompt: Prompt, draft: Draft, rendered: RenderedHistory | None = None
+    ) -> Reply:
         assembler = self.assembler(draft)
-        body = self.encode(prompt)
+        body = self.encode(prompt, rendered)
         # The reply may take minutes, and the prompt's strings may take four times the size of the body.
-        del prompt
+        del prompt, rendered
         try:
             await self._exchange(body, assembler)
         except ModelError as error:
@@ -134,7 +158,8 @@ class Endpoint(Model):
                     chunks = _decoded(response) if "content-encoding" in response.headers else stream
                     if not response.is_success:
                         raise await _refusal(response, chunks, min(idle / 2, _ERROR_BODY_SECONDS))
-                    await _read(chunks, BodyReader(assembler, self.redactor.data), assembler, timeout, idle)
+                    reader = BodyReader(assembler, self.redactor.data)
+                    await _read(chunks, reader, assembler, timeout, idle, _socket_of(response, assembler.draft, idle))
                 finally:
                     await stream.aclose()
         except _BROKEN as error:
@@ -187,18 +212,37 @@ async def _decoded(response: httpx.Response) -> AsyncIterator[bytes]:
         yield chunk
 
 
+def _socket_of(response: httpx.Response, draft: Draft, idle: float) -> ReplySocket | None:
+    connection = response.extensions.get("socket")
+    return ReplySocket(draft.bulk_reads, connection, idle) if connection and draft.bulk_reads else None
+
+
 async def _read(
-    chunks: AsyncIterable[bytes], reader: BodyReader, assembler: Assembler, timeout: asyncio.Timeout, idle: float
+    chunks: AsyncIterable[bytes],
+    reader: BodyReader,
+    assembler: Assembler,
+    timeout: asyncio.Timeout,
+    idle: float,
+    socket: ReplySocket | None,
 ) -> None:
     clock, lingering = asyncio.get_running_loop().time, False
-    async for chunk in chunks:
-        if not reader.feed(chunk) or lingering:
-            continue
-        if assembler.ended:
-            lingering = True
-            timeout.reschedule(clock() + _LINGER)
-        elif (due := clock() + idle) > (timeout.when() or 0):
-            timeout.reschedule(due + idle * _SLACK)
+    try:
+        async for chunk in chunks:
+            if not reader.feed(chunk) or lingering:
+                continue
+            if assembler.ended:
+                lingering = True
+                timeout.reschedule(clock() + _LINGER)
+            elif (due := clock() + idle) > (timeout.when() or 0):
+                timeout.reschedule(due + idle * _SLACK)
+            if socket and (assembler.reason or assembler.ended):
+                # What is left comes at once.
+                socket.end_rest()
+            elif socket and reader.has_events:
+                socket.rest()
+    finally:
+        if socket:
+            socket.end_rest()
     reader.finish()
 
 

@@ -68,11 +68,14 @@ class ModelHttpClient:
         self._aiohttp_url = yarl.URL(str(url), encoded=True)
 
     async def post(self, body: bytes) -> httpx.Response:
-        """This and the response's stream may raise errors of httpx or of aiohttp. The caller closes the stream."""
+        """This and the response's stream may raise errors of httpx or of aiohttp. The caller closes the stream.
+
+        The extension "socket" has the one that the body is read from, where that is known.
+        """
         transport = self._transport
         if transport.proxy:
-            extensions = {"timeout": {"connect": _CONNECT_SECONDS}}
-            request = httpx.Request("POST", self._url, headers=self._headers, content=body, extensions=extensions)
+            timeout = {"timeout": {"connect": _CONNECT_SECONDS}}
+            request = httpx.Request("POST", self._url, headers=self._headers, content=body, extensions=timeout)
             return await transport.handle_async_request(request)
         if not isinstance(session := transport.client, aiohttp.ClientSession):
             transport.client = session = transport.get_client()
@@ -85,7 +88,11 @@ class ModelHttpClient:
             timeout=_TIMEOUT,
             ssl=transport.ssl_context,
         )
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_ResponseStream(response))
+        # There is no connection any more where the whole body came with the headers.
+        wire = response.connection and response.connection.transport
+        extensions = {"socket": wire.get_extra_info("socket")} if wire else {}
+        stream = _ResponseStream(response)
+        return httpx.Response(response.status, headers=response.raw_headers, stream=stream, extensions=extensions)
 
     async def close(self) -> None:
         await self._transport.aclose()

@@ -7,18 +7,20 @@ import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
+from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
-from toolnexus_sidecar.core.messages import UserMessage
+from toolnexus_sidecar.core.messages import Message, UserMessage
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import prompt_cache, replay, wordings
 from toolnexus_sidecar.models.body import Assembler
-from toolnexus_sidecar.models.conversation import ShownReply, alternating
+from toolnexus_sidecar.models.conversation import Shown, ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import ModelError, classify, rejected, transient
 from toolnexus_sidecar.models.openai_calls import CallAssembler, merge
 from toolnexus_sidecar.models.parts import Spelling
+from toolnexus_sidecar.models.rendered import Item, Items
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
 
@@ -30,7 +32,6 @@ _DETAIL_TEXTS = ("text", "summary", "data")
 # DeepSeek's name for it, and that of vLLM and Ollama.
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 
-_Message = dict[str, Any]
 _SPELLING = Spelling(
     text=lambda text: {"type": "text", "text": text},
     image=lambda file: {"type": "image_url", "image_url": {"url": file.data_url()}},
@@ -58,17 +59,24 @@ class OpenAIModel(Endpoint):
             error.message = f"set `style: responses` for this model in the config; {error.message}"
         return error
 
-    def body(self, prompt: Prompt) -> dict[str, Any]:
-        body: dict[str, Any] = {"messages": self._messages(prompt)}
+    def tool_item(self, tool: ToolSpec) -> Item:
+        return {"type": "function", "function": self.tool(tool, "parameters")}
+
+    def body(self, prompt: Prompt, history: Items) -> dict[str, Any]:
+        system: str | list[dict[str, Any]] = prompt.system
+        if (lifetime := self.profile.prompt_cache) != "false":
+            prompt_cache.mark_messages(history, lifetime)
+            system = prompt_cache.marked(system, lifetime) if prompt.system.strip() else system
+        body: dict[str, Any] = {"messages": [{"role": "system", "content": system}, *history] if system else history}
         if prompt.tools:
-            body["tools"] = [{"type": "function", "function": self.tool(tool, "parameters")} for tool in prompt.tools]
+            body["tools"] = self.tools(prompt)
         if self.config.stream:
             body["stream_options"] = {"include_usage": True}
         return body
 
-    def _messages(self, prompt: Prompt) -> list[_Message]:
-        messages: list[_Message] = []
-        for message in alternating(self.history(prompt)):
+    def items(self, history: list[Shown], prompt: Prompt, *, echoes_reasoning: bool) -> list[Item]:
+        messages: list[Item] = []
+        for message in alternating(history):
             if isinstance(message, UserMessage):
                 content = _SPELLING.text_or_parts(message.text, message.attachments, prompt.data)
                 messages.append({"role": "user", "content": content})
@@ -76,25 +84,21 @@ class OpenAIModel(Endpoint):
                 messages += self._said(message)
                 if prompt.attachments:
                     messages += _attachments_of_results(message, prompt)
-        if self.profile.needs_reasoning_content or self._has_sent_reasoning_content(prompt):
-            # An endpoint that sends it wants it on every assistant message, even one that it did not write.
+        if self.profile.needs_reasoning_content or echoes_reasoning:
             for each in messages:
                 if each["role"] == "assistant":
                     each.setdefault("reasoning_content", "")
-        system: str | list[dict[str, Any]] = prompt.system
-        if (lifetime := self.profile.prompt_cache) != "false":
-            prompt_cache.mark_messages(messages, lifetime)
-            system = prompt_cache.marked(system, lifetime) if prompt.system.strip() else system
-        return [{"role": "system", "content": system}, *messages] if system else messages
+        return messages
 
-    def _has_sent_reasoning_content(self, prompt: Prompt) -> bool:
-        replies = (message.reply for message in prompt.messages if not isinstance(message, UserMessage))
+    def asks_to_echo_reasoning(self, messages: list[Message]) -> bool:
+        """An endpoint that sends it wants it on every assistant message, even one that it did not write."""
+        replies = (message.reply for message in messages if not isinstance(message, UserMessage))
         # Where a replay has the key, it is the first.
         return any(reply.replay.startswith(b'{"reasoning_content"') for reply in replies if reply.origin == self.origin)
 
-    def _said(self, reply: ShownReply) -> list[_Message]:
+    def _said(self, reply: ShownReply) -> list[Item]:
         text = reply.text if reply.text.strip() else None if reply.calls else texts.NO_TEXT
-        said: _Message = {"role": "assistant", "content": text}
+        said: Item = {"role": "assistant", "content": text}
         if reply.replay:
             said |= replay.decode(reply.replay)
             if not reply.intact:
@@ -110,7 +114,7 @@ class OpenAIModel(Endpoint):
         return messages
 
 
-def _attachments_of_results(reply: ShownReply, prompt: Prompt) -> list[_Message]:
+def _attachments_of_results(reply: ShownReply, prompt: Prompt) -> list[Item]:
     """A result holds only text here, and nothing may come between a reply's results. So one message follows them."""
     parts = []
     for call in reply.calls:
@@ -156,14 +160,13 @@ class _Assembler(Assembler):
         self._extra_content: dict[str, Any] = {}
         self._refusal: list[str] = []
 
-    def add_if_text(self, data: bytes) -> bool:
+    def text_in(self, data: bytes) -> str | None:
         try:
             chunk = _decode_text_chunk(data)
         except (ValueError, RecursionError):
-            return False
+            return None
         self.model = chunk.model or self.model
-        self.draft.add_text(chunk.choices[0].delta.content)
-        return True
+        return chunk.choices[0].delta.content
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
         self._add(event, whole=False)

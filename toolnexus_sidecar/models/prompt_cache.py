@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolnexus_sidecar.config.models import PromptCache
+from toolnexus_sidecar.models.rendered import Items
 
 _MARKERS = {"5m": {"type": "ephemeral"}, "1h": {"type": "ephemeral", "ttl": "1h"}}
 
@@ -13,7 +14,7 @@ def marked(content: str | list[dict[str, Any]], lifetime: PromptCache) -> list[d
     return [*others, last | {"cache_control": _MARKERS[lifetime]}]
 
 
-def mark_messages(messages: list[dict[str, Any]], lifetime: PromptCache) -> None:
+def mark_messages(messages: Items, lifetime: PromptCache) -> None:
     """Marks the end of this request, and that of the one before.
 
     A marker finds an earlier cache entry only within about twenty blocks, and one turn with many calls has more. Both
@@ -21,6 +22,8 @@ def mark_messages(messages: list[dict[str, Any]], lifetime: PromptCache) -> None
     """
     ends_left, at_an_end = 2, True
     for message in reversed(messages):
+        # Both ends come after all that is rendered already.
+        assert isinstance(message, dict)
         if message["role"] == "assistant":
             at_an_end = True
         elif at_an_end:

@@ -2,27 +2,27 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
+from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.messages import UserMessage
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.values import Finish, ModelCall
 from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.body import Assembler
-from toolnexus_sidecar.models.conversation import ShownReply, alternating
+from toolnexus_sidecar.models.conversation import Shown, ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.endpoint import Endpoint, bearer
 from toolnexus_sidecar.models.errors import classify, rejected, transient
 from toolnexus_sidecar.models.parts import ContentPart, Spelling
+from toolnexus_sidecar.models.rendered import Item, Items
 from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
-
-_Item = dict[str, Any]
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -53,36 +53,40 @@ class ResponsesModel(Endpoint):
     def output_format(self, schema: msgspec.Raw) -> dict[str, Any]:
         return {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}
 
-    def body(self, prompt: Prompt) -> dict[str, Any]:
-        body: dict[str, Any] = {"store": False}
-        items: list[_Item] = []
-        if prompt.system and self.profile.system_prompt_in_input:
-            items.append(_message("system", prompt.system))
-        elif prompt.system:
-            body["instructions"] = prompt.system
-        for message in alternating(self.history(prompt)):
+    def tool_item(self, tool: ToolSpec) -> Item:
+        # Strict is the default here, and takes few real schemas.
+        return {"type": "function", **self.tool(tool, "parameters"), "strict": False}
+
+    def items(self, history: list[Shown], prompt: Prompt, *, echoes_reasoning: bool) -> list[Item]:
+        items: list[Item] = []
+        for message in alternating(history):
             if isinstance(message, UserMessage):
                 items.append(_message("user", _SPELLING.text_or_parts(message.text, message.attachments, prompt.data)))
             else:
                 items += _items(message, prompt)
-        body["input"] = items
+        return items
+
+    def body(self, prompt: Prompt, history: Items) -> dict[str, Any]:
+        body: dict[str, Any] = {"store": False}
+        if prompt.system and self.profile.system_prompt_in_input:
+            history = [_message("system", prompt.system), *history]
+        elif prompt.system:
+            body["instructions"] = prompt.system
+        body["input"] = history
         if prompt.tools:
-            # Strict is the default here, and takes few real schemas.
-            body["tools"] = [
-                {"type": "function", **self.tool(tool, "parameters"), "strict": False} for tool in prompt.tools
-            ]
+            body["tools"] = self.tools(prompt)
         if self.profile.seals_reasoning:
             body["include"] = ["reasoning.encrypted_content"]
         return body
 
 
-def _message(role: str, content: str | list[ContentPart]) -> _Item:
+def _message(role: str, content: str | list[ContentPart]) -> Item:
     return {"type": "message", "role": role, "content": content}
 
 
-def _items(reply: ShownReply, prompt: Prompt) -> Iterator[_Item]:
+def _items(reply: ShownReply, prompt: Prompt) -> Iterator[Item]:
     """The reply's output items in their order, and then the results of its calls."""
-    stored: list[_Item] = replay.decode(reply.replay) if reply.replay else []
+    stored: list[Item] = replay.decode(reply.replay) if reply.replay else []
     if not stored:
         stored = [{"type": "message"}] + [{"type": "function_call"}] * len(reply.calls)
     elif reply.seals_refused:
@@ -104,40 +108,40 @@ def _items(reply: ShownReply, prompt: Prompt) -> Iterator[_Item]:
         yield {"type": "function_call_output", "call_id": call.id, "output": output}
 
 
-def _said(stored: _Item, text: str) -> _Item:
+def _said(stored: Item, text: str) -> Item:
     message = _message("assistant", text) | {key: stored[key] for key in ("id", "phase") if key in stored}
     if "id" in message:
         message |= {"status": "completed", "content": [{"type": "output_text", "text": text, "annotations": []}]}
     return message
 
 
-def _without_ids(items: list[_Item]) -> list[_Item]:
+def _without_ids(items: list[Item]) -> list[Item]:
     """The provider refuses an item under its id where the reasoning that led to it is missing."""
     kept = [item for item in items if item["type"] not in _PROVIDERS_OWN]
     return [item if item["type"] in _SEALED else {key: item[key] for key in item if key != "id"} for item in kept]
 
 
-def _texts(item: _Item, *keys: str) -> list[str]:
+def _texts(item: Item, *keys: str) -> list[str]:
     parts = (object_of(part) for key in keys for part in list_of(item.get(key)))
     return [text for part in parts if (text := text_of(part.get("text")))]
 
 
-def _message_text(item: _Item) -> str:
+def _message_text(item: Item) -> str:
     return text_of(item.get("content")) or "".join(_texts(item, "content"))
 
 
-def _joined_text(messages: Iterable[_Item]) -> str:
+def _joined_text(messages: Iterable[Item]) -> str:
     return _BREAK.join(filter(None, map(_message_text, messages)))
 
 
-def _to_replay(items: list[_Item], reply_text: str) -> list[_Item]:
+def _to_replay(items: list[Item], reply_text: str) -> list[Item]:
     """What is stored of the output. The Reply has each call's name and arguments, and mostly a message's text."""
     items = [item for item in items if item["type"] != "message" or _message_text(item).strip()]
     is_in_reply = [_message_text(item) for item in items if item["type"] == "message"] == [reply_text]
-    stored: list[_Item] = []
+    stored: list[Item] = []
     for item in items:
         kind, item_id = item["type"], text_of(item.get("id"))
-        kept: _Item = {"type": kind} | ({"id": item_id} if item_id else {})
+        kept: Item = {"type": kind} | ({"id": item_id} if item_id else {})
         if kind == "message":
             kept |= {"phase": item["phase"]} if item.get("phase") in _PHASES else {}
             stored.append(kept if is_in_reply else kept | {"text": _message_text(item)})
@@ -164,13 +168,26 @@ def _key(event: dict[str, Any]) -> str:
     return str(ids if any(ids) else event.get("output_index"))
 
 
+class _TextEvent(msgspec.Struct, gc=False):
+    """Anything that the general path would act on makes decoding fail."""
+
+    type: Literal["response.output_text.delta"]
+    delta: str
+    output_index: int
+    error: None = None
+    object: None = None
+
+
+_decode_text_event = msgspec.json.Decoder(_TextEvent).decode
+
+
 class _Assembler(Assembler):
     """Deltas give the live text and the size. The reply itself is made of the items that were sent whole."""
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
-        self._done: dict[str, _Item] = {}
-        self._items: list[_Item] = []
+        self._done: dict[str, Item] = {}
+        self._items: list[Item] = []
         self._calls_opened: set[str] = set()
         # The place and the name of each call, by its output index.
         self._call_places: dict[str, tuple[int, str]] = {}
@@ -180,6 +197,16 @@ class _Assembler(Assembler):
         self._text_place: Any = None
         self._reasoning_place: Any = None
         self._why_incomplete = ""
+
+    def text_in(self, data: bytes) -> str | None:
+        try:
+            event = _decode_text_event(data)
+        except (ValueError, RecursionError):
+            return None
+        if not event.delta or event.output_index != self._text_place:
+            return None
+        self._streamed_text.append(event.delta)
+        return event.delta
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
         kind, delta = event.get("type") or name.decode(errors="replace"), text_of(event.get("delta"))
@@ -230,7 +257,7 @@ class _Assembler(Assembler):
             self.reason = status
             self._why_incomplete = text_of(object_of(body.get("incomplete_details")).get("reason"))
 
-    def _take_items(self, output: list[_Item]) -> None:
+    def _take_items(self, output: list[Item]) -> None:
         """Adds to the draft whatever came in no delta. Some gateways send no done items, and some no last output."""
         done = list(self._done.values())
         if len(output) >= len(done):
@@ -250,7 +277,7 @@ class _Assembler(Assembler):
             for index, item in enumerate(self._of("function_call")):
                 self.draft.add_call(index, text_of(item.get("name")), arguments_text(item.get("arguments")))
 
-    def _of(self, kind: str) -> list[_Item]:
+    def _of(self, kind: str) -> list[Item]:
         return [item for item in self._items if item["type"] == kind]
 
     def conclude(self) -> tuple[Finish, tuple[ModelCall, ...], bytes]:

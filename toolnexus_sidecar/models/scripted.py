@@ -12,6 +12,7 @@ from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import rejected
 from toolnexus_sidecar.models.openai import OpenAIModel
+from toolnexus_sidecar.models.rendered import RenderedHistory
 from toolnexus_sidecar.models.tool_calls import model_call
 from toolnexus_sidecar.schemas.json_text import to_json
 
@@ -28,7 +29,9 @@ class ScriptedModel(Model):
         """Nothing is sent, so this shows what a model of the OpenAI style would get."""
         return OpenAIModel(ModelConfig(model=self.label)).encode(prompt)
 
-    async def complete(self, agent: str, prompt: Prompt, draft: Draft) -> Reply:
+    async def complete(
+        self, agent: str, prompt: Prompt, draft: Draft, rendered: RenderedHistory | None = None
+    ) -> Reply:
         said, turn, results = "", 1, list[str]()
         for message in _without_asking_again(prompt):
             if isinstance(message, UserMessage) and message.text.startswith(texts.NEWS_OF_OUTCOMES):

@@ -37,12 +37,15 @@ from toolnexus_sidecar.engine.funds.ledger import Claim
 from toolnexus_sidecar.engine.mailbox import Envelope, Mailbox
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.engine.watch.events import Delta
+from toolnexus_sidecar.models.bulk_reads import BulkReads
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError, Remedy
 from toolnexus_sidecar.models.live_drafts import Part
 from toolnexus_sidecar.store.errors import AttachmentGone, BadSnapshot, Raced
 
 _log = structlog.get_logger()
+# Rendering this many again costs less than keeping them.
+_FEW_MESSAGES = 4
 _NO_PROGRESS = Progress("", NO_USAGE)
 _FAULT = Failure(Code.INTERNAL, "the sidecar failed to handle the model request")
 
@@ -75,6 +78,7 @@ class ModelEffects:
         self._mailbox = mailbox
         self._audience = audience
         self._attempts: dict[TaskId, _Attempt] = {}
+        self.bulk_reads = BulkReads(audience.takes_deltas)
         # An ordered set of the attempts whose tickets are ready, and whose requests have yet to be recorded.
         self._admitted: dict[_Attempt, None] = {}
         # Likewise, of those that wait for funds, which has yet to be recorded.
@@ -84,7 +88,8 @@ class ModelEffects:
         return self._attempts
 
     def so_far(self) -> Iterator[Delta]:
-        """What has arrived of the replies in flight."""
+        """What has arrived of the replies in flight. What waits in their sockets follows as deltas."""
+        self.bulk_reads.end_rests()
         now = self._context.clock.now()
         for attempt in self._attempts.values():
             if attempt.draft and not attempt.is_summary:
@@ -274,13 +279,18 @@ class ModelEffects:
                 feed.delta(handle_id, number, clock.now(), text, offset, part)
 
         make_prompt = partial(request.prompt, tasks)
-        prompt = make_prompt()
+        rendering = self._context.renderings.take(attempt.session_uid, handle_id)
+        prompt = make_prompt(rendering.walked)
+        if len(prompt.messages) > _FEW_MESSAGES and attempt.ticket and not attempt.is_summary:
+            size = attempt.ticket.request_bytes
+            self._context.renderings.keep(attempt.session_uid, handle_id, rendering, len(prompt.messages), size)
         if prompt.attachments:
             prompt = prompt._replace(data=await read_attachments(self._context, prompt.attachments))
         # An agent's bound on its own replies may be far less than a Summary needs.
         cap = max(agent.bounds.response_cap, Bounds().response_cap) if attempt.is_summary else agent.bounds.response_cap
         attempt.draft = model.draft(prompt, make_prompt, cap, on_text, on_draft)
-        return model.complete(agent.name, prompt, attempt.draft)
+        attempt.draft.bulk_reads = self.bulk_reads
+        return model.complete(agent.name, prompt, attempt.draft, rendering.history)
 
     async def _await_reply(self, ticket: ModelTicket, completion: Awaitable[Reply]) -> Reply:
         """Afterwards the gates learn how it went, and get their room back."""

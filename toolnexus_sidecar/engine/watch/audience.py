@@ -16,6 +16,9 @@ class Audience:
     def is_empty(self) -> bool:
         return not self.feed.readers and self.waiters.is_empty
 
+    def takes_deltas(self) -> bool:
+        return any(reader.wants.text or reader.wants.drafts for reader in self.feed.readers)
+
     def turn_away(self, refusal: Refusal) -> None:
         """Ends all waits and watches."""
         self.waiters.fail(refusal)
