@@ -1,4 +1,5 @@
-# ARGS go to tests/chaos/run.py: --seed, --faults, --clients.
+# ARGS go to tests/chaos/run.py: --seed, --faults, --clients, --carrier.
+# Without --carrier, each call goes either as a plain RPC or over a Carry stream, so one run covers both.
 CHAOS := GRPC_ENABLE_FORK_SUPPORT=0 GRPC_VERBOSITY=NONE $(BIN)/python -m tests.chaos.run
 
 .PHONY: chaos chaos-sqlite chaos-replicas chaos-short bench-replicas

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import signal
 import subprocess
 import sys
@@ -9,8 +10,10 @@ import time
 from collections import ChainMap
 from pathlib import Path
 
+from tests.chaos.link import GrpcLink
 from tests.chaos.payments import CEILING, Biller, payments_config
 from tests.chaos.provider import Provider, provider_config
+from tests.chaos.tally import Tally
 from tests.chaos.till import UNITS, Books
 from tests.chaos.workload import CONFIG
 from tests.support.daemon import FREQUENT_SNAPSHOTS, Daemon, clean_environment
@@ -30,12 +33,17 @@ async def until(look, what):
 
 
 class Cluster:
-    def __init__(self, folder, replicas, rng):
+    def __init__(self, folder, replicas, carriers, rng):
         self.folder, self._rng, self._ledger = folder, rng, folder / "ledger"
         self.database = Postgres() if replicas > 1 else None
         self.store = self.database.new_database() if self.database else f"sqlite:///{folder}/sidecar.db"
         self.addresses = [f"unix:{folder}/{number}.sock" for number in range(replicas)]
         self.sidecars, self.hosts = [], []
+        self.tally = Tally(folder / "tally")
+        # The clients share this link, and each host makes its own from these arguments.
+        count = self.tally.counter("clients")
+        self.link = GrpcLink(self.addresses, random.Random(rng.random()), carriers=carriers, count=count)
+        self._link_arguments = [folder / "tally", ",".join(carriers), *self.addresses]
         # The mock refuses any request that is invalid in its style, and leaves the others to the provider.
         self.provider, self.mock = Provider(), MockModel()
         self.mock.behaviour = lambda seen: self.provider.answer(seen.style, seen.body)
@@ -58,11 +66,16 @@ class Cluster:
         await asyncio.gather(*(asyncio.to_thread(sidecar.start) for sidecar in self.sidecars))
         # With fewer hosts than replicas, some calls must cross between replicas.
         self.hosts = [self._start_host() for _ in range(max(1, len(self.sidecars) - 1))]
-        await until(self._ledger.read_text, "a host to register its tools")
+        for host in self.hosts:
+            await self._until_ready(host)
         await self._start_till()
 
+    async def _until_ready(self, host, ledger_offset=0):
+        mark = f'"pid": {host.pid}}}'.encode()
+        await until(lambda: mark in self._ledger.read_bytes()[ledger_offset:], "a host to register its tools")
+
     async def _start_till(self):
-        command = [sys.executable, "-m", "tests.chaos.till", self.folder / "books", self._unit, *self.addresses]
+        command = [sys.executable, "-m", "tests.chaos.till", self.folder / "books", self._unit, *self._link_arguments]
         with (log := self.folder / "till.log").open("w") as output:
             self._till = subprocess.Popen(
                 command, env=clean_environment(), cwd=Path(__file__).parents[2], stdout=output
@@ -70,7 +83,7 @@ class Cluster:
         await until(log.read_text, "the till to register its tools")
 
     def _start_host(self):
-        command = [sys.executable, "-m", "tests.chaos.host", self._ledger, *self.addresses]
+        command = [sys.executable, "-m", "tests.chaos.host", self._ledger, *self._link_arguments]
         return subprocess.Popen(command, env=clean_environment(), cwd=Path(__file__).parents[2])
 
     def ledger(self):
@@ -93,8 +106,13 @@ class Cluster:
         host.wait()
         known = self._ledger.stat().st_size
         self.hosts.append(host := self._start_host())
-        mark = f'"pid": {host.pid}}}'.encode()
-        await until(lambda: mark in self._ledger.read_bytes()[known:], "a host to come back")
+        await self._until_ready(host, known)
+
+    async def cut_streams(self):
+        """Every Carry stream breaks, and no process ends."""
+        self.link.cut_streams()
+        for host in [*self.hosts, self._till]:
+            host.send_signal(signal.SIGUSR1)
 
     async def kill_till(self):
         self._till.kill()

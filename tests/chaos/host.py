@@ -1,6 +1,6 @@
 """The workload's host. It runs whatever it is sent, even twice, and writes each execution down before it answers.
 
-As a process: python -m tests.chaos.host LEDGER ADDRESS...
+As a process: python -m tests.chaos.host LEDGER TALLY CARRIERS ADDRESS...
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import os
 import random
 import sys
 
-from tests.chaos.link import RETRY_SECONDS, GrpcLink, NotFound, Unavailable
+from tests.chaos.link import RETRY_SECONDS, NotFound, Unavailable, host_link
 
 # Only `lookup` is idempotent. `stall` never answers.
 TOOLS = [{"name": name, "idempotent": name == "lookup"} for name in ("lookup", "notify", "pay", "stall")]
@@ -72,13 +72,14 @@ class Host:
             self._write_down({"kind": "accepted", **call})
 
 
-async def main(ledger, *addresses):
+async def main(ledger, tally, carriers, *addresses):
     descriptor, rng = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT), random.Random()
 
     def write_down(entry):
         os.write(descriptor, json.dumps(entry | {"pid": os.getpid()}).encode() + b"\n")
 
-    await Host(GrpcLink(addresses, rng), write_down, rng).serve()
+    async with host_link(tally, carriers, addresses) as link:
+        await Host(link, write_down, rng).serve()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,17 @@
 """How the workload's clients and hosts reach a sidecar that may be gone at any moment."""
 
 import asyncio
+import contextlib
 import copy
+import itertools
+import random
+import signal
 
 import grpc
 
-from tests.support.contract import METHODS, pb
-from tests.support.daemon import CHANNEL_OPTIONS
+from tests.chaos.routes import CARRIERS, CarriedRoute
+from tests.chaos.tally import Tally
+from tests.support.contract import METHODS, path_of, pb
 
 RETRY_SECONDS = 0.1
 # A killed server ends its calls with any of these.
@@ -23,8 +28,7 @@ class NotFound(Exception):
 
 def message_types(name):
     method = METHODS[name]
-    path = f"/{method.containing_service.full_name}/{name}"
-    return path, getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
+    return path_of(name), getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
 
 
 class Link:
@@ -52,38 +56,67 @@ class Link:
 
 
 class GrpcLink(Link):
-    """Each call goes to any one of the addresses. The deadline is short, since a paused replica answers nothing."""
+    """Each call goes to any one of the addresses, over any one of the carriers.
+
+    The deadline is short, since a paused replica answers nothing. `count` is told when a call starts or fails.
+    """
 
     has_stray_calls = True
 
-    def __init__(self, addresses, rng, deadline=4):
-        self._rng, self._deadline = rng, deadline
-        self._channels = [grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) for address in addresses]
+    def __init__(self, addresses, rng, deadline=4, carriers=("plain",), count=lambda carrier, event: None):
+        self._rng, self._deadline, self._count = rng, deadline, count
+        self._routes = [[CARRIERS[carrier](address) for carrier in carriers] for address in addresses]
 
     def to_one_address(self):
         pinned = copy.copy(self)
-        pinned._channels = [self._rng.choice(self._channels)]
+        pinned._routes = [self._rng.choice(self._routes)]
         return pinned
+
+    def cut_streams(self):
+        """Breaks each Carry stream, while both of its ends live on."""
+        for route in itertools.chain(*self._routes):
+            if isinstance(route, CarriedRoute):
+                for _ in range(route.cut()):
+                    self._count(route.carrier, "calls in a cut")
+
+    async def close(self):
+        for route in itertools.chain(*self._routes):
+            await route.close()
 
     async def call(self, name, /, **fields):
         path, request, response = message_types(name)
-        rpc = self._rng.choice(self._channels).unary_unary(path, request.SerializeToString, response.FromString)
-        try:
-            return await rpc(request(**fields), timeout=self._deadline)
-        except grpc.RpcError as error:
-            raise _translated(error) from None
+        with self._any_route() as route:
+            return response.FromString(await route.call(path, request(**fields).SerializeToString(), self._deadline))
 
     async def stream(self, name, /, **fields):
         path, request, response = message_types(name)
-        rpc = self._rng.choice(self._channels).unary_stream(path, request.SerializeToString, response.FromString)
+        with self._any_route() as route:
+            async with contextlib.aclosing(route.stream(path, request(**fields).SerializeToString())) as messages:
+                async for message in messages:
+                    yield response.FromString(message)
+
+    @contextlib.contextmanager
+    def _any_route(self):
+        """Counts the block's call, and translates its error."""
+        route = self._rng.choice(self._rng.choice(self._routes))
+        self._count(route.carrier, "calls")
         try:
-            async for message in rpc(request(**fields)):
-                yield message
+            yield route
         except grpc.RpcError as error:
-            raise _translated(error) from None
+            if error.code() is grpc.StatusCode.NOT_FOUND:
+                raise NotFound(error.details()) from None
+            if error.code() not in _TRANSIENT:
+                raise
+            self._count(route.carrier, "calls that failed")
+            raise Unavailable from None
 
 
-def _translated(error):
-    if error.code() is grpc.StatusCode.NOT_FOUND:
-        return NotFound(error.details())
-    return Unavailable() if error.code() in _TRANSIENT else error
+@contextlib.asynccontextmanager
+async def host_link(tally, carriers, addresses):
+    """The link of a host's process, from its arguments. SIGUSR1 cuts its Carry streams."""
+    link = GrpcLink(addresses, random.Random(), carriers=carriers.split(","), count=Tally(tally).counter("hosts"))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, link.cut_streams)
+    try:
+        yield link
+    finally:
+        await link.close()

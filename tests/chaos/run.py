@@ -17,9 +17,9 @@ from tests.chaos.client import Client
 from tests.chaos.cluster import Cluster, until
 from tests.chaos.conversation_audit import attachments_in_store, audit_conversation
 from tests.chaos.conversations import FEATURES, STORIES
-from tests.chaos.link import GrpcLink
 from tests.chaos.payment_audit import PAYMENT_FIGURES, audit_accounts, audit_orders, unknown_outcomes
 from tests.chaos.payments import Order, pay
+from tests.chaos.routes import CARRIERS
 from tests.chaos.workload import Story, play, watch
 from tests.support.invariants import check_store, read_rows
 from tests.support.model import STYLES
@@ -145,18 +145,28 @@ async def check_conversations(cluster, load, ledger):
     return counts
 
 
+def check_carriers(tally, carriers, faults):
+    """Clients and hosts have used each carrier, and the faults have hit it. Gives the figures for the report."""
+    for carrier in carriers:
+        assert tally["hosts", carrier, "calls"], f"no host used the carrier {carrier}"
+        assert tally["clients", carrier, "calls that failed"], f"no fault hit a client on the carrier {carrier}"
+    assert "cut_streams" not in faults or tally["clients", "stream", "calls in a cut"], "no cut hit an open call"
+    return dict(sorted((f"{carrier}: {caller}' {event}", count) for (caller, carrier, event), count in tally.items()))
+
+
 async def run(options, folder):
     rng, began = random.Random(options.seed), time.monotonic()
     kinds = ["kill_sidecar", "kill_till", "kill_host"] + ["pause_sidecar", "restart_database"] * (options.replicas > 1)
-    kinds += DEPLOYS
+    carriers = [options.carrier] if options.carrier else list(CARRIERS)
+    kinds += ["cut_streams"] * ("stream" in carriers) + DEPLOYS
     # Only where deploys come by themselves can an unknown outcome be laid at their door.
     deploys = list(itertools.islice(itertools.cycle(DEPLOYS), options.faults // 4))
     mixed = list(itertools.islice(itertools.cycle(kinds), options.faults - len(deploys)))
     rng.shuffle(mixed)
     faults = deploys + mixed
-    with contextlib.closing(Cluster(folder, options.replicas, rng)) as cluster:
+    with contextlib.closing(Cluster(folder, options.replicas, carriers, rng)) as cluster:
         await cluster.start()
-        link = GrpcLink(cluster.addresses, random.Random(options.seed))
+        link = cluster.link
         load = Load(link, cluster.provider, options.seed)
         try:
             async with asyncio.TaskGroup() as group:
@@ -170,10 +180,13 @@ async def run(options, folder):
                 if session_id.partition(".")[0] in load.open:
                     (folder / f"{session_id}.events").write_text("\n".join(map(str, events)))
         counts = await check(cluster, load, link)
+        calls = check_carriers(cluster.tally.read(), carriers, faults)
+        await link.close()
     return {
         **{kind.replace("_", " "): faults.count(kind) for kind in kinds},
         "sessions": len(load.watched()),
         "acknowledged commands": sum(each.acknowledged for each in [*load.stories, *load.conversations, *load.orders]),
+        **calls,
         "retried calls": link.retries,
         "events watched": load.events,
         "tool executions": counts["executions"],
@@ -191,6 +204,7 @@ def main():
     parser.add_argument("--replicas", type=int, default=1, help="1: SQLite. More: a throwaway PostgreSQL server")
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--clients", type=int, default=12)
+    parser.add_argument("--carrier", choices=CARRIERS, help="without it, each call takes either of them")
     parser.add_argument(
         "--seed", type=int, default=random.randrange(1 << 32), help="fixes the faults, not their timing"
     )

@@ -1,7 +1,7 @@
 """The payments' host, and its books. A payment is a symbolic link named after its invocation, so it is made at once
 or not at all. Whoever says that an invocation took no effect first takes that name, so that it no longer can.
 
-As a process: python -m tests.chaos.till BOOKS UNIT ADDRESS...   On SIGTERM it drains, and exits.
+As a process: python -m tests.chaos.till BOOKS UNIT TALLY CARRIERS ADDRESS...   On SIGTERM it drains, and exits.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tests.chaos.link import RETRY_SECONDS, GrpcLink, NotFound, Unavailable
+from tests.chaos.link import RETRY_SECONDS, NotFound, Unavailable, host_link
 
 # How many of each make a cent.
 UNITS = {"cents": 1, "mills": 10}
@@ -109,10 +109,11 @@ class Till:
         )
 
 
-async def main(books, unit, *addresses):
-    till = Till(GrpcLink(addresses, random.Random()), Books(books), unit)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, till.leaving.set)
-    await till.serve()
+async def main(books, unit, tally, carriers, *addresses):
+    async with host_link(tally, carriers, addresses) as link:
+        till = Till(link, Books(books), unit)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, till.leaving.set)
+        await till.serve()
 
 
 if __name__ == "__main__":
