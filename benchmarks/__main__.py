@@ -13,7 +13,7 @@ from pathlib import Path
 # gRPC reads these as it is imported.
 os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="NONE")
 
-from benchmarks import against, report, results, setups, sizes
+from benchmarks import against, report, results, setups, sizes, temporal_server
 from benchmarks.daemon import Profilers
 from benchmarks.figures import COMPARED, FIGURES
 from benchmarks.processes import CACHE, ROOT, Failed, Worker
@@ -63,6 +63,22 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
+def _peers(figure: str, subjects: tuple[str, ...]) -> list[setups.Setup]:
+    return [setup for name, setup in COMPARED.get(figure, {}).items() if name in subjects and not setup.is_sidecar]
+
+
+def _build(peers: list[setups.Setup]) -> None:
+    """Builds the Go programs, and fails now where a peer is missing that a later figure would need."""
+    if any(not peer.is_temporal for peer in peers) and not PEER_PYTHON.exists():
+        raise Failed("the peers are not installed: run `make bench-peers`, or pass --only sidecar")
+    modules = ["go"]
+    if any(peer.is_temporal for peer in peers):
+        temporal_server.program()
+        modules.append("temporal")
+    for module in modules:
+        subprocess.run(["go", "build", "-o", f"{PROGRAMS}/", "./..."], cwd=ROOT / "benchmarks" / module, check=True)
+
+
 def _measure(arguments: argparse.Namespace) -> None:
     names = arguments.figures or list(FIGURES)
     profilers = Profilers(arguments.cprofile and arguments.cprofile.absolute(), arguments.attach)
@@ -70,10 +86,7 @@ def _measure(arguments: argparse.Namespace) -> None:
     usual_subjects = setups.SIDECARS if arguments.against else setups.NAMES
     subjects = tuple(arguments.only or (["sidecar"] if arguments.postgres or profiling else usual_subjects))
     path = arguments.results or (None if arguments.only or arguments.sizes or profiling else results.RESULTS)
-    with_peers = {name for name in names if name in COMPARED and set(subjects) - set(setups.SIDECARS)}
-    if with_peers and not PEER_PYTHON.exists():
-        raise Failed("the peers are not installed: run `make bench-peers`, or pass --only sidecar")
-    subprocess.run(["go", "build", "-o", f"{PROGRAMS}/", "./..."], cwd=ROOT / "benchmarks/go", check=True)
+    _build([peer for name in names for peer in _peers(name, subjects)])
     # The stores stay off the system's temporary folder, which may be in memory, where a sync is free.
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch, closing(Worker("the mock", [PROGRAMS / "mock"])) as mock:
         chosen = arguments.sizes or sizes.FULL
@@ -85,10 +98,10 @@ def _measure(arguments: argparse.Namespace) -> None:
                 other = replace(rig, checkout=arguments.against.resolve(), postgres=arguments.against_postgres)
                 against.compare(name, rig, other)
             else:
-                figure = results.measured(FIGURES[name](rig), chosen, with_peers=name in with_peers)
+                figure = results.measured(FIGURES[name](rig), chosen, _peers(name, subjects))
                 for series in figure.samples:
                     print(f"  {series:44}{figure.spread(series)}")
-                if path:
+                if path and figure.samples:
                     results.save(path, "cpu-postgres" if arguments.postgres else name, figure)
             print(f"  took {time.monotonic() - began:.0f} s", flush=True)
 

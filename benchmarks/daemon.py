@@ -16,7 +16,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks import realistic_workload
-from benchmarks.processes import ROOT, Failed, environment
+from benchmarks.processes import ROOT, Failed, environment, free_port
 from benchmarks.workload import SOUL
 
 _PATIENCE_SECONDS = 120
@@ -48,8 +48,7 @@ class Daemon:
         variables: dict[str, str],
     ) -> None:
         """Runs the daemon of `checkout`, in that checkout's environment where it has one."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
+        self._port = free_port()
         self.address = f"127.0.0.1:{self._port}"
         self._profilers, self._log = profilers, folder / "sidecar.log"
         self._attached: subprocess.Popen[bytes] | None = None

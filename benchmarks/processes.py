@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
+_READING_TRIES = 100
 
 
 class Failed(Exception):
@@ -20,6 +22,11 @@ class Failed(Exception):
 def environment() -> dict[str, str]:
     """Without the keys, proxies and overrides that would change what is measured, or send anything off the machine."""
     return {name: os.environ[name] for name in ("PATH", "HOME", "LANG", "PYTHONPATH") if name in os.environ}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
 
 
 def _family(pid: int) -> Iterator[int]:
@@ -33,13 +40,20 @@ def _family(pid: int) -> Iterator[int]:
 
 def cpu_seconds(pid: int) -> float:
     """User and system time of every thread and descendant, living or not."""
-    total = 0.0
-    for member in _family(pid):
-        # The id that clock_getcpuclockid(3) gives. Its clock counts nanoseconds, where /proc counts ticks of 10 ms.
-        total += time.clock_gettime(~member << 3 | 2)
-        reaped = Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()[13:15]
-        total += sum(map(int, reaped)) / os.sysconf("SC_CLK_TCK")
-    return total
+    for _ in range(_READING_TRIES):
+        family = set(_family(pid))
+        # A descendant that is reaped during the reading may count twice or not at all, so it is taken again.
+        with contextlib.suppress(OSError):
+            total = sum(map(_own_and_reaped_seconds, family))
+            if family <= set(_family(pid)):
+                return total
+    raise Failed(f"the CPU time of the process {pid} could not be read")
+
+
+def _own_and_reaped_seconds(pid: int) -> float:
+    reaped = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    # The id that clock_getcpuclockid(3) gives. Its clock counts nanoseconds, where /proc counts ticks of 10 ms.
+    return time.clock_gettime(~pid << 3 | 2) + sum(map(int, reaped)) / os.sysconf("SC_CLK_TCK")
 
 
 def proc_field(path: str, name: str) -> str:

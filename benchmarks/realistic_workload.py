@@ -53,8 +53,8 @@ def question(key: str, turn: int, interval_ms: int) -> str:
     return f"[question {key} {turn} {interval_ms}] Where is my order now, and when will the fee be refunded?"
 
 
-def record(key: str) -> str:
-    """The result of every tool."""
+async def lookup(key: str, detail: str, limit: int) -> str:
+    """Every one of the tools does this."""
     opening = f"[record {key}]"
     start = zlib.crc32(key.encode()) % (len(_RECORDS) - _RECORD_BYTES)
     return opening + _RECORDS[start : start + _RECORD_BYTES - len(opening) - len(_RECORD_CLOSING)] + _RECORD_CLOSING

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import sqlite3
 import statistics
 import subprocess
@@ -11,8 +12,11 @@ from datetime import UTC, datetime
 from importlib.metadata import distributions, version
 from pathlib import Path
 
+from benchmarks import temporal_server
 from benchmarks.processes import ROOT, proc_field
+from benchmarks.released import released_source
 from benchmarks.rig import PEER_PYTHON, Samples
+from benchmarks.setups import Setup
 from benchmarks.sizes import Sizes
 
 RESULTS = ROOT / "benchmarks/results.json"
@@ -40,16 +44,24 @@ class Figure:
         return statistics.median(self.samples[series])
 
     def spread(self, series: str) -> str:
-        """The median, with the least and the greatest sample."""
-        values, middle = self.samples[series], number(self.median(series))
-        return f"{middle} ({number(min(values))} to {number(max(values))})" if len(values) > 1 else middle
+        return spread(self.samples[series])
+
+    def ratios(self, upper: str, lower: str) -> list[float]:
+        """One for each round, since a round's samples were taken at nearly the same speed of the machine."""
+        return [above / below for above, below in zip(self.samples[upper], self.samples[lower], strict=True)]
+
+
+def spread(values: list[float]) -> str:
+    """The median, with the least and the greatest sample."""
+    middle = number(statistics.median(values))
+    return f"{middle} ({number(min(values))} to {number(max(values))})" if len(values) > 1 else middle
 
 
 def number(value: float) -> str:
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
 
 
-def measured(samples: Samples, sizes: Sizes, *, with_peers: bool) -> Figure:
+def measured(samples: Samples, sizes: Sizes, peers: list[Setup]) -> Figure:
     memory = int(proc_field("meminfo", "MemTotal").removesuffix("kB")) / 2**20
     processor = proc_field("cpuinfo", "model name") or platform.machine()
     hardware = f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB, Linux {platform.release()}"
@@ -62,12 +74,22 @@ def measured(samples: Samples, sizes: Sizes, *, with_peers: bool) -> Figure:
         "grpcio": version("grpcio"),
         "Go": _output("go", "env", "GOVERSION").removeprefix("go"),
     }
-    if with_peers:
+    if "released.cpu_ms" in samples and (source := released_source()):
+        versions["The released build"] = source.name[:7]
+    if any(peer.is_temporal for peer in peers):
+        versions |= _temporal_versions()
+    if any(not peer.is_temporal for peer in peers):
         folders = [str(folder) for folder in PEER_PYTHON.parent.parent.glob("lib/*/site-packages")]
         installed = {package.name: package.version for package in distributions(path=folders)}
         versions |= {name: installed[name] for name in _PEER_PACKAGES}
     rounded = {series: [round(value, 4) for value in values] for series, values in samples.items()}
     return Figure(rounded, sizes, datetime.now(UTC).date().isoformat(), hardware, versions)
+
+
+def _temporal_versions() -> dict[str, str]:
+    server = re.search(r"Server ([\w.-]+)", _output(temporal_server.program(), "--version"))
+    sdk = _output("go", "-C", "benchmarks/temporal", "list", "-m", "-f", "{{.Version}}", "go.temporal.io/sdk")
+    return {"Temporal dev server": server[1] if server else "unknown", "Temporal Go SDK": sdk.removeprefix("v")}
 
 
 def _output(*command: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks import realistic_workload
+from benchmarks import realistic_workload, temporal_server
 from benchmarks.daemon import Daemon, Profilers
 from benchmarks.processes import CACHE, ROOT, Failed, Worker, cpu_seconds
 from benchmarks.setups import SIDECAR, Setup
@@ -161,6 +161,14 @@ class Rig:
             yield Subject(peer, peer.pid, stream=setup.stream)
 
     @contextmanager
+    def _temporal(self, delay_ms: int, setup: Setup) -> Iterator[Subject]:
+        flags = self._agent_flags() + (["-local"] if setup.program == "temporal-local" else [])
+        with temporal_server.dev_server(self.folder()) as server:
+            command = [str(PROGRAMS / "temporal"), *flags, server.address, self.model_url(delay_ms, tls=setup.tls)]
+            with closing(Worker("Temporal's worker", command, self._trust(setup))) as worker:
+                yield Subject(worker, server.pid)
+
+    @contextmanager
     def compared(self, setups: dict[str, Setup], delay_ms: int = 0) -> Iterator[dict[str, Subject]]:
         """Every subject at once, so that their samples can alternate and a drift of the machine falls on all."""
         chosen = {name: setup for name, setup in setups.items() if name in self.subjects}
@@ -173,6 +181,8 @@ class Rig:
                     subjects[name] = running.enter_context(self.sidecar(delay_ms, setup=setup))
                     if self.against:
                         subjects[OTHER + name] = running.enter_context(self.against.sidecar(delay_ms, setup=setup))
+                elif setup.is_temporal:
+                    subjects[name] = running.enter_context(self._temporal(delay_ms, setup))
                 else:
                     subjects[name] = running.enter_context(self._library(delay_ms, setup))
             yield subjects

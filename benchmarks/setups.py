@@ -28,8 +28,7 @@ class Setup:
 SIDECAR = Setup("Sidecar")
 TLS_SUFFIX = "-tls"
 
-_STREAMING_SIDECAR = Setup("Sidecar, streaming to the host", stream=True)
-_UNARY_PEERS = {
+_PEERS = {
     name: Setup(title, name)
     for name, title in {
         "langgraph": "LangGraph, durable",
@@ -38,37 +37,31 @@ _UNARY_PEERS = {
         "agents-sdk": "OpenAI Agents SDK",
         "pydantic-ai": "Pydantic AI",
         "toolnexus": "toolnexus in process",
-        "toolnexus-pool": "toolnexus, large thread pool",
     }.items()
 }
 
-# Those of the small run.
+# Subjects take their samples in these orders. The sidecar is next to LangGraph, against which it has its targets.
 SMALL = {
     "sidecar": SIDECAR,
-    "sidecar-stream": _STREAMING_SIDECAR,
+    **_PEERS,
+    "sidecar-stream": Setup("Sidecar, streaming to the host", stream=True),
     "sidecar-rpc": Setup("Sidecar, a host on plain RPCs", plain_rpcs=True),
-    **_UNARY_PEERS,
 }
-
-REALISTIC_PLAIN = {
+_REALISTIC_PLAIN = {
     "sidecar-stream": replace(SIDECAR, stream=True),
+    **{f"{name}-stream": replace(setup, stream=True) for name, setup in _PEERS.items() if not setup.is_temporal},
     "sidecar-stream-rpc": Setup("Sidecar, a host on plain RPCs", stream=True, plain_rpcs=True),
     "sidecar-stream-anthropic": Setup("Sidecar, Anthropic style", stream=True, style="anthropic"),
     "sidecar-stream-responses": Setup("Sidecar, Responses style", stream=True, style="responses"),
-    **{
-        f"{name}-stream": replace(_UNARY_PEERS[name], stream=True)
-        for name in ("langgraph", "agents-sdk", "pydantic-ai")
-    },
     "sidecar": SIDECAR,
+    **_PEERS,
+    "sidecar-whole": Setup("Sidecar, stream: false (not its default)", model_streams=False),
     "sidecar-anthropic": Setup("Sidecar, Anthropic style", style="anthropic"),
     "sidecar-responses": Setup("Sidecar, Responses style", style="responses"),
-    "sidecar-whole": Setup("Sidecar, not at its defaults: stream: false", model_streams=False),
-    # On its default pool, toolnexus could not have ten requests in flight on a small machine.
-    **{name: setup for name, setup in _UNARY_PEERS.items() if name != "toolnexus"},
 }
 # What TLS adds does not depend on the style, so only one style is measured over it.
-REALISTIC = REALISTIC_PLAIN | {
-    name + TLS_SUFFIX: replace(setup, tls=True) for name, setup in REALISTIC_PLAIN.items() if setup.style == "openai"
+REALISTIC = _REALISTIC_PLAIN | {
+    name + TLS_SUFFIX: replace(setup, tls=True) for name, setup in _REALISTIC_PLAIN.items() if setup.style == "openai"
 }
 
 NAMES = tuple(SMALL | REALISTIC)

@@ -19,9 +19,11 @@ class Sizes:
     cpu_seconds: float = 0.5
     at_once: int = 200
     model_ms: int = 200
-    throughput_seconds: float = 10
+    throughput_seconds: float = 4
     account_pairs: int = 10
     account_seconds: float = 3
+    postgres_pairs: int = 9
+    postgres_seconds: float = 3
     streams: int = 100
     deltas: int = 200
     in_flight: int = 1000
@@ -29,6 +31,9 @@ class Sizes:
     holding_ms: int = 2500
     watchers: int = 100
     watched_runs: int = 40
+    # The turns before a late one. An early one has a tenth as many before it.
+    depth: int = 200
+    depth_pairs: int = 31
     # These three are also measured at a tenth.
     turns: int = 500
     children: int = 1000
@@ -53,6 +58,8 @@ QUICK = Sizes(
     cpu_repeats=6,
     throughput_seconds=3,
     account_pairs=4,
+    postgres_pairs=3,
+    depth_pairs=7,
     deltas=100,
     watched_runs=20,
     sessions=2000,
@@ -76,6 +83,10 @@ SMOKE = Sizes(
     throughput_seconds=0.1,
     account_pairs=1,
     account_seconds=0.1,
+    postgres_pairs=1,
+    postgres_seconds=0.1,
+    depth=40,
+    depth_pairs=1,
     streams=3,
     deltas=5,
     in_flight=5,

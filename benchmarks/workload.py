@@ -1,4 +1,4 @@
-"""The run that every subject makes. The Go host has the same tools and the same check."""
+"""The small run that every subject makes. The Go host has the same tools and the same check."""
 
 SOUL = "You answer questions about orders."
 
@@ -11,6 +11,9 @@ async def find_order(order: str) -> str:
 async def find_parcel(order: str) -> str:
     """Finds the parcel of an order."""
     return f"parcel:{order}"
+
+
+TOOLS = [find_order, find_parcel]
 
 
 def check(order: int, answer: str) -> None:

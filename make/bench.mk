@@ -1,14 +1,26 @@
 # ARGS go to `python -m benchmarks`: see docs/benchmarks.md.
 BENCH := $(BIN)/python -m benchmarks
 BENCH_PEERS := .cache/bench-peers
+BENCH_TEMPORAL := .cache/bench-temporal
 
-.PHONY: bench bench-peers bench-smoke lint-bench
+.PHONY: bench bench-peers bench-released bench-smoke lint-bench
 
 bench: .venv/installed bench-peers
 	$(BENCH) $(ARGS)
 	$(if $(ARGS),,$(BENCH) report)
 
-bench-peers: $(BENCH_PEERS)/installed
+bench-peers: $(BENCH_PEERS)/installed $(if $(shell command -v temporal),,$(BENCH_TEMPORAL)/bin/temporal)
+	go -C benchmarks/temporal vet ./...
+
+$(BENCH_TEMPORAL)/bin/temporal:
+	@command -v micromamba >/dev/null \
+	  || { echo "Put Temporal's CLI on PATH as temporal, or micromamba, which can install it." >&2; exit 1; }
+	micromamba create -q -y -p $(CURDIR)/$(BENCH_TEMPORAL) -c conda-forge temporalio-cli
+
+# Prints the folder of the released build's source, for the figure `postgres`.
+bench-released:
+	@$(MAKE) -s $(RELEASED_SOURCE)
+	@echo $(RELEASED_SOURCE)
 
 $(BENCH_PEERS)/installed: benchmarks/peers/requirements.txt | $(BIN)/python
 	$(BIN)/python -m venv $(BENCH_PEERS)
@@ -16,11 +28,12 @@ $(BENCH_PEERS)/installed: benchmarks/peers/requirements.txt | $(BIN)/python
 	@touch $@
 
 bench-smoke: .venv/installed
-	$(BENCH) --smoke --only sidecar
+	$(BENCH) --smoke --only sidecar --only sidecar-stream-tls --only sidecar-stream-anthropic --only sidecar-stream-responses
 
+# Temporal's worker is vetted by bench-peers, so that this need not download its SDK.
 lint-bench: .venv/installed-dev
 	$(BIN)/ruff check benchmarks
 	$(BIN)/ruff format --check benchmarks
 	$(BIN)/mypy --config-file benchmarks/mypy.ini --cache-dir .cache/bench-mypy
-	@unformatted=$$(gofmt -l benchmarks/go) && test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l benchmarks/go benchmarks/temporal) && test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go -C benchmarks/go vet ./...

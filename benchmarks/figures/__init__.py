@@ -3,7 +3,19 @@
 from collections.abc import Callable
 
 from benchmarks import setups
-from benchmarks.figures import accounts, attachments, compared, conversation, growth, history, live, realistic, sessions
+from benchmarks.figures import (
+    accounts,
+    attachments,
+    compared,
+    conversation,
+    depth,
+    growth,
+    history,
+    live,
+    postgres,
+    realistic,
+    sessions,
+)
 from benchmarks.rig import Rig, Samples
 
 # The figures that have several subjects, with the setups of those.
@@ -13,10 +25,12 @@ FIGURES: dict[str, Callable[[Rig], Samples]] = {
     "realistic": realistic.realistic,
     "cpu": compared.cpu,
     "throughput": compared.throughput,
+    "postgres": postgres.postgres,
     "accounts": accounts.accounts,
     "delay": live.delay,
     "memory": live.memory,
     "watchers": live.watchers,
+    "depth": depth.depth,
     "turns": growth.turns,
     "children": growth.children,
     "sessions": sessions.sessions,

@@ -26,7 +26,8 @@ class _Conversations:
 
     def warm_up(self) -> None:
         self._talk(list(range(self._length)), stream=False, interval_ms=0)
-        self._talk([1] * self._length, stream=self._subject.stream, interval_ms=0)
+        if self._subject.stream:
+            self.sample(1)
         self._subject.start_profilers()
 
     def reconnect(self) -> None:

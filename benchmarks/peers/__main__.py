@@ -1,4 +1,4 @@
-"""`python -m benchmarks.peers NAME MODEL_URL FOLDER`: one peer, which takes the `runs` job as the Go host does."""
+"""`python -m benchmarks.peers NAME WORKLOAD MODEL_URL FOLDER`: one peer, which takes jobs as the Go host does."""
 
 import asyncio
 import gc
@@ -7,16 +7,15 @@ import itertools
 import json
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import uvloop
 
+from benchmarks import realistic_workload, workload
 from benchmarks.peers import Run
-from benchmarks.workload import check
 
-_LARGE_POOL = 256
+_PATIENCE_SECONDS = 120
 
 
 async def _runs(run: Run, job: dict[str, Any]) -> dict[str, float]:
@@ -27,24 +26,43 @@ async def _runs(run: Run, job: dict[str, Any]) -> dict[str, float]:
         for order in orders:
             if order >= job["count"] if "count" in job else time.perf_counter() - began >= job["seconds"]:
                 return
-            check(order, await run(f"order {order}"))
+            workload.check(order, await run(f"order {order}", None, None))
             finished += 1
 
     await asyncio.gather(*(work() for _ in range(job["concurrency"])))
     return {"runs": finished, "seconds": time.perf_counter() - began}
 
 
-async def _serve(name: str, model_url: str, folder: str) -> None:
-    if name.endswith("-pool"):
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_LARGE_POOL))
-    module = importlib.import_module("benchmarks.peers.with_" + name.removesuffix("-pool").replace("-", "_"))
-    async with module.agent(model_url, Path(folder)) as run:
+async def _talk(run: Run, job: dict[str, Any]) -> dict[str, float]:
+    began = time.perf_counter()
+
+    async def work(lane: int, turns: list[dict[str, str]]) -> None:
+        await asyncio.sleep(lane * job["stagger_ms"] / 1000)
+        for turn in turns:
+            deltas: list[str] = []
+            answer = await run(turn["prompt"], turn["conversation"], deltas.append if job["stream"] else None)
+            realistic_workload.check(turn["key"], answer)
+            if job["stream"] and "".join(deltas) != answer:
+                raise ValueError(f"the deltas add up to {''.join(deltas)!r}, but the answer is {answer!r}")
+
+    await asyncio.gather(*(work(lane, turns) for lane, turns in enumerate(job["lanes"])))
+    return {"runs": sum(map(len, job["lanes"])), "seconds": time.perf_counter() - began}
+
+
+_JOBS = {"runs": _runs, "talk": _talk}
+
+
+async def _serve(name: str, workload_name: str, model_url: str, folder: str) -> None:
+    module = importlib.import_module("benchmarks.peers.with_" + name.replace("-", "_"))
+    async with module.agent(model_url, Path(folder), workload_name == "realistic") as run:
         # The daemon sets its collector so, and a peer's user could too.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
         print("{}", flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
-            print(json.dumps(await _runs(run, json.loads(line))), flush=True)
+            job = json.loads(line)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                print(json.dumps(await _JOBS[job["do"]](run, job)), flush=True)
 
 
 uvloop.run(_serve(*sys.argv[1:]))

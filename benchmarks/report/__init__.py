@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from benchmarks.processes import Failed
-from benchmarks.report import tables
+from benchmarks.report import comparisons, tables
 from benchmarks.report.chart import chart
 from benchmarks.report.targets import targets
 from benchmarks.results import Figure
@@ -16,10 +16,16 @@ def write(figures: dict[str, Figure], docs: Path) -> None:
     page, picture = docs / "benchmarks.md", docs / "img/benchmarks.svg"
     drawing = chart(figures)
     sections = {
-        "chart": "![CPU per run, and runs a second, as in the tables below](img/benchmarks.svg)" if drawing else "",
+        "chart": "![CPU per turn and per run, as in the tables below](img/benchmarks.svg)" if drawing else "",
         "targets": targets(figures),
-        "cpu": tables.cpu(figures),
-        "throughput": tables.throughput(figures),
+        "streamed": comparisons.realistic(figures, stream=True, tls=False),
+        "streamed-tls": comparisons.realistic(figures, stream=True, tls=True),
+        "unary": comparisons.realistic(figures, stream=False, tls=False),
+        "unary-tls": comparisons.realistic(figures, stream=False, tls=True),
+        "cpu": comparisons.cpu(figures),
+        "throughput": comparisons.throughput(figures),
+        "postgres": tables.postgres(figures),
+        "depth": tables.depth(figures),
         "accounts": tables.accounts(figures),
         "load": tables.load(figures),
         "growth": tables.growth(figures),

@@ -3,22 +3,16 @@
 from collections.abc import Iterable, Sequence
 
 from benchmarks.results import Figure
-
-_TITLES = {
-    "sidecar": "Sidecar",
-    "sidecar-stream": "Sidecar, streaming to the host",
-    "sidecar-unbatched": "Sidecar, a host without batches",
-    "langgraph": "LangGraph, durable",
-    "agents-sdk": "OpenAI Agents SDK",
-    "pydantic-ai": "Pydantic AI",
-    "toolnexus": "toolnexus in process",
-    "toolnexus-pool": "toolnexus, large thread pool",
-}
+from benchmarks.setups import Setup
 
 
-def subjects(figure: Figure) -> dict[str, str]:
-    """The titles of those that it measured, by name."""
-    return {name: title for name, title in _TITLES.items() if f"{name}.cpu_ms" in figure.samples}
+def measured_setups(figure: Figure, setups: dict[str, Setup]) -> dict[str, Setup]:
+    return {name: setup for name, setup in setups.items() if f"{name}.total_cpu_ms" in figure.samples}
+
+
+def cpu_ratios(figure: Figure, upper: str, lower: str) -> list[float]:
+    """Of two subjects, each with all its processes: the sidecar with its host, and Temporal with its worker."""
+    return figure.ratios(f"{upper}.total_cpu_ms", f"{lower}.total_cpu_ms")
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from benchmarks.figures.history import SHAPES, task_counts
-from benchmarks.report.layout import subjects, table, verdict
+from benchmarks.report.layout import table, verdict
 from benchmarks.results import Figure, number
 from benchmarks.stores import STORES
 
@@ -53,33 +53,29 @@ _CONVERSATION = {
 _GROWTH_BOUND = 2
 
 
-def _by_subject(figure: Figure, *columns: str, suffix: str = "") -> list[list[str]]:
-    def cell(series: str) -> str:
-        return figure.spread(series) if series in figure.samples else ""
-
-    names = subjects(figure).items()
-    return [[title + suffix, *(cell(f"{name}.{column}") for column in columns)] for name, title in names]
-
-
-def cpu(figures: Figures) -> str:
-    rows = []
-    for name, suffix in (("cpu", ""), ("cpu-postgres", " on PostgreSQL, without the database's CPU")):
-        if name in figures:
-            rows += _by_subject(figures[name], "cpu_ms", "host_cpu_ms", "wall_ms", suffix=suffix)
-    text = table(["", "CPU per run, ms", "The Go host's, ms", "Time per run, ms"], rows)
-    if (figure := figures.get("cpu")) and {"sidecar", "toolnexus"} <= subjects(figure).keys():
-        ratio = figure.median("sidecar.cpu_ms") / figure.median("toolnexus.cpu_ms")
-        if ratio > 1:
-            text += (
-                f"\n\nOne run at a time, in-process `toolnexus` is cheaper: the sidecar takes {ratio:.1f} times its"
-                " CPU.\nIt has no hop to make and no journal to write."
-            )
-    return text
+def postgres(figures: Figures) -> str:
+    if not (figure := figures.get("postgres")):
+        return ""
+    meters = ("both_cpu_ms", "cpu_ms", "database_cpu_ms", "host_cpu_ms", "runs_per_s")
+    rows = [
+        [title, *(figure.spread(f"{name}.{meter}") for meter in meters), ratio]
+        for name, title, ratio in (
+            ("released", f"Released, {figure.versions['The released build']}", ""),
+            ("this", "This build", figure.spread("ratio")),
+        )
+    ]
+    head = ["Build", "CPU per run, ms", "Daemon", "Database", "The Go host's, apart", "Runs a second"]
+    return table([*head, "CPU against the first row"], rows)
 
 
-def throughput(figures: Figures) -> str:
-    rows = _by_subject(figures["throughput"], "runs_per_s", "cpu_ms", "host_cpu_ms") if "throughput" in figures else []
-    return table(["", "Runs a second", "CPU per run, ms", "The Go host's, ms"], rows)
+def depth(figures: Figures) -> str:
+    if not (figure := figures.get("depth")):
+        return ""
+    rows = [
+        [f"{figure.sizes.depth // 10:,}", figure.spread("early.cpu_ms"), ""],
+        [f"{figure.sizes.depth:,}", figure.spread("late.cpu_ms"), figure.spread("ratio")],
+    ]
+    return table(["Turns so far", "The daemon's CPU per turn, ms", "Against the first row"], rows)
 
 
 def load(figures: Figures) -> str:

@@ -1,11 +1,12 @@
 """Each target, and how the medians stand against it."""
 
 import operator
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.figures.history import SHAPES
-from benchmarks.report.layout import table, verdict
+from benchmarks.report.layout import cpu_ratios, table, verdict
 from benchmarks.results import Figure, number
 from benchmarks.stores import STORES
 
@@ -28,6 +29,14 @@ def _ratio(upper: str, lower: str) -> Callable[[Figure], float]:
     return lambda figure: figure.median(upper) / figure.median(lower)
 
 
+def _cpu_against(peer: str, sidecar: str = "sidecar") -> Callable[[Figure], float]:
+    return lambda figure: statistics.median(cpu_ratios(figure, peer, sidecar))
+
+
+def _rate_against_langgraph(figure: Figure) -> float:
+    return statistics.median(figure.ratios("sidecar.runs_per_s", "langgraph.runs_per_s"))
+
+
 def _median(series: str, less: str = "") -> Callable[[Figure], float]:
     return lambda figure: figure.median(series) - (figure.median(less) if less else 0)
 
@@ -38,7 +47,7 @@ def _rise(series: str) -> Callable[[Figure], float]:
 
 
 def _against_stateless(figure: Figure) -> float:
-    return min(_ratio(f"{peer}.cpu_ms", "sidecar.cpu_ms")(figure) for peer in ("agents-sdk", "pydantic-ai"))
+    return min(_cpu_against(peer)(figure) for peer in ("agents-sdk", "pydantic-ai"))
 
 
 def _worst_of_history(compare: Callable[[float, float], float], store: str, meter: str) -> Callable[[Figure], float]:
@@ -62,16 +71,26 @@ def _history_targets(store: str) -> tuple[Target, Target]:
 
 # fmt: off
 _TARGETS = (
-    Target("cpu", "CPU per run, one at a time, against durable LangGraph",
-           _ratio("langgraph.cpu_ms", "sidecar.cpu_ms"), "times less", "at least", 3, 5),
+    Target("realistic", "CPU per realistic turn, streamed, against durable LangGraph streaming",
+           _cpu_against("langgraph-stream", "sidecar-stream"), "times less", "at least", 7, 12),
+    Target("realistic", "The same, unary, at the sidecar's defaults",
+           _cpu_against("langgraph"), "times less", "at least", 1.5, 5),
+    Target("cpu", "CPU per small run, one at a time, against durable LangGraph",
+           _cpu_against("langgraph"), "times less", "at least", 4, 5),
     Target("cpu", "The same, against the better of the Agents SDK and Pydantic AI",
            _against_stateless, "times less", "over", 1, 2),
+    Target("throughput", "CPU per small run, {at_once} at once, against durable LangGraph",
+           _cpu_against("langgraph"), "times less", "at least", 7, 10),
     Target("throughput", "Runs a second, {at_once} at once with a {model_ms} ms model, against durable LangGraph",
-           _ratio("sidecar.runs_per_s", "langgraph.runs_per_s"), "times", "at least", 5, 10),
+           _rate_against_langgraph, "times", "at least", 5, 10),
+    Target("delay", "Delay added to a text delta at p99, with {streams} streams",
+           _median("added.p99_ms"), "ms", "at most", 5, 2),
+    Target("depth", "CPU per turn at {depth} turns, against a tenth of them",
+           _median("ratio"), "times", "at most", 1.15, 1.05),
+    Target("postgres", "CPU of the daemon and PostgreSQL per run, {at_once} at once, against the released build",
+           _median("ratio"), "times", "at most", 0.4, 0.25),
     *(Target("accounts", f"CPU of {{at_once}} runs at once on one account on {title}, against none",
              _median(f"{store}.ratio"), "times", "at most", 1.2) for store, title in STORES.items()),
-    Target("delay", "Delay added to a text delta at p99, with {streams} streams",
-           _median("added.p99_ms"), "ms", "at most", 10, 3),
     Target("memory", "Memory with {in_flight:,} runs in flight",
            _median("peak_mb"), "MB", "at most", 150, 100),
     Target("sessions", "Memory after {sessions:,} runs, over an empty daemon",
@@ -113,4 +132,4 @@ def _row(target: Target, figure: Figure) -> list[str]:
 
 def targets(figures: dict[str, Figure]) -> str:
     rows = [_row(target, figures[target.figure]) for target in _TARGETS if target.figure in figures]
-    return table(["Figure", "Measured", "Target", "Met", "Further goal"], rows)
+    return table(["Figure", "Measured", "Must reach", "Met", "Then go for"], rows)
