@@ -5,6 +5,8 @@ BIN := node_modules/.bin
 CHAT := ../../examples/node-chat
 INSTALLED := node_modules/.package-lock.json
 NODE_TEST := node --test --test-reporter=spec --test-concurrency=2 --test-timeout=300000
+# The tests of how calls are sent, cancelled, cut and resumed run again over plain RPCs.
+ALSO_OVER_RPC := cancel crash drafts draining limits run tools
 
 .PHONY: build proto lint lint-proto breaking-proto test test-package test-chat chromium
 
@@ -30,12 +32,11 @@ lint: lint-proto build $(CHAT)/$(INSTALLED)
 
 test: test-package test-chat
 
-# The second pass is over plain RPCs. It leaves out the carrier's own tests, which choose for themselves.
 test-package: build
 	rm -rf build
 	$(BIN)/tsc
 	$(NODE_TEST) build/test/*.test.js
-	TOOLNEXUS_CARRIER=rpc $(NODE_TEST) $$(ls build/test/*.test.js | grep -v /carrier)
+	TOOLNEXUS_CARRIER=rpc $(NODE_TEST) $(ALSO_OVER_RPC:%=build/test/%.test.js)
 
 test-chat: build $(CHAT)/$(INSTALLED) chromium
 	cd $(CHAT) && npm test
