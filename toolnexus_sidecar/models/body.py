@@ -59,12 +59,9 @@ class BodyReader:
         self._events: SseReader | None = None
         self._whole = bytearray()
         self._plain = False
+        self.event_count = 0
         # JSON may spell a byte with six.
         self._most = 6 * assembler.draft.cap + (2 << 20)
-
-    @property
-    def has_events(self) -> bool:
-        return self._events is not None
 
     def feed(self, chunk: bytes) -> bool:
         """Whether any data came."""
@@ -105,6 +102,7 @@ class BodyReader:
     def _add_all(self, events: list[tuple[bytes, bytes]]) -> bool:
         """Texts that follow each other go to the draft as one."""
         assembler = self._assembler
+        self.event_count += len(events)
         came = False
         texts: list[str] = []
         for name, written in events:

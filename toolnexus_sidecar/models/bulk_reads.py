@@ -1,23 +1,26 @@
-"""Where nobody takes a reply's deltas, its socket rests between reads, and each read then brings many chunks.
+"""A reply's socket rests between reads, so that each read brings several chunks.
 
 Waking for a chunk costs far more than parsing it. A rest raises the socket's low-water mark, so the kernel gathers what
-arrives, beneath TLS too, and still reports a close or an error at once. The price is that a reply's end may be noticed
-one rest late.
+arrives, beneath TLS too, and still reports a close or an error at once. The price is that a chunk, the last one
+included, may be noticed one rest late.
+
+A rest lasts a power of two of milliseconds at the most, and ends when the clock reads a multiple of that. So many
+sockets are read in one turn of the event loop, and their deltas share one write to the host.
 """
 
 import asyncio
 import contextlib
 import socket
-import time
 from collections.abc import Callable
 
 # This much ends a rest early. It is well below a socket's receive buffer.
 _GATHERED_BYTES = 32 << 10
-# A rest is a quarter of the time that the reply has taken so far, up to the usual length. After a long time it is a
-# fiftieth, up to the longest. One that would be shorter than the shortest saves nothing.
-_SHORTEST_SECONDS = 0.004
-_USUAL_SECONDS = 0.025
-_LONGEST_SECONDS = 0.2
+# Where somebody takes the deltas, a rest is no longer than this. So only very fast replies rest at all.
+_WATCHED_MS = 4
+# Otherwise it is up to a quarter of the time that the reply has taken so far, and no longer than the usual. After a
+# long time it is up to a fiftieth, and no longer than the longest.
+_USUAL_MS = 32
+_LONGEST_MS = 256
 # Long enough for one turn of the event loop, in which it reads every socket that has data.
 _CATCH_UP_SECONDS = 0.001
 
@@ -42,27 +45,34 @@ class BulkReads:
 
 
 class ReplySocket:
-    __slots__ = ("_began", "_longest", "_reads", "_socket", "_timer")
+    __slots__ = ("_began_ms", "_connection", "_longest_ms", "_loop", "_reads", "_socket", "_timer")
 
-    def __init__(self, reads: BulkReads, connection: socket.socket, idle_seconds: float) -> None:
+    def __init__(self, reads: BulkReads, connection: socket.socket, idle_ms: int) -> None:
         self._reads = reads
-        self._socket = connection
+        self._connection = connection
+        # The event loop's stand-in for a socket would make such an object anew for each option that is set.
+        self._socket: socket.socket | None = None
+        self._loop = asyncio.get_running_loop()
         # A rest must not look like silence.
-        self._longest = min(_LONGEST_SECONDS, idle_seconds / 2)
-        self._began = 0.0
+        self._longest_ms = min(_LONGEST_MS, idle_ms // 2)
+        self._began_ms = 0
         self._timer: asyncio.TimerHandle | None = None
 
-    def rest(self) -> None:
-        """Call it after each read that more will follow."""
-        if self._timer or self._reads.is_watched():
+    def rest(self, events: int) -> None:
+        """Call it after each read that more will follow, with the number of the reply's events so far."""
+        if self._timer:
             return
-        now = time.monotonic()
-        self._began = self._began or now
-        taken = now - self._began
-        seconds = min(taken / 4, max(_USUAL_SECONDS, taken / 50), self._longest)
-        if seconds >= _SHORTEST_SECONDS:
+        now_ms = round(self._loop.time() * 1000)
+        self._began_ms = self._began_ms or now_ms
+        taken_ms = now_ms - self._began_ms
+        most_ms = min(taken_ms // 4, max(_USUAL_MS, taken_ms // 50), self._longest_ms)
+        if most_ms < _WATCHED_MS:
+            return
+        length_ms = _WATCHED_MS if self._reads.is_watched() else 1 << (most_ms.bit_length() - 1)
+        # A rest in which no second chunk is to be expected would only delay the first.
+        if length_ms * events > taken_ms:
             self._set_mark(_GATHERED_BYTES)
-            self._timer = asyncio.get_running_loop().call_later(seconds, self.end_rest)
+            self._timer = self._loop.call_later((length_ms - now_ms % length_ms) / 1000, self.end_rest)
             self._reads.resting.add(self)
 
     def end_rest(self) -> None:
@@ -72,7 +82,15 @@ class ReplySocket:
             self._reads.resting.discard(self)
             self._set_mark(1)
 
+    def close(self) -> None:
+        """The connection stays open, for its pool."""
+        self.end_rest()
+        if self._socket:
+            self._socket.detach()
+
     def _set_mark(self, size: int) -> None:
-        # The connection may have closed.
-        with contextlib.suppress(OSError):
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+        # Once the connection has closed, its number may be another's.
+        if (number := self._connection.fileno()) >= 0:
+            with contextlib.suppress(OSError):
+                self._socket = self._socket or socket.socket(fileno=number)
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)

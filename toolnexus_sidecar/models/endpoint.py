@@ -159,7 +159,7 @@ class Endpoint(Model):
                     if not response.is_success:
                         raise await _refusal(response, chunks, min(idle / 2, _ERROR_BODY_SECONDS))
                     reader = BodyReader(assembler, self.redactor.data)
-                    await _read(chunks, reader, assembler, timeout, idle, _socket_of(response, assembler.draft, idle))
+                    await _read(chunks, reader, assembler, timeout, idle, self._socket_of(response, assembler.draft))
                 finally:
                     await stream.aclose()
         except _BROKEN as error:
@@ -173,6 +173,11 @@ class Endpoint(Model):
                 raise fail(silent if timeout.expired() else broken) from None
         except RecursionError:
             raise transient(_TOO_DEEP) from None
+
+    def _socket_of(self, response: httpx.Response, draft: Draft) -> ReplySocket | None:
+        if draft.bulk_reads and (connection := response.extensions.get("socket")):
+            return ReplySocket(draft.bulk_reads, connection, self.config.idle_timeout_ms)
+        return None
 
     def reply(self, assembler: Assembler) -> Reply:
         if not assembler.reason:
@@ -212,11 +217,6 @@ async def _decoded(response: httpx.Response) -> AsyncIterator[bytes]:
         yield chunk
 
 
-def _socket_of(response: httpx.Response, draft: Draft, idle: float) -> ReplySocket | None:
-    connection = response.extensions.get("socket")
-    return ReplySocket(draft.bulk_reads, connection, idle) if connection and draft.bulk_reads else None
-
-
 async def _read(
     chunks: AsyncIterable[bytes],
     reader: BodyReader,
@@ -238,11 +238,11 @@ async def _read(
             if socket and (assembler.reason or assembler.ended):
                 # What is left comes at once.
                 socket.end_rest()
-            elif socket and reader.has_events:
-                socket.rest()
+            elif socket:
+                socket.rest(reader.event_count)
     finally:
         if socket:
-            socket.end_rest()
+            socket.close()
     reader.finish()
 
 
