@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from tests.models.paced import TEXT, WORDS, Paced, unwatched
 from tests.models.wire import delta, plain
 from tests.support.contract import eventually
 from tests.support.model import KEY, frames, hang
@@ -142,6 +143,15 @@ def test_an_unknown_certificate_never_sees_the_key(drivers, relays, tls):
     port, heads = relays(tls)
     assert "CERTIFICATE_VERIFY_FAILED" in drivers(base_url=f"https://127.0.0.1:{port}/v1").error("fine").message
     assert not heads
+
+
+def test_a_reply_is_read_in_bulk_beneath_tls(drivers, relays, tls, tmp_path, monkeypatch):
+    port, _ = relays(tls)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+    driver = drivers(base_url=f"https://127.0.0.1:{port}/v1")
+    assert driver.reply(Paced("openai").response, bulk_reads=unwatched()).text == TEXT
+    assert len(driver.deltas) < len(WORDS) / 3
+    assert driver.reply().text == "fine"
 
 
 def test_ssl_cert_file_is_trusted_and_an_https_proxy_only_tunnels(drivers, relays, tls, tmp_path, monkeypatch):

@@ -142,7 +142,7 @@ class Driver:
     def __init__(self, adapter, mock, runner):
         self.adapter, self.mock, self.runner = adapter, mock, runner
 
-    def request(self, response, asked=None, cap=1 << 20):
+    def request(self, response, asked=None, cap=1 << 20, bulk_reads=None):
         asked, self.deltas = asked or prompt(), []
         self.mock.plays(response)
         self.drafts = []
@@ -153,6 +153,7 @@ class Driver:
             lambda *delta: self.deltas.append(delta),
             lambda *delta: self.drafts.append(delta),
         )
+        self.draft.bulk_reads = bulk_reads
         return self.adapter.complete("agent", asked, self.draft)
 
     def reply(self, response="fine", asked=None, **options):

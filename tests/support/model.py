@@ -43,7 +43,7 @@ def hang(text=""):
 
 @dataclass
 class Bytes:
-    """A response as it is given. A chunk that is an event is waited for."""
+    """A response as it is given. A chunk that is an event is waited for, and a float is a pause in seconds."""
 
     chunks: object
     status: int = 200
@@ -217,6 +217,8 @@ class MockModel:
             for chunk in reply.chunks:
                 while isinstance(chunk, threading.Event) and not chunk.is_set():
                     await asyncio.sleep(0.005)
+                if isinstance(chunk, float):
+                    await asyncio.sleep(chunk)
                 if isinstance(chunk, bytes):
                     await response.write(chunk)
             await response.write_eof()
