@@ -9,6 +9,7 @@ from toolnexus_sidecar.core.step import session_uid_of
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.session_cache import SessionCache
 from toolnexus_sidecar.engine.visit import Visit
+from toolnexus_sidecar.tools.broker import ToolTicket
 from toolnexus_sidecar.tools.host import HostStream
 
 
@@ -17,6 +18,8 @@ class Hosts:
         self._context = context
         self._sessions = sessions
         self._streams: dict[str, HostStream] = {}
+        # For each stream that has just ended with invocations open: what `written_tickets` gave then.
+        self._broken: dict[str, list[tuple[int, ToolTicket]]] = {}
         # Makes `upkeep` run before its timer.
         self.changed = asyncio.Event()
 
@@ -58,8 +61,20 @@ class Hosts:
             self._withdraw(host)
             host.end_invocations()
 
+    def resend_unread(self, stream_id: str, invocations_read: int) -> None:
+        """For a host that has left this stream. Call it after `attach`, so that the host's claims come first."""
+        if host := self._streams.get(stream_id):
+            self.detach(host)
+            host.ready.set()
+        for place, ticket in self._broken.pop(stream_id, ()):
+            if place >= invocations_read:
+                ticket.holder.never_arrived(ticket)
+
     def detach(self, host: HostStream) -> None:
-        self._streams.pop(host.id, None)
+        if self._streams.pop(host.id, None) and (written := host.written_tickets()):
+            self._broken[host.id] = written
+            grace_seconds = max(self._context.limits.host_grace_ms / 1000, self._context.cluster.least_grace_seconds)
+            asyncio.get_running_loop().call_later(grace_seconds, self._broken.pop, host.id, None)
         self._context.broker.detach(host)
         self._withdraw(host)
 

@@ -40,9 +40,11 @@ class ToolService:
         tools = await self._tools(request)
         if len(request.running_invocation_ids) > _MOST_CLAIMS:
             raise invalid("running_invocation_ids", f"may have at most {_MOST_CLAIMS} entries")
+        invocations_read = inbound.count("broken_stream.invocations_read", request.broken_stream.invocations_read)
         host = HostStream(tools, capacity)
         try:
             await self._engine.hosts.attach(host, request.running_invocation_ids)
+            self._engine.hosts.resend_unread(request.broken_stream.stream_id, invocations_read)
             await rpc.send(pb.ServeToolsResponse(ready=pb.ToolsReady(stream_id=host.id)))
             with self._streams.waking(host.ready.set):
                 await self._relay(host, rpc, batched=request.batched)
@@ -52,6 +54,8 @@ class ToolService:
     async def _relay(self, host: HostStream, rpc: Rpc, *, batched: bool) -> None:
         while not self._engine.stopped:
             await host.ready.wait()
+            if host.detached:
+                raise Refusal(Code.UNAVAILABLE, "another stream has named this one as its broken_stream")
             while not self._engine.stopped and (entry := host.take()):
                 invocation_id, job_or_reason = entry
                 if job_or_reason is None:

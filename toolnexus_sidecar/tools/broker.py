@@ -50,6 +50,9 @@ class Holder(Protocol):
     def abandoned(self, ticket: "ToolTicket", *, delivered: bool) -> None:
         """The worker of a ticket whose dispatch was recorded is gone."""
 
+    def never_arrived(self, ticket: "ToolTicket") -> None:
+        """The worker that abandoned a ticket has come back, and says that its job did not reach it."""
+
     def outdated(self, ticket: "ToolTicket") -> None:
         """A ticket has left its queue, since only other versions of its tool are served."""
 

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.views import Job
-from toolnexus_sidecar.tools.broker import Worker
+from toolnexus_sidecar.tools.broker import ToolTicket, Worker
+
+# The places of ended invocations are dropped many at a time.
+_SPARE_PLACES = 64
 
 
 class HostStream(Worker):
@@ -20,6 +23,9 @@ class HostStream(Worker):
         # By the id of the invocation. None says that no invocation follows.
         self._outbox: dict[str, Job | Code | None] = {}
         self.ready = asyncio.Event()
+        # How many invocations were written. For those that may still be open: how many were written before each.
+        self._written = 0
+        self._places: dict[str, int] = {}
 
     def start(self, job: Job) -> None:
         self._outbox[job.id] = job
@@ -44,7 +50,9 @@ class HostStream(Worker):
     def take(self) -> tuple[str, Job | Code | None] | None:
         """The next invocation to run, or to cancel for the given reason, or the news that the stream is drained."""
         for invocation_id in self._outbox:
-            return invocation_id, self._outbox.pop(invocation_id)
+            if isinstance(entry := self._outbox.pop(invocation_id), Job):
+                self._count_written(entry)
+            return invocation_id, entry
         self.ready.clear()
         return None
 
@@ -54,4 +62,15 @@ class HostStream(Worker):
         if not isinstance(entry, Job) or len(entry.arguments_json) > longest:
             return None
         del self._outbox[entry.id]
+        self._count_written(entry)
         return entry
+
+    def _count_written(self, job: Job) -> None:
+        if len(self._places) > 2 * len(self.tickets) + _SPARE_PLACES:
+            self._places = {ticket.id: place for place, ticket in self.written_tickets()}
+        self._places[job.id] = self._written
+        self._written += 1
+
+    def written_tickets(self) -> list[tuple[int, ToolTicket]]:
+        """The open invocations that were written to the stream, each after how many others."""
+        return [(self._places[each.id], each) for each in self.tickets if each.started and each.id in self._places]

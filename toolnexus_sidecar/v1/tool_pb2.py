@@ -28,7 +28,7 @@ from toolnexus_sidecar.v1 import failure_pb2 as toolnexus__sidecar_dot_v1_dot_fa
 from toolnexus_sidecar.v1 import suspension_pb2 as toolnexus__sidecar_dot_v1_dot_suspension__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xba\x01\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12\x17\n\ntimeout_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x17\n\x0f\x63onnected_hosts\x18\x07 \x01(\x05\x12\x0f\n\x07version\x18\x08 \x01(\tB\r\n\x0b_timeout_ms\"<\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"\xce\x01\n\nToolResult\x12\x10\n\x06output\x18\x01 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x02 \x01(\tH\x00\x12\x30\n\x07pending\x18\x03 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.RequestH\x00\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12\x12\n\nerror_kind\x18\x05 \x01(\t\x12\x35\n\x0b\x61ttachments\x18\x06 \x03(\x0b\x32 .toolnexus_sidecar.v1.AttachmentB\t\n\x07outcome\"\xe5\x01\n\nToolRecord\x12,\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\x12\x33\n\nerror_code\x18\x03 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\x12-\n\x07\x61nswers\x18\x04 \x03(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\x12\x13\n\x0b\x64uration_ms\x18\x05 \x01(\x03\"\xcc\x03\n\nInvocation\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x11\n\thandle_id\x18\x04 \x01(\t\x12<\n\x06labels\x18\x05 \x03(\x0b\x32,.toolnexus_sidecar.v1.Invocation.LabelsEntry\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\x05\x12,\n\x08\x64\x65\x61\x64line\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x06\x61nswer\x18\x08 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12>\n\x07\x63ontext\x18\n \x03(\x0b\x32-.toolnexus_sidecar.v1.Invocation.ContextEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x87\x01\n\x11ServeToolsRequest\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x16\n\x0emax_concurrent\x18\x02 \x01(\x05\x12\x1e\n\x16running_invocation_ids\x18\x03 \x03(\t\x12\x0f\n\x07\x62\x61tched\x18\x04 \x01(\x08\"\xac\x02\n\x12ServeToolsResponse\x12\x31\n\x05ready\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolsReadyH\x00\x12\x32\n\x06invoke\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.InvocationH\x00\x12\x34\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\".toolnexus_sidecar.v1.CancellationH\x00\x12\x35\n\x07\x64rained\x18\x05 \x01(\x0b\x32\".toolnexus_sidecar.v1.ToolsDrainedH\x00\x12:\n\x10more_invocations\x18\x04 \x03(\x0b\x32 .toolnexus_sidecar.v1.InvocationB\x06\n\x04kind\"\x1f\n\nToolsReady\x12\x11\n\tstream_id\x18\x01 \x01(\t\"\x0e\n\x0cToolsDrained\"V\n\x0c\x43\x61ncellation\x12\x15\n\rinvocation_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\"v\n\x17\x43ompleteToolCallRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rinvocation_id\x18\x02 \x01(\t\x12\x30\n\x06result\x18\x03 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\"\\\n\x18\x43ompleteToolCallResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12.\n\x07pending\x18\x02 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\"Z\n\x18\x43ompleteToolCallsRequest\x12>\n\x07results\x18\x01 \x03(\x0b\x32-.toolnexus_sidecar.v1.CompleteToolCallRequest\"]\n\x19\x43ompleteToolCallsResponse\x12@\n\x08receipts\x18\x01 \x03(\x0b\x32..toolnexus_sidecar.v1.CompleteToolCallResponse\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x8a\x01\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x31\n\x07sources\x18\x03 \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolSource\"G\n\nToolSource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"&\n\x11\x44rainToolsRequest\x12\x11\n\tstream_id\x18\x01 \x01(\t\"\x14\n\x12\x44rainToolsResponse\"!\n\x11\x44\x65leteToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x14\n\x12\x44\x65leteToolResponse2\xf9\x04\n\x0bToolService\x12\x61\n\nServeTools\x12\'.toolnexus_sidecar.v1.ServeToolsRequest\x1a(.toolnexus_sidecar.v1.ServeToolsResponse0\x01\x12q\n\x10\x43ompleteToolCall\x12-.toolnexus_sidecar.v1.CompleteToolCallRequest\x1a..toolnexus_sidecar.v1.CompleteToolCallResponse\x12t\n\x11\x43ompleteToolCalls\x12..toolnexus_sidecar.v1.CompleteToolCallsRequest\x1a/.toolnexus_sidecar.v1.CompleteToolCallsResponse\x12\\\n\tListTools\x12&.toolnexus_sidecar.v1.ListToolsRequest\x1a\'.toolnexus_sidecar.v1.ListToolsResponse\x12_\n\nDrainTools\x12\'.toolnexus_sidecar.v1.DrainToolsRequest\x1a(.toolnexus_sidecar.v1.DrainToolsResponse\x12_\n\nDeleteTool\x12\'.toolnexus_sidecar.v1.DeleteToolRequest\x1a(.toolnexus_sidecar.v1.DeleteToolResponseBI\n\x14toolnexus.sidecar.v1B\tToolProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftoolnexus_sidecar/v1/tool.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%toolnexus_sidecar/v1/attachment.proto\x1a\"toolnexus_sidecar/v1/failure.proto\x1a%toolnexus_sidecar/v1/suspension.proto\"\xba\x01\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\x12\n\nidempotent\x18\x04 \x01(\x08\x12\x17\n\ntimeout_ms\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x17\n\x0f\x63onnected_hosts\x18\x07 \x01(\x05\x12\x0f\n\x07version\x18\x08 \x01(\tB\r\n\x0b_timeout_ms\"<\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"\xce\x01\n\nToolResult\x12\x10\n\x06output\x18\x01 \x01(\tH\x00\x12\x0f\n\x05\x65rror\x18\x02 \x01(\tH\x00\x12\x30\n\x07pending\x18\x03 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.RequestH\x00\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12\x12\n\nerror_kind\x18\x05 \x01(\t\x12\x35\n\x0b\x61ttachments\x18\x06 \x03(\x0b\x32 .toolnexus_sidecar.v1.AttachmentB\t\n\x07outcome\"\xe5\x01\n\nToolRecord\x12,\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\x12\x33\n\nerror_code\x18\x03 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\x12-\n\x07\x61nswers\x18\x04 \x03(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\x12\x13\n\x0b\x64uration_ms\x18\x05 \x01(\x03\"\xcc\x03\n\nInvocation\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x1e.toolnexus_sidecar.v1.ToolCall\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x11\n\thandle_id\x18\x04 \x01(\t\x12<\n\x06labels\x18\x05 \x03(\x0b\x32,.toolnexus_sidecar.v1.Invocation.LabelsEntry\x12\x0f\n\x07\x61ttempt\x18\x06 \x01(\x05\x12,\n\x08\x64\x65\x61\x64line\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x06\x61nswer\x18\x08 \x01(\x0b\x32\x1c.toolnexus_sidecar.v1.Answer\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12>\n\x07\x63ontext\x18\n \x03(\x0b\x32-.toolnexus_sidecar.v1.Invocation.ContextEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc2\x01\n\x11ServeToolsRequest\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x16\n\x0emax_concurrent\x18\x02 \x01(\x05\x12\x1e\n\x16running_invocation_ids\x18\x03 \x03(\t\x12\x0f\n\x07\x62\x61tched\x18\x04 \x01(\x08\x12\x39\n\rbroken_stream\x18\x05 \x01(\x0b\x32\".toolnexus_sidecar.v1.BrokenStream\";\n\x0c\x42rokenStream\x12\x11\n\tstream_id\x18\x01 \x01(\t\x12\x18\n\x10invocations_read\x18\x02 \x01(\x03\"\xac\x02\n\x12ServeToolsResponse\x12\x31\n\x05ready\x18\x01 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolsReadyH\x00\x12\x32\n\x06invoke\x18\x02 \x01(\x0b\x32 .toolnexus_sidecar.v1.InvocationH\x00\x12\x34\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\".toolnexus_sidecar.v1.CancellationH\x00\x12\x35\n\x07\x64rained\x18\x05 \x01(\x0b\x32\".toolnexus_sidecar.v1.ToolsDrainedH\x00\x12:\n\x10more_invocations\x18\x04 \x03(\x0b\x32 .toolnexus_sidecar.v1.InvocationB\x06\n\x04kind\"\x1f\n\nToolsReady\x12\x11\n\tstream_id\x18\x01 \x01(\t\"\x0e\n\x0cToolsDrained\"V\n\x0c\x43\x61ncellation\x12\x15\n\rinvocation_id\x18\x01 \x01(\t\x12/\n\x06reason\x18\x02 \x01(\x0e\x32\x1f.toolnexus_sidecar.v1.ErrorCode\"v\n\x17\x43ompleteToolCallRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rinvocation_id\x18\x02 \x01(\t\x12\x30\n\x06result\x18\x03 \x01(\x0b\x32 .toolnexus_sidecar.v1.ToolResult\"\\\n\x18\x43ompleteToolCallResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12.\n\x07pending\x18\x02 \x01(\x0b\x32\x1d.toolnexus_sidecar.v1.Request\"Z\n\x18\x43ompleteToolCallsRequest\x12>\n\x07results\x18\x01 \x03(\x0b\x32-.toolnexus_sidecar.v1.CompleteToolCallRequest\"]\n\x19\x43ompleteToolCallsResponse\x12@\n\x08receipts\x18\x01 \x03(\x0b\x32..toolnexus_sidecar.v1.CompleteToolCallResponse\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x8a\x01\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.toolnexus_sidecar.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x31\n\x07sources\x18\x03 \x03(\x0b\x32 .toolnexus_sidecar.v1.ToolSource\"G\n\nToolSource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"&\n\x11\x44rainToolsRequest\x12\x11\n\tstream_id\x18\x01 \x01(\t\"\x14\n\x12\x44rainToolsResponse\"!\n\x11\x44\x65leteToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x14\n\x12\x44\x65leteToolResponse2\xf9\x04\n\x0bToolService\x12\x61\n\nServeTools\x12\'.toolnexus_sidecar.v1.ServeToolsRequest\x1a(.toolnexus_sidecar.v1.ServeToolsResponse0\x01\x12q\n\x10\x43ompleteToolCall\x12-.toolnexus_sidecar.v1.CompleteToolCallRequest\x1a..toolnexus_sidecar.v1.CompleteToolCallResponse\x12t\n\x11\x43ompleteToolCalls\x12..toolnexus_sidecar.v1.CompleteToolCallsRequest\x1a/.toolnexus_sidecar.v1.CompleteToolCallsResponse\x12\\\n\tListTools\x12&.toolnexus_sidecar.v1.ListToolsRequest\x1a\'.toolnexus_sidecar.v1.ListToolsResponse\x12_\n\nDrainTools\x12\'.toolnexus_sidecar.v1.DrainToolsRequest\x1a(.toolnexus_sidecar.v1.DrainToolsResponse\x12_\n\nDeleteTool\x12\'.toolnexus_sidecar.v1.DeleteToolRequest\x1a(.toolnexus_sidecar.v1.DeleteToolResponseBI\n\x14toolnexus.sidecar.v1B\tToolProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -55,37 +55,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INVOCATION_CONTEXTENTRY']._serialized_start=1311
   _globals['_INVOCATION_CONTEXTENTRY']._serialized_end=1357
   _globals['_SERVETOOLSREQUEST']._serialized_start=1360
-  _globals['_SERVETOOLSREQUEST']._serialized_end=1495
-  _globals['_SERVETOOLSRESPONSE']._serialized_start=1498
-  _globals['_SERVETOOLSRESPONSE']._serialized_end=1798
-  _globals['_TOOLSREADY']._serialized_start=1800
-  _globals['_TOOLSREADY']._serialized_end=1831
-  _globals['_TOOLSDRAINED']._serialized_start=1833
-  _globals['_TOOLSDRAINED']._serialized_end=1847
-  _globals['_CANCELLATION']._serialized_start=1849
-  _globals['_CANCELLATION']._serialized_end=1935
-  _globals['_COMPLETETOOLCALLREQUEST']._serialized_start=1937
-  _globals['_COMPLETETOOLCALLREQUEST']._serialized_end=2055
-  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_start=2057
-  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_end=2149
-  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_start=2151
-  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_end=2241
-  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_start=2243
-  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_end=2336
-  _globals['_LISTTOOLSREQUEST']._serialized_start=2338
-  _globals['_LISTTOOLSREQUEST']._serialized_end=2395
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=2398
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=2536
-  _globals['_TOOLSOURCE']._serialized_start=2538
-  _globals['_TOOLSOURCE']._serialized_end=2609
-  _globals['_DRAINTOOLSREQUEST']._serialized_start=2611
-  _globals['_DRAINTOOLSREQUEST']._serialized_end=2649
-  _globals['_DRAINTOOLSRESPONSE']._serialized_start=2651
-  _globals['_DRAINTOOLSRESPONSE']._serialized_end=2671
-  _globals['_DELETETOOLREQUEST']._serialized_start=2673
-  _globals['_DELETETOOLREQUEST']._serialized_end=2706
-  _globals['_DELETETOOLRESPONSE']._serialized_start=2708
-  _globals['_DELETETOOLRESPONSE']._serialized_end=2728
-  _globals['_TOOLSERVICE']._serialized_start=2731
-  _globals['_TOOLSERVICE']._serialized_end=3364
+  _globals['_SERVETOOLSREQUEST']._serialized_end=1554
+  _globals['_BROKENSTREAM']._serialized_start=1556
+  _globals['_BROKENSTREAM']._serialized_end=1615
+  _globals['_SERVETOOLSRESPONSE']._serialized_start=1618
+  _globals['_SERVETOOLSRESPONSE']._serialized_end=1918
+  _globals['_TOOLSREADY']._serialized_start=1920
+  _globals['_TOOLSREADY']._serialized_end=1951
+  _globals['_TOOLSDRAINED']._serialized_start=1953
+  _globals['_TOOLSDRAINED']._serialized_end=1967
+  _globals['_CANCELLATION']._serialized_start=1969
+  _globals['_CANCELLATION']._serialized_end=2055
+  _globals['_COMPLETETOOLCALLREQUEST']._serialized_start=2057
+  _globals['_COMPLETETOOLCALLREQUEST']._serialized_end=2175
+  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_start=2177
+  _globals['_COMPLETETOOLCALLRESPONSE']._serialized_end=2269
+  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_start=2271
+  _globals['_COMPLETETOOLCALLSREQUEST']._serialized_end=2361
+  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_start=2363
+  _globals['_COMPLETETOOLCALLSRESPONSE']._serialized_end=2456
+  _globals['_LISTTOOLSREQUEST']._serialized_start=2458
+  _globals['_LISTTOOLSREQUEST']._serialized_end=2515
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=2518
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=2656
+  _globals['_TOOLSOURCE']._serialized_start=2658
+  _globals['_TOOLSOURCE']._serialized_end=2729
+  _globals['_DRAINTOOLSREQUEST']._serialized_start=2731
+  _globals['_DRAINTOOLSREQUEST']._serialized_end=2769
+  _globals['_DRAINTOOLSRESPONSE']._serialized_start=2771
+  _globals['_DRAINTOOLSRESPONSE']._serialized_end=2791
+  _globals['_DELETETOOLREQUEST']._serialized_start=2793
+  _globals['_DELETETOOLREQUEST']._serialized_end=2826
+  _globals['_DELETETOOLRESPONSE']._serialized_start=2828
+  _globals['_DELETETOOLRESPONSE']._serialized_end=2848
+  _globals['_TOOLSERVICE']._serialized_start=2851
+  _globals['_TOOLSERVICE']._serialized_end=3484
 # @@protoc_insertion_point(module_scope)

@@ -319,6 +319,7 @@ class ServeToolsRequest(_message.Message):
     MAX_CONCURRENT_FIELD_NUMBER: _builtins.int
     RUNNING_INVOCATION_IDS_FIELD_NUMBER: _builtins.int
     BATCHED_FIELD_NUMBER: _builtins.int
+    BROKEN_STREAM_FIELD_NUMBER: _builtins.int
     max_concurrent: _builtins.int
     """Invocations in flight on this stream. Zero means no cap."""
     batched: _builtins.bool
@@ -333,6 +334,13 @@ class ServeToolsRequest(_message.Message):
         already ended gets a cancel. A host that is draining claims with no tools.
         """
 
+    @_builtins.property
+    def broken_stream(self) -> Global___BrokenStream:
+        """On reconnecting: how far this host got with its last stream. Invocations that
+        were still on their way are then sent again at once, as never started. Without
+        it, or on another sidecar than that stream's, they are lost as above.
+        """
+
     def __init__(
         self,
         *,
@@ -340,14 +348,43 @@ class ServeToolsRequest(_message.Message):
         max_concurrent: _builtins.int = ...,
         running_invocation_ids: _abc.Iterable[_builtins.str] | None = ...,
         batched: _builtins.bool = ...,
+        broken_stream: Global___BrokenStream | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["broken_stream", b"broken_stream"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batched", b"batched", "max_concurrent", b"max_concurrent", "running_invocation_ids", b"running_invocation_ids", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batched", b"batched", "broken_stream", b"broken_stream", "max_concurrent", b"max_concurrent", "running_invocation_ids", b"running_invocation_ids", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ServeToolsRequest: _TypeAlias = ServeToolsRequest  # noqa: Y015
+
+@_typing.final
+class BrokenStream(_message.Message):
+    """The host must act on nothing more from this stream. The sidecar ends it, if it
+    had not noticed the break.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_ID_FIELD_NUMBER: _builtins.int
+    INVOCATIONS_READ_FIELD_NUMBER: _builtins.int
+    stream_id: _builtins.str
+    """From its ToolsReady."""
+    invocations_read: _builtins.int
+    """All that the host read from it, in `invoke` and `more_invocations`."""
+    def __init__(
+        self,
+        *,
+        stream_id: _builtins.str = ...,
+        invocations_read: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["invocations_read", b"invocations_read", "stream_id", b"stream_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BrokenStream: _TypeAlias = BrokenStream  # noqa: Y015
 
 @_typing.final
 class ServeToolsResponse(_message.Message):

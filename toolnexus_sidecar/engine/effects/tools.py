@@ -61,6 +61,12 @@ class ToolEffects:
         else:
             self._deliver_loss(ticket, delivered=False)
 
+    def never_arrived(self, ticket: ToolTicket) -> None:
+        # It has no grace any more where it has ended or was claimed.
+        if ticket not in self._deliveries and (grace := self._graces.pop(ticket, None)):
+            grace.cancel()
+            self._deliver_loss(ticket, delivered=False)
+
     def outdated(self, ticket: ToolTicket) -> None:
         self._deliveries[ticket] = self._mailbox.deliver(ToolChanged(ticket.id))
 
