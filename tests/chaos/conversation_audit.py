@@ -174,9 +174,22 @@ def _check_erased_attachments(sessions, stored_digests, counts):
 # What is stored, against what the model was shown
 
 
+def _with_interrupted_replies(chat, requests):
+    """The transcript, and what the model had written when it was interrupted, which later requests show too."""
+    entries = list(_transcript(chat))
+    for task, result in chat.results.items():
+        text = result.partial_text
+        if result.status == pb.TASK_STATUS_INTERRUPTED and text and all(text != each.reply.text for each in entries):
+            # It follows what its own request showed, and so comes before a steering input that was still waiting.
+            known = set(requests[text].known)
+            last_known = max(index for index, each in enumerate(entries) if known.intersection(_marks(each)))
+            entries.insert(last_known + 1, pb.Entry(task=task, reply={"text": text}))
+    return entries
+
+
 def _check_what_the_model_saw(chat, provider, requests, counts):
     """Each stored reply and Summary has a mark that names the request which it came from."""
-    transcript = _transcript(chat)
+    transcript = _with_interrupted_replies(chat, requests)
     for index, entry in enumerate(transcript):
         earlier = [each for each in transcript[:index] if not provider.filtered.intersection(_marks(each))]
         if entry.task and entry.HasField("reply"):
