@@ -547,7 +547,11 @@ type ServeToolsRequest struct {
 	// already ended gets a cancel. A host that is draining claims with no tools.
 	RunningInvocationIds []string `protobuf:"bytes,3,rep,name=running_invocation_ids,json=runningInvocationIds,proto3" json:"running_invocation_ids,omitempty"`
 	// The host reads ServeToolsResponse.more_invocations.
-	Batched       bool `protobuf:"varint,4,opt,name=batched,proto3" json:"batched,omitempty"`
+	Batched bool `protobuf:"varint,4,opt,name=batched,proto3" json:"batched,omitempty"`
+	// On reconnecting: how far this host got with its last stream. Invocations that
+	// were still on their way are then sent again at once, as never started. Without
+	// it, or on another sidecar than that stream's, they are lost as above.
+	BrokenStream  *BrokenStream `protobuf:"bytes,5,opt,name=broken_stream,json=brokenStream,proto3" json:"broken_stream,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -610,6 +614,69 @@ func (x *ServeToolsRequest) GetBatched() bool {
 	return false
 }
 
+func (x *ServeToolsRequest) GetBrokenStream() *BrokenStream {
+	if x != nil {
+		return x.BrokenStream
+	}
+	return nil
+}
+
+// The host must act on nothing more from this stream. The sidecar ends it, if it
+// had not noticed the break.
+type BrokenStream struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From its ToolsReady.
+	StreamId string `protobuf:"bytes,1,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
+	// All that the host read from it, in `invoke` and `more_invocations`.
+	InvocationsRead int64 `protobuf:"varint,2,opt,name=invocations_read,json=invocationsRead,proto3" json:"invocations_read,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *BrokenStream) Reset() {
+	*x = BrokenStream{}
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BrokenStream) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BrokenStream) ProtoMessage() {}
+
+func (x *BrokenStream) ProtoReflect() protoreflect.Message {
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BrokenStream.ProtoReflect.Descriptor instead.
+func (*BrokenStream) Descriptor() ([]byte, []int) {
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *BrokenStream) GetStreamId() string {
+	if x != nil {
+		return x.StreamId
+	}
+	return ""
+}
+
+func (x *BrokenStream) GetInvocationsRead() int64 {
+	if x != nil {
+		return x.InvocationsRead
+	}
+	return 0
+}
+
 // A message with no kind is a keep-alive.
 type ServeToolsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -628,7 +695,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +707,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[6]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +720,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{6}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ServeToolsResponse) GetKind() isServeToolsResponse_Kind {
@@ -746,7 +813,7 @@ type ToolsReady struct {
 
 func (x *ToolsReady) Reset() {
 	*x = ToolsReady{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +825,7 @@ func (x *ToolsReady) String() string {
 func (*ToolsReady) ProtoMessage() {}
 
 func (x *ToolsReady) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[7]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +838,7 @@ func (x *ToolsReady) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsReady.ProtoReflect.Descriptor instead.
 func (*ToolsReady) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{7}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ToolsReady) GetStreamId() string {
@@ -789,7 +856,7 @@ type ToolsDrained struct {
 
 func (x *ToolsDrained) Reset() {
 	*x = ToolsDrained{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +868,7 @@ func (x *ToolsDrained) String() string {
 func (*ToolsDrained) ProtoMessage() {}
 
 func (x *ToolsDrained) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[8]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +881,7 @@ func (x *ToolsDrained) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsDrained.ProtoReflect.Descriptor instead.
 func (*ToolsDrained) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{8}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{9}
 }
 
 // Stop this invocation. Its result is no longer wanted, unless it is an output
@@ -831,7 +898,7 @@ type Cancellation struct {
 
 func (x *Cancellation) Reset() {
 	*x = Cancellation{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +910,7 @@ func (x *Cancellation) String() string {
 func (*Cancellation) ProtoMessage() {}
 
 func (x *Cancellation) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[9]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +923,7 @@ func (x *Cancellation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancellation.ProtoReflect.Descriptor instead.
 func (*Cancellation) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{9}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Cancellation) GetInvocationId() string {
@@ -884,7 +951,7 @@ type CompleteToolCallRequest struct {
 
 func (x *CompleteToolCallRequest) Reset() {
 	*x = CompleteToolCallRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +963,7 @@ func (x *CompleteToolCallRequest) String() string {
 func (*CompleteToolCallRequest) ProtoMessage() {}
 
 func (x *CompleteToolCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[10]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +976,7 @@ func (x *CompleteToolCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallRequest.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{10}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CompleteToolCallRequest) GetSessionId() string {
@@ -947,7 +1014,7 @@ type CompleteToolCallResponse struct {
 
 func (x *CompleteToolCallResponse) Reset() {
 	*x = CompleteToolCallResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1026,7 @@ func (x *CompleteToolCallResponse) String() string {
 func (*CompleteToolCallResponse) ProtoMessage() {}
 
 func (x *CompleteToolCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[11]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1039,7 @@ func (x *CompleteToolCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallResponse.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{11}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CompleteToolCallResponse) GetAccepted() bool {
@@ -998,7 +1065,7 @@ type CompleteToolCallsRequest struct {
 
 func (x *CompleteToolCallsRequest) Reset() {
 	*x = CompleteToolCallsRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1077,7 @@ func (x *CompleteToolCallsRequest) String() string {
 func (*CompleteToolCallsRequest) ProtoMessage() {}
 
 func (x *CompleteToolCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[12]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1090,7 @@ func (x *CompleteToolCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallsRequest.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{12}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CompleteToolCallsRequest) GetResults() []*CompleteToolCallRequest {
@@ -1043,7 +1110,7 @@ type CompleteToolCallsResponse struct {
 
 func (x *CompleteToolCallsResponse) Reset() {
 	*x = CompleteToolCallsResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1122,7 @@ func (x *CompleteToolCallsResponse) String() string {
 func (*CompleteToolCallsResponse) ProtoMessage() {}
 
 func (x *CompleteToolCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[13]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1135,7 @@ func (x *CompleteToolCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteToolCallsResponse.ProtoReflect.Descriptor instead.
 func (*CompleteToolCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{13}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CompleteToolCallsResponse) GetReceipts() []*CompleteToolCallResponse {
@@ -1088,7 +1155,7 @@ type ListToolsRequest struct {
 
 func (x *ListToolsRequest) Reset() {
 	*x = ListToolsRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1167,7 @@ func (x *ListToolsRequest) String() string {
 func (*ListToolsRequest) ProtoMessage() {}
 
 func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[14]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1180,7 @@ func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{14}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListToolsRequest) GetPageSize() int32 {
@@ -1143,7 +1210,7 @@ type ListToolsResponse struct {
 
 func (x *ListToolsResponse) Reset() {
 	*x = ListToolsResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1222,7 @@ func (x *ListToolsResponse) String() string {
 func (*ListToolsResponse) ProtoMessage() {}
 
 func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[15]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1235,7 @@ func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{15}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListToolsResponse) GetTools() []*Tool {
@@ -1208,7 +1275,7 @@ type ToolSource struct {
 
 func (x *ToolSource) Reset() {
 	*x = ToolSource{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[16]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1287,7 @@ func (x *ToolSource) String() string {
 func (*ToolSource) ProtoMessage() {}
 
 func (x *ToolSource) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[16]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1300,7 @@ func (x *ToolSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSource.ProtoReflect.Descriptor instead.
 func (*ToolSource) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{16}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ToolSource) GetName() string {
@@ -1273,7 +1340,7 @@ type DrainToolsRequest struct {
 
 func (x *DrainToolsRequest) Reset() {
 	*x = DrainToolsRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[17]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1352,7 @@ func (x *DrainToolsRequest) String() string {
 func (*DrainToolsRequest) ProtoMessage() {}
 
 func (x *DrainToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[17]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1365,7 @@ func (x *DrainToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainToolsRequest.ProtoReflect.Descriptor instead.
 func (*DrainToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{17}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DrainToolsRequest) GetStreamId() string {
@@ -1316,7 +1383,7 @@ type DrainToolsResponse struct {
 
 func (x *DrainToolsResponse) Reset() {
 	*x = DrainToolsResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[18]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1328,7 +1395,7 @@ func (x *DrainToolsResponse) String() string {
 func (*DrainToolsResponse) ProtoMessage() {}
 
 func (x *DrainToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[18]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1341,7 +1408,7 @@ func (x *DrainToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainToolsResponse.ProtoReflect.Descriptor instead.
 func (*DrainToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{18}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{19}
 }
 
 type DeleteToolRequest struct {
@@ -1353,7 +1420,7 @@ type DeleteToolRequest struct {
 
 func (x *DeleteToolRequest) Reset() {
 	*x = DeleteToolRequest{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[19]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1432,7 @@ func (x *DeleteToolRequest) String() string {
 func (*DeleteToolRequest) ProtoMessage() {}
 
 func (x *DeleteToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[19]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1445,7 @@ func (x *DeleteToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteToolRequest.ProtoReflect.Descriptor instead.
 func (*DeleteToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{19}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteToolRequest) GetName() string {
@@ -1396,7 +1463,7 @@ type DeleteToolResponse struct {
 
 func (x *DeleteToolResponse) Reset() {
 	*x = DeleteToolResponse{}
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[20]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1475,7 @@ func (x *DeleteToolResponse) String() string {
 func (*DeleteToolResponse) ProtoMessage() {}
 
 func (x *DeleteToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[20]
+	mi := &file_toolnexus_sidecar_v1_tool_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1488,7 @@ func (x *DeleteToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteToolResponse.ProtoReflect.Descriptor instead.
 func (*DeleteToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{20}
+	return file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP(), []int{21}
 }
 
 var File_toolnexus_sidecar_v1_tool_proto protoreflect.FileDescriptor
@@ -1484,12 +1551,16 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x85\x02\n" +
 	"\x11ServeToolsRequest\x120\n" +
 	"\x05tools\x18\x01 \x03(\v2\x1a.toolnexus_sidecar.v1.ToolR\x05tools\x12%\n" +
 	"\x0emax_concurrent\x18\x02 \x01(\x05R\rmaxConcurrent\x124\n" +
 	"\x16running_invocation_ids\x18\x03 \x03(\tR\x14runningInvocationIds\x12\x18\n" +
-	"\abatched\x18\x04 \x01(\bR\abatched\"\xdd\x02\n" +
+	"\abatched\x18\x04 \x01(\bR\abatched\x12G\n" +
+	"\rbroken_stream\x18\x05 \x01(\v2\".toolnexus_sidecar.v1.BrokenStreamR\fbrokenStream\"V\n" +
+	"\fBrokenStream\x12\x1b\n" +
+	"\tstream_id\x18\x01 \x01(\tR\bstreamId\x12)\n" +
+	"\x10invocations_read\x18\x02 \x01(\x03R\x0finvocationsRead\"\xdd\x02\n" +
 	"\x12ServeToolsResponse\x128\n" +
 	"\x05ready\x18\x01 \x01(\v2 .toolnexus_sidecar.v1.ToolsReadyH\x00R\x05ready\x12:\n" +
 	"\x06invoke\x18\x02 \x01(\v2 .toolnexus_sidecar.v1.InvocationH\x00R\x06invoke\x12<\n" +
@@ -1560,7 +1631,7 @@ func file_toolnexus_sidecar_v1_tool_proto_rawDescGZIP() []byte {
 	return file_toolnexus_sidecar_v1_tool_proto_rawDescData
 }
 
-var file_toolnexus_sidecar_v1_tool_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_toolnexus_sidecar_v1_tool_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_toolnexus_sidecar_v1_tool_proto_goTypes = []any{
 	(*Tool)(nil),                      // 0: toolnexus_sidecar.v1.Tool
 	(*ToolCall)(nil),                  // 1: toolnexus_sidecar.v1.ToolCall
@@ -1568,71 +1639,73 @@ var file_toolnexus_sidecar_v1_tool_proto_goTypes = []any{
 	(*ToolRecord)(nil),                // 3: toolnexus_sidecar.v1.ToolRecord
 	(*Invocation)(nil),                // 4: toolnexus_sidecar.v1.Invocation
 	(*ServeToolsRequest)(nil),         // 5: toolnexus_sidecar.v1.ServeToolsRequest
-	(*ServeToolsResponse)(nil),        // 6: toolnexus_sidecar.v1.ServeToolsResponse
-	(*ToolsReady)(nil),                // 7: toolnexus_sidecar.v1.ToolsReady
-	(*ToolsDrained)(nil),              // 8: toolnexus_sidecar.v1.ToolsDrained
-	(*Cancellation)(nil),              // 9: toolnexus_sidecar.v1.Cancellation
-	(*CompleteToolCallRequest)(nil),   // 10: toolnexus_sidecar.v1.CompleteToolCallRequest
-	(*CompleteToolCallResponse)(nil),  // 11: toolnexus_sidecar.v1.CompleteToolCallResponse
-	(*CompleteToolCallsRequest)(nil),  // 12: toolnexus_sidecar.v1.CompleteToolCallsRequest
-	(*CompleteToolCallsResponse)(nil), // 13: toolnexus_sidecar.v1.CompleteToolCallsResponse
-	(*ListToolsRequest)(nil),          // 14: toolnexus_sidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),         // 15: toolnexus_sidecar.v1.ListToolsResponse
-	(*ToolSource)(nil),                // 16: toolnexus_sidecar.v1.ToolSource
-	(*DrainToolsRequest)(nil),         // 17: toolnexus_sidecar.v1.DrainToolsRequest
-	(*DrainToolsResponse)(nil),        // 18: toolnexus_sidecar.v1.DrainToolsResponse
-	(*DeleteToolRequest)(nil),         // 19: toolnexus_sidecar.v1.DeleteToolRequest
-	(*DeleteToolResponse)(nil),        // 20: toolnexus_sidecar.v1.DeleteToolResponse
-	nil,                               // 21: toolnexus_sidecar.v1.Invocation.LabelsEntry
-	nil,                               // 22: toolnexus_sidecar.v1.Invocation.ContextEntry
-	(*Request)(nil),                   // 23: toolnexus_sidecar.v1.Request
-	(*Attachment)(nil),                // 24: toolnexus_sidecar.v1.Attachment
-	(ErrorCode)(0),                    // 25: toolnexus_sidecar.v1.ErrorCode
-	(*Answer)(nil),                    // 26: toolnexus_sidecar.v1.Answer
-	(*timestamppb.Timestamp)(nil),     // 27: google.protobuf.Timestamp
+	(*BrokenStream)(nil),              // 6: toolnexus_sidecar.v1.BrokenStream
+	(*ServeToolsResponse)(nil),        // 7: toolnexus_sidecar.v1.ServeToolsResponse
+	(*ToolsReady)(nil),                // 8: toolnexus_sidecar.v1.ToolsReady
+	(*ToolsDrained)(nil),              // 9: toolnexus_sidecar.v1.ToolsDrained
+	(*Cancellation)(nil),              // 10: toolnexus_sidecar.v1.Cancellation
+	(*CompleteToolCallRequest)(nil),   // 11: toolnexus_sidecar.v1.CompleteToolCallRequest
+	(*CompleteToolCallResponse)(nil),  // 12: toolnexus_sidecar.v1.CompleteToolCallResponse
+	(*CompleteToolCallsRequest)(nil),  // 13: toolnexus_sidecar.v1.CompleteToolCallsRequest
+	(*CompleteToolCallsResponse)(nil), // 14: toolnexus_sidecar.v1.CompleteToolCallsResponse
+	(*ListToolsRequest)(nil),          // 15: toolnexus_sidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),         // 16: toolnexus_sidecar.v1.ListToolsResponse
+	(*ToolSource)(nil),                // 17: toolnexus_sidecar.v1.ToolSource
+	(*DrainToolsRequest)(nil),         // 18: toolnexus_sidecar.v1.DrainToolsRequest
+	(*DrainToolsResponse)(nil),        // 19: toolnexus_sidecar.v1.DrainToolsResponse
+	(*DeleteToolRequest)(nil),         // 20: toolnexus_sidecar.v1.DeleteToolRequest
+	(*DeleteToolResponse)(nil),        // 21: toolnexus_sidecar.v1.DeleteToolResponse
+	nil,                               // 22: toolnexus_sidecar.v1.Invocation.LabelsEntry
+	nil,                               // 23: toolnexus_sidecar.v1.Invocation.ContextEntry
+	(*Request)(nil),                   // 24: toolnexus_sidecar.v1.Request
+	(*Attachment)(nil),                // 25: toolnexus_sidecar.v1.Attachment
+	(ErrorCode)(0),                    // 26: toolnexus_sidecar.v1.ErrorCode
+	(*Answer)(nil),                    // 27: toolnexus_sidecar.v1.Answer
+	(*timestamppb.Timestamp)(nil),     // 28: google.protobuf.Timestamp
 }
 var file_toolnexus_sidecar_v1_tool_proto_depIdxs = []int32{
-	23, // 0: toolnexus_sidecar.v1.ToolResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	24, // 1: toolnexus_sidecar.v1.ToolResult.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	24, // 0: toolnexus_sidecar.v1.ToolResult.pending:type_name -> toolnexus_sidecar.v1.Request
+	25, // 1: toolnexus_sidecar.v1.ToolResult.attachments:type_name -> toolnexus_sidecar.v1.Attachment
 	1,  // 2: toolnexus_sidecar.v1.ToolRecord.call:type_name -> toolnexus_sidecar.v1.ToolCall
 	2,  // 3: toolnexus_sidecar.v1.ToolRecord.result:type_name -> toolnexus_sidecar.v1.ToolResult
-	25, // 4: toolnexus_sidecar.v1.ToolRecord.error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
-	26, // 5: toolnexus_sidecar.v1.ToolRecord.answers:type_name -> toolnexus_sidecar.v1.Answer
+	26, // 4: toolnexus_sidecar.v1.ToolRecord.error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
+	27, // 5: toolnexus_sidecar.v1.ToolRecord.answers:type_name -> toolnexus_sidecar.v1.Answer
 	1,  // 6: toolnexus_sidecar.v1.Invocation.call:type_name -> toolnexus_sidecar.v1.ToolCall
-	21, // 7: toolnexus_sidecar.v1.Invocation.labels:type_name -> toolnexus_sidecar.v1.Invocation.LabelsEntry
-	27, // 8: toolnexus_sidecar.v1.Invocation.deadline:type_name -> google.protobuf.Timestamp
-	26, // 9: toolnexus_sidecar.v1.Invocation.answer:type_name -> toolnexus_sidecar.v1.Answer
-	22, // 10: toolnexus_sidecar.v1.Invocation.context:type_name -> toolnexus_sidecar.v1.Invocation.ContextEntry
+	22, // 7: toolnexus_sidecar.v1.Invocation.labels:type_name -> toolnexus_sidecar.v1.Invocation.LabelsEntry
+	28, // 8: toolnexus_sidecar.v1.Invocation.deadline:type_name -> google.protobuf.Timestamp
+	27, // 9: toolnexus_sidecar.v1.Invocation.answer:type_name -> toolnexus_sidecar.v1.Answer
+	23, // 10: toolnexus_sidecar.v1.Invocation.context:type_name -> toolnexus_sidecar.v1.Invocation.ContextEntry
 	0,  // 11: toolnexus_sidecar.v1.ServeToolsRequest.tools:type_name -> toolnexus_sidecar.v1.Tool
-	7,  // 12: toolnexus_sidecar.v1.ServeToolsResponse.ready:type_name -> toolnexus_sidecar.v1.ToolsReady
-	4,  // 13: toolnexus_sidecar.v1.ServeToolsResponse.invoke:type_name -> toolnexus_sidecar.v1.Invocation
-	9,  // 14: toolnexus_sidecar.v1.ServeToolsResponse.cancel:type_name -> toolnexus_sidecar.v1.Cancellation
-	8,  // 15: toolnexus_sidecar.v1.ServeToolsResponse.drained:type_name -> toolnexus_sidecar.v1.ToolsDrained
-	4,  // 16: toolnexus_sidecar.v1.ServeToolsResponse.more_invocations:type_name -> toolnexus_sidecar.v1.Invocation
-	25, // 17: toolnexus_sidecar.v1.Cancellation.reason:type_name -> toolnexus_sidecar.v1.ErrorCode
-	2,  // 18: toolnexus_sidecar.v1.CompleteToolCallRequest.result:type_name -> toolnexus_sidecar.v1.ToolResult
-	23, // 19: toolnexus_sidecar.v1.CompleteToolCallResponse.pending:type_name -> toolnexus_sidecar.v1.Request
-	10, // 20: toolnexus_sidecar.v1.CompleteToolCallsRequest.results:type_name -> toolnexus_sidecar.v1.CompleteToolCallRequest
-	11, // 21: toolnexus_sidecar.v1.CompleteToolCallsResponse.receipts:type_name -> toolnexus_sidecar.v1.CompleteToolCallResponse
-	0,  // 22: toolnexus_sidecar.v1.ListToolsResponse.tools:type_name -> toolnexus_sidecar.v1.Tool
-	16, // 23: toolnexus_sidecar.v1.ListToolsResponse.sources:type_name -> toolnexus_sidecar.v1.ToolSource
-	5,  // 24: toolnexus_sidecar.v1.ToolService.ServeTools:input_type -> toolnexus_sidecar.v1.ServeToolsRequest
-	10, // 25: toolnexus_sidecar.v1.ToolService.CompleteToolCall:input_type -> toolnexus_sidecar.v1.CompleteToolCallRequest
-	12, // 26: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:input_type -> toolnexus_sidecar.v1.CompleteToolCallsRequest
-	14, // 27: toolnexus_sidecar.v1.ToolService.ListTools:input_type -> toolnexus_sidecar.v1.ListToolsRequest
-	17, // 28: toolnexus_sidecar.v1.ToolService.DrainTools:input_type -> toolnexus_sidecar.v1.DrainToolsRequest
-	19, // 29: toolnexus_sidecar.v1.ToolService.DeleteTool:input_type -> toolnexus_sidecar.v1.DeleteToolRequest
-	6,  // 30: toolnexus_sidecar.v1.ToolService.ServeTools:output_type -> toolnexus_sidecar.v1.ServeToolsResponse
-	11, // 31: toolnexus_sidecar.v1.ToolService.CompleteToolCall:output_type -> toolnexus_sidecar.v1.CompleteToolCallResponse
-	13, // 32: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:output_type -> toolnexus_sidecar.v1.CompleteToolCallsResponse
-	15, // 33: toolnexus_sidecar.v1.ToolService.ListTools:output_type -> toolnexus_sidecar.v1.ListToolsResponse
-	18, // 34: toolnexus_sidecar.v1.ToolService.DrainTools:output_type -> toolnexus_sidecar.v1.DrainToolsResponse
-	20, // 35: toolnexus_sidecar.v1.ToolService.DeleteTool:output_type -> toolnexus_sidecar.v1.DeleteToolResponse
-	30, // [30:36] is the sub-list for method output_type
-	24, // [24:30] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	6,  // 12: toolnexus_sidecar.v1.ServeToolsRequest.broken_stream:type_name -> toolnexus_sidecar.v1.BrokenStream
+	8,  // 13: toolnexus_sidecar.v1.ServeToolsResponse.ready:type_name -> toolnexus_sidecar.v1.ToolsReady
+	4,  // 14: toolnexus_sidecar.v1.ServeToolsResponse.invoke:type_name -> toolnexus_sidecar.v1.Invocation
+	10, // 15: toolnexus_sidecar.v1.ServeToolsResponse.cancel:type_name -> toolnexus_sidecar.v1.Cancellation
+	9,  // 16: toolnexus_sidecar.v1.ServeToolsResponse.drained:type_name -> toolnexus_sidecar.v1.ToolsDrained
+	4,  // 17: toolnexus_sidecar.v1.ServeToolsResponse.more_invocations:type_name -> toolnexus_sidecar.v1.Invocation
+	26, // 18: toolnexus_sidecar.v1.Cancellation.reason:type_name -> toolnexus_sidecar.v1.ErrorCode
+	2,  // 19: toolnexus_sidecar.v1.CompleteToolCallRequest.result:type_name -> toolnexus_sidecar.v1.ToolResult
+	24, // 20: toolnexus_sidecar.v1.CompleteToolCallResponse.pending:type_name -> toolnexus_sidecar.v1.Request
+	11, // 21: toolnexus_sidecar.v1.CompleteToolCallsRequest.results:type_name -> toolnexus_sidecar.v1.CompleteToolCallRequest
+	12, // 22: toolnexus_sidecar.v1.CompleteToolCallsResponse.receipts:type_name -> toolnexus_sidecar.v1.CompleteToolCallResponse
+	0,  // 23: toolnexus_sidecar.v1.ListToolsResponse.tools:type_name -> toolnexus_sidecar.v1.Tool
+	17, // 24: toolnexus_sidecar.v1.ListToolsResponse.sources:type_name -> toolnexus_sidecar.v1.ToolSource
+	5,  // 25: toolnexus_sidecar.v1.ToolService.ServeTools:input_type -> toolnexus_sidecar.v1.ServeToolsRequest
+	11, // 26: toolnexus_sidecar.v1.ToolService.CompleteToolCall:input_type -> toolnexus_sidecar.v1.CompleteToolCallRequest
+	13, // 27: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:input_type -> toolnexus_sidecar.v1.CompleteToolCallsRequest
+	15, // 28: toolnexus_sidecar.v1.ToolService.ListTools:input_type -> toolnexus_sidecar.v1.ListToolsRequest
+	18, // 29: toolnexus_sidecar.v1.ToolService.DrainTools:input_type -> toolnexus_sidecar.v1.DrainToolsRequest
+	20, // 30: toolnexus_sidecar.v1.ToolService.DeleteTool:input_type -> toolnexus_sidecar.v1.DeleteToolRequest
+	7,  // 31: toolnexus_sidecar.v1.ToolService.ServeTools:output_type -> toolnexus_sidecar.v1.ServeToolsResponse
+	12, // 32: toolnexus_sidecar.v1.ToolService.CompleteToolCall:output_type -> toolnexus_sidecar.v1.CompleteToolCallResponse
+	14, // 33: toolnexus_sidecar.v1.ToolService.CompleteToolCalls:output_type -> toolnexus_sidecar.v1.CompleteToolCallsResponse
+	16, // 34: toolnexus_sidecar.v1.ToolService.ListTools:output_type -> toolnexus_sidecar.v1.ListToolsResponse
+	19, // 35: toolnexus_sidecar.v1.ToolService.DrainTools:output_type -> toolnexus_sidecar.v1.DrainToolsResponse
+	21, // 36: toolnexus_sidecar.v1.ToolService.DeleteTool:output_type -> toolnexus_sidecar.v1.DeleteToolResponse
+	31, // [31:37] is the sub-list for method output_type
+	25, // [25:31] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_tool_proto_init() }
@@ -1649,7 +1722,7 @@ func file_toolnexus_sidecar_v1_tool_proto_init() {
 		(*ToolResult_Error)(nil),
 		(*ToolResult_Pending)(nil),
 	}
-	file_toolnexus_sidecar_v1_tool_proto_msgTypes[6].OneofWrappers = []any{
+	file_toolnexus_sidecar_v1_tool_proto_msgTypes[7].OneofWrappers = []any{
 		(*ServeToolsResponse_Ready)(nil),
 		(*ServeToolsResponse_Invoke)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
@@ -1661,7 +1734,7 @@ func file_toolnexus_sidecar_v1_tool_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolnexus_sidecar_v1_tool_proto_rawDesc), len(file_toolnexus_sidecar_v1_tool_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

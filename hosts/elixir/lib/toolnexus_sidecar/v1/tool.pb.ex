@@ -125,6 +125,19 @@ defmodule ToolnexusSidecar.V1.ServeToolsRequest do
     json_name: "runningInvocationIds"
 
   field :batched, 4, type: :bool
+  field :broken_stream, 5, type: ToolnexusSidecar.V1.BrokenStream, json_name: "brokenStream"
+end
+
+defmodule ToolnexusSidecar.V1.BrokenStream do
+  @moduledoc false
+
+  use Protobuf,
+    full_name: "toolnexus_sidecar.v1.BrokenStream",
+    protoc_gen_elixir_version: "0.17.0",
+    syntax: :proto3
+
+  field :stream_id, 1, type: :string, json_name: "streamId"
+  field :invocations_read, 2, type: :int64, json_name: "invocationsRead"
 end
 
 defmodule ToolnexusSidecar.V1.ServeToolsResponse do

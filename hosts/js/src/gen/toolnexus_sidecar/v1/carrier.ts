@@ -691,7 +691,11 @@ export const CarrierServiceService = {
    * Where the stream breaks, each open call ends as it would with its own
    * connection, and is resumed in the same way, on a new stream or without one:
    * a run by its idempotency key, a Watch by its sequence, ServeTools by its
-   * claims, and a result by sending it again.
+   * claims and its broken_stream, and a result by sending it again.
+   *
+   * A sidecar that drains keeps the stream open, for results. So after a carried
+   * call has failed as UNAVAILABLE, send its repeat as an RPC of its own, which a
+   * proxy can take to another replica.
    *
    * The host must keep reading the stream, whatever becomes of one call. Once it
    * closes its side, the open calls go on without a window, and the stream ends
@@ -717,7 +721,11 @@ export interface CarrierServiceServer extends UntypedServiceImplementation {
    * Where the stream breaks, each open call ends as it would with its own
    * connection, and is resumed in the same way, on a new stream or without one:
    * a run by its idempotency key, a Watch by its sequence, ServeTools by its
-   * claims, and a result by sending it again.
+   * claims and its broken_stream, and a result by sending it again.
+   *
+   * A sidecar that drains keeps the stream open, for results. So after a carried
+   * call has failed as UNAVAILABLE, send its repeat as an RPC of its own, which a
+   * proxy can take to another replica.
    *
    * The host must keep reading the stream, whatever becomes of one call. Once it
    * closes its side, the open calls go on without a window, and the stream ends
@@ -735,7 +743,11 @@ export interface CarrierServiceClient extends Client {
    * Where the stream breaks, each open call ends as it would with its own
    * connection, and is resumed in the same way, on a new stream or without one:
    * a run by its idempotency key, a Watch by its sequence, ServeTools by its
-   * claims, and a result by sending it again.
+   * claims and its broken_stream, and a result by sending it again.
+   *
+   * A sidecar that drains keeps the stream open, for results. So after a carried
+   * call has failed as UNAVAILABLE, send its repeat as an RPC of its own, which a
+   * proxy can take to another replica.
    *
    * The host must keep reading the stream, whatever becomes of one call. Once it
    * closes its side, the open calls go on without a window, and the stream ends

@@ -162,6 +162,23 @@ export interface ServeToolsRequest {
   runningInvocationIds: string[];
   /** The host reads ServeToolsResponse.more_invocations. */
   batched: boolean;
+  /**
+   * On reconnecting: how far this host got with its last stream. Invocations that
+   * were still on their way are then sent again at once, as never started. Without
+   * it, or on another sidecar than that stream's, they are lost as above.
+   */
+  brokenStream: BrokenStream | undefined;
+}
+
+/**
+ * The host must act on nothing more from this stream. The sidecar ends it, if it
+ * had not noticed the break.
+ */
+export interface BrokenStream {
+  /** From its ToolsReady. */
+  streamId: string;
+  /** All that the host read from it, in `invoke` and `more_invocations`. */
+  invocationsRead: number;
 }
 
 /** A message with no kind is a keep-alive. */
@@ -1047,7 +1064,7 @@ export const Invocation_ContextEntry: MessageFns<Invocation_ContextEntry> = {
 };
 
 function createBaseServeToolsRequest(): ServeToolsRequest {
-  return { tools: [], maxConcurrent: 0, runningInvocationIds: [], batched: false };
+  return { tools: [], maxConcurrent: 0, runningInvocationIds: [], batched: false, brokenStream: undefined };
 }
 
 export const ServeToolsRequest: MessageFns<ServeToolsRequest> = {
@@ -1063,6 +1080,9 @@ export const ServeToolsRequest: MessageFns<ServeToolsRequest> = {
     }
     if (message.batched !== false) {
       writer.uint32(32).bool(message.batched);
+    }
+    if (message.brokenStream !== undefined) {
+      BrokenStream.encode(message.brokenStream, writer.uint32(42).fork()).join();
     }
     return writer;
   },
@@ -1112,6 +1132,14 @@ export const ServeToolsRequest: MessageFns<ServeToolsRequest> = {
             message.batched = reader.bool();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.brokenStream = BrokenStream.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1133,6 +1161,76 @@ export const ServeToolsRequest: MessageFns<ServeToolsRequest> = {
     message.maxConcurrent = object.maxConcurrent ?? 0;
     message.runningInvocationIds = object.runningInvocationIds?.map((e) => e) || [];
     message.batched = object.batched ?? false;
+    message.brokenStream = (object.brokenStream !== undefined && object.brokenStream !== null)
+      ? BrokenStream.fromPartial(object.brokenStream)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseBrokenStream(): BrokenStream {
+  return { streamId: "", invocationsRead: 0 };
+}
+
+export const BrokenStream: MessageFns<BrokenStream> = {
+  encode(message: BrokenStream, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.streamId !== "") {
+      writer.uint32(10).string(message.streamId);
+    }
+    if (message.invocationsRead !== 0) {
+      writer.uint32(16).int64(message.invocationsRead);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BrokenStream {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBrokenStream();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.streamId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.invocationsRead = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BrokenStream>): BrokenStream {
+    return BrokenStream.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BrokenStream>): BrokenStream {
+    const message = createBaseBrokenStream();
+    message.streamId = object.streamId ?? "";
+    message.invocationsRead = object.invocationsRead ?? 0;
     return message;
   },
 };
