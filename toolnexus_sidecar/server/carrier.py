@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import grpc
 from google.protobuf.message import Message
@@ -21,7 +22,8 @@ _WINDOW_BYTES = 256 << 10
 _MESSAGE_BYTES = 1 << 20
 # No less than a frame takes beside its content.
 _FRAME_BYTES = 64
-# With this much waiting to be written, no call starts and no streaming call sends.
+# With this much waiting to be written, no call starts and no streaming call sends. The unary calls that are open
+# still add their responses, and `limits.calls` bounds how many those are.
 _OUTBOX_BYTES = 4 << 20
 # After this many frames of one message, the calls that they started get to run, and so count against the caps.
 _FRAMES_AT_ONCE = 256
@@ -70,9 +72,7 @@ class _Outbox:
 
 
 class _CarriedRpc(Rpc):
-    __slots__ = ("_credited", "_headers", "_outbox", "_window", "number", "task")
-
-    task: asyncio.Task[None]
+    __slots__ = ("_credited", "_headers", "_outbox", "_window", "number")
 
     def __init__(self, number: int, headers: Mapping[str, str], outbox: _Outbox) -> None:
         super().__init__()
@@ -105,6 +105,11 @@ class _CarriedRpc(Rpc):
         """The stream that carries it has keep-alives of its own."""
 
 
+class _Call(NamedTuple):
+    rpc: _CarriedRpc
+    task: asyncio.Task[None]
+
+
 class _Carrier:
     """One open stream."""
 
@@ -115,7 +120,7 @@ class _Carrier:
         self._authorization = rpc.header("authorization")
         self._last_number = 0
         self.outbox = _Outbox()
-        self.calls: dict[int, _CarriedRpc] = {}
+        self.calls: dict[int, _Call] = {}
 
     async def read(self) -> None:
         """Acts on the host's frames until it closes its side."""
@@ -124,7 +129,7 @@ class _Carrier:
             # Otherwise a large message would be kept until the next one comes.
             del data
         for call in self.calls.values():
-            call.credit(math.inf)
+            call.rpc.credit(math.inf)
 
     async def _act_on(self, request: pb.CarryRequest) -> None:
         for count, frame in enumerate(request.frames, 1):
@@ -133,7 +138,7 @@ class _Carrier:
                 await self.outbox.has_room.wait()
                 self._start(frame.call, frame.start)
             elif kind == "credit" and (call := self.calls.get(frame.call)):
-                call.credit(frame.credit)
+                call.rpc.credit(frame.credit)
             elif kind == "cancel" and (call := self.calls.pop(frame.call, None)):
                 call.task.cancel()
                 self.outbox.changed.set()
@@ -149,22 +154,21 @@ class _Carrier:
             self.outbox.add(number, None, pb.CallEnd(code=grpc.StatusCode.UNIMPLEMENTED.value[0], message=problem))
             return
         headers = {"authorization": self._authorization, "traceparent": start.traceparent}
-        self.calls[number] = call = _CarriedRpc(number, headers, self.outbox)
-        call.task = asyncio.create_task(self._serve(route, start.request, call))
+        rpc = _CarriedRpc(number, headers, self.outbox)
+        self.calls[number] = _Call(rpc, asyncio.create_task(self._serve(route, start.request, rpc)))
 
-    async def _serve(self, route: Route, request: bytes, call: _CarriedRpc) -> None:
+    async def _serve(self, route: Route, request: bytes, rpc: _CarriedRpc) -> None:
         response, end = None, pb.CallEnd(code=grpc.StatusCode.CANCELLED.value[0])
         try:
-            outcome = await self._pipeline.call(route, request, call)
+            outcome = await self._pipeline.call(route, request, rpc)
             if isinstance(outcome, GrpcStatus):
                 end = pb.CallEnd(code=outcome.code.value[0], message=outcome.message, details=outcome.details)
             else:
                 response, end = outcome, _OK
         finally:
-            del call.task
             # A call that the host has cancelled is gone from here already.
-            if self.calls.pop(call.number, None):
-                self.outbox.add(call.number, response, end)
+            if self.calls.pop(rpc.number, None):
+                self.outbox.add(rpc.number, response, end)
 
     def cancel_calls(self) -> None:
         while self.calls:
