@@ -7,6 +7,11 @@ import { isBreak, serviceError } from "./status.js";
 
 /** A proxy that buffers requests never lets the stream open, and calls must not wait for it for ever. */
 const OPENING_MS = 5000;
+/**
+ * A sidecar that drains keeps the stream open, and ends new calls as UNAVAILABLE. After such an end, calls keep off the
+ * stream for this long, so that a proxy can take them to another replica.
+ */
+const UNAVAILABLE_MS = 5000;
 
 export interface CallListener {
   onMessage(message: Uint8Array): void;
@@ -26,6 +31,7 @@ export class CarrierStream {
   readonly #calls = new Map<number, CallListener>();
   #lastCall = 0;
   #finishOpening: (() => void) | undefined;
+  #unavailableUntil = 0;
   #isRetired = false;
   #hasEnded = false;
 
@@ -48,7 +54,7 @@ export class CarrierStream {
   }
 
   get takesCalls(): boolean {
-    return !this.opening && !this.#isRetired && !this.#hasEnded;
+    return !this.opening && !this.#isRetired && !this.#hasEnded && performance.now() >= this.#unavailableUntil;
   }
 
   /** Gives the call's number. */
@@ -106,7 +112,10 @@ export class CarrierStream {
   }
 
   #deliver({ call, message, end }: SidecarFrame): void {
-    if (message) this.#calls.get(call)?.onMessage(message);
+    const listener = this.#calls.get(call);
+    if (!listener) return;
+    if (message) listener.onMessage(message);
+    if (end?.code === status.UNAVAILABLE) this.#unavailableUntil = performance.now() + UNAVAILABLE_MS;
     if (end) this.#endCall(call, end.code === status.OK ? undefined : serviceError(end.code, end.message, end.details));
   }
 

@@ -52,6 +52,28 @@ test("an upgrade behind a proxy that keeps the connection is found within half a
   assert.deepEqual([seen.streams.length, seen.carried.length, seen.plain.length], [2, 2, 2]);
 });
 
+test("after a carried call fails as UNAVAILABLE, calls are plain RPCs for five seconds", async (t) => {
+  let now = performance.now();
+  t.mock.method(performance, "now", () => now);
+  let answers = 0;
+  const [host, seen] = await tapped(t, daemon, { after: (method) => method === "run" && ++answers === 1 });
+  assert.equal((await host.run({ prompt })).text, "hello");
+  assert.deepEqual([seen.carried, seen.plain], [["run"], ["run"]]);
+  now += 4900;
+  await greet(host);
+  assert.deepEqual([seen.carried.length, seen.plain.length], [1, 3]);
+  now += 200;
+  await greet(host);
+  assert.deepEqual([seen.streams.length, seen.carried.length, seen.plain.length], [1, 3, 3]);
+});
+
+test("a carried call that fails in another way leaves later calls on the stream", async (t) => {
+  const [host, seen] = await tapped(t, daemon);
+  await assert.rejects(host.inspect({ sessionId: "absent" }), { code: ErrorCode.NOT_FOUND });
+  await greet(host);
+  assert.deepEqual([seen.carried.length, seen.plain], [3, []]);
+});
+
 test("a stream that never opens is given up, and a call that waits for it can be aborted", async (t) => {
   const [host, seen] = await tapped(t, daemon, { carry: () => "hang" });
   const greeted = greet(host);
