@@ -23,6 +23,7 @@ export const ADDED_IN = new Map([
   ["RunRequest.model", 1],
   ["RunRequest.retry", 1],
   ["RunRequest.settings", 1],
+  ["ServeToolsRequest.brokenStream", 1],
   ["SpawnRequest.account", 1],
   ["SpawnRequest.history", 1],
   ["StreamRunRequest.includeDrafts", 1],
@@ -49,6 +50,7 @@ export const ADDED_IN = new Map([
 
   ["Account", 1],
   ["Attachment", 1],
+  ["BrokenStream", 1],
   ["Compaction", 1],
   ["Entry", 1],
   ["ErrorCode", 1],
@@ -63,3 +65,6 @@ export const ADDED_IN = new Map([
   ["ToolRecord", 1],
   ["Usage", 1],
 ]);
+
+/** The fields above that an older sidecar may ignore without harm. No request is refused for one, or for what it holds. */
+export const IGNORABLE = new Set(["ServeToolsRequest.brokenStream"]);

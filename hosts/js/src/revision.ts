@@ -1,5 +1,5 @@
 // Which revision of the contract a request needs. A sidecar ignores a field that it does not know.
-import { ADDED_IN } from "./added-in.js";
+import { ADDED_IN, IGNORABLE } from "./added-in.js";
 import { invalid, SidecarError } from "./errors.js";
 import { ENUM_VALUES, type FieldShape, MESSAGE_FIELDS, REQUEST_TYPES } from "./gen/requests.js";
 import { ErrorCode } from "./gen/v1.js";
@@ -26,6 +26,7 @@ export function requirementOf(rpcPath: string, request: unknown): Requirement | 
     include(type, path);
     if (type in ENUM_VALUES) include(value as string, path);
     for (const [field, content] of setFields(type, value)) {
+      if (IGNORABLE.has(`${type}.${field.name}`)) continue;
       const inner = [...path, field.name];
       include(`${type}.${field.name}`, inner);
       if (field.type) for (const item of itemsOf(field, content)) visit(field.type, item, inner);

@@ -18,6 +18,8 @@ export class ToolStream {
   readonly #ending = sharedController();
   /** Fulfils once the latest stream can bring no more invocations. */
   #lastInvocation: Promise<void> = Promise.resolve();
+  /** How far the last stream that was ready has been read. Its id is empty where there is none, or it gave none. */
+  #lastReady: v1.BrokenStream = { streamId: "", invocationsRead: 0 };
   #loop: Promise<void> = Promise.resolve();
 
   constructor(connection: Connection, registration: Registration, invocations: Invocations, report: ReportError) {
@@ -80,6 +82,7 @@ export class ToolStream {
       maxConcurrent: this.#registration.maxConcurrent,
       runningInvocationIds: this.#invocations.claims(),
       batched: true,
+      brokenStream: this.#lastReady.streamId ? { ...this.#lastReady } : undefined,
     };
     const stream = new AbortController();
     const stopAwaitingEnd = onAbort([this.#ending.signal], () => stream.abort());
@@ -92,6 +95,7 @@ export class ToolStream {
     }
     try {
       for await (const message of this.#connection.stream(v1.ToolServiceService.serveTools, request, stream.signal)) {
+        this.#countRead(message);
         const { ready, invoke, moreInvocations, cancel, drained } = message;
         if (ready) onReady();
         if (ready && takesCalls) stopAwaitingDrain = onAbort([draining], () => this.#askToDrain(ready, stream));
@@ -114,8 +118,18 @@ export class ToolStream {
   }
 
   /**
+   * This must see each message before the host acts on it. The sidecar sends again whatever the count leaves out, so a
+   * count that is too low could run a tool twice.
+   */
+  #countRead({ ready, invoke, moreInvocations }: v1.ServeToolsResponse): void {
+    if (ready) this.#lastReady = { streamId: ready.streamId, invocationsRead: 0 };
+    this.#lastReady.invocationsRead += (invoke ? 1 : 0) + moreInvocations.length;
+  }
+
+  /**
    * An older sidecar gives no stream id, and another replica does not know it. The only way to stop the invocations is
-   * then to end the stream, which loses those that are on the wire.
+   * then to end the stream. Those that are on the wire are lost, unless a later stream tells the same sidecar how many
+   * were read.
    */
   #askToDrain({ streamId }: v1.ToolsReady, stream: AbortController): void {
     if (!streamId) stream.abort();

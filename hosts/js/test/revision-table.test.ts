@@ -12,7 +12,7 @@ const { requirementOf }: typeof import("../dist/revision.js") = await internal("
 /** The SHA-256 of the sorted names of all that a request could hold in the first release. It never changes. */
 const RELEASED_NAMES_DIGEST = "37428ffe89fe9bb4a7740b55e19353e2bbbc92ca1b9807b71e69f0ea355d6f4d";
 /** The same for the members of the types that revision 1 lists whole. It is fixed once that revision is released. */
-const REVISION_1_NAMES_DIGEST = "c65ddc97f0d6094438761d07d267451c6623d3f96046906b98a21d97526b50fa";
+const REVISION_1_NAMES_DIGEST = "da655605c2bcbd1a9737d181d6c6beeb4df4e154bd865b02c021ba77cc88b92a";
 
 test("every request field and enum value is released or has a revision", () => {
   const members = [
@@ -57,6 +57,11 @@ test("one line covers an addition wherever it is nested", (t) => {
     field: "filter.states",
   });
   assert.deepEqual(running({ answer: v1.Answer.create() }), { revision: 5, field: "answer" });
+});
+
+test("a broken stream needs no revision", () => {
+  const request = v1.ServeToolsRequest.create({ brokenStream: { streamId: "a", invocationsRead: 1 } });
+  assert.equal(requirementOf(v1.ToolServiceService.serveTools.path, request), undefined);
 });
 
 interface Codec<T> {

@@ -167,7 +167,7 @@ export interface ServeToolsRequest {
    * were still on their way are then sent again at once, as never started. Without
    * it, or on another sidecar than that stream's, they are lost as above.
    */
-  brokenStream: BrokenStream | undefined;
+  brokenStream?: BrokenStream | undefined;
 }
 
 /**
