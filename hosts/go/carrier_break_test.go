@@ -95,14 +95,8 @@ func TestACutStreamLosesAndRepeatsNoInvocationOrResult(t *testing.T) {
 			t.Setenv("TOOLNEXUS_CARRIER", "")
 			r := &relay{carry: wire.carry}
 			books := openLedger()
-			tool := books.tool()
-			if lost == "the invocation" {
-				// As with plain RPCs, the sidecar sends it again only for an idempotent tool, once nobody has claimed it.
-				tool.Idempotent = true
-				r.behind = startedWithShortGrace(t)
-			}
 			_, client := through(t, r)
-			serve(t, client, tool)
+			serve(t, client, books.tool())
 
 			ended := run(t, client, ask(support, "twice"))
 

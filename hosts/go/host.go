@@ -22,6 +22,9 @@ type Host struct {
 	done       chan struct{}
 	err        error
 	courier    courier
+	// lastReady says how far the last stream that was ready has been read. The streams follow one another, and nothing
+	// else uses it, so it needs no lock.
+	lastReady *sidecarv1.BrokenStream
 
 	mu sync.Mutex
 	// The invocations that are running or whose result is undelivered. A new stream claims them.

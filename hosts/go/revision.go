@@ -44,6 +44,7 @@ var addedIn = map[string]int32{
 	"RunRequest.model":                1,
 	"RunRequest.retry":                1,
 	"RunRequest.settings":             1,
+	"ServeToolsRequest.broken_stream": 1,
 	"SpawnRequest.account":            1,
 	"SpawnRequest.history":            1,
 	"StreamRunRequest.include_drafts": 1,
@@ -54,6 +55,10 @@ var addedIn = map[string]int32{
 	"WakeRequest.retry":               1,
 	"WatchRequest.include_drafts":     1,
 }
+
+// ignorable has the fields of addedIn that an older sidecar may ignore without harm. No request is refused for one of
+// them, or for what it holds.
+var ignorable = map[protoreflect.FullName]bool{protoPackage + "ServeToolsRequest.broken_stream": true}
 
 // A sidecar of the newest revision understands every request.
 var newestRevision = slices.Max(slices.Collect(maps.Values(addedIn)))
@@ -93,7 +98,7 @@ func messageRequirement(message protoreflect.Message) (highest requirement) {
 	fields := message.Descriptor().Fields()
 	for i := range fields.Len() {
 		field := fields.Get(i)
-		if !message.Has(field) {
+		if !message.Has(field) || ignorable[field.FullName()] {
 			continue
 		}
 		value := message.Get(field)

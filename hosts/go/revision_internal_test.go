@@ -17,7 +17,7 @@ import (
 // By revision: the SHA-256 of the sorted names of all that a request can hold. That of a released revision never changes.
 var namesDigests = []string{
 	"65ffa8ca52c1aace07a17d8e15efe92078eef69498e0deaa0ed4c92af6294e19",
-	"62d14f97be8ec4c1b2905fcea7246661240f580ee4548c57c9b8a0604adfd679",
+	"3a0f11785176d015ca1c4499425f1623f91566c39bffa12fdf343bb3c825b502",
 }
 
 // requestNames gives every field and enum value that addedIn lets a request hold at a revision, as addedIn spells them.
@@ -118,5 +118,13 @@ func TestOneLineCoversAnAdditionWhereverItIsNested(t *testing.T) {
 		if got := requirementOf(c.request); got != c.want {
 			t.Errorf("%v needs %v, want %v", c.request, got, c.want)
 		}
+	}
+}
+
+func TestABrokenStreamNeedsNoRevision(t *testing.T) {
+	request := &sidecarv1.ServeToolsRequest{BrokenStream: &sidecarv1.BrokenStream{StreamId: "a", InvocationsRead: 1}}
+
+	if got := requirementOf(request); got != (requirement{}) {
+		t.Errorf("%v needs %v, want nothing", request, got)
 	}
 }
