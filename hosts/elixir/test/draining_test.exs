@@ -93,7 +93,13 @@ defmodule DrainingTest do
       assert_receive {:paying, tool}
 
       stopping = stop_tools(host)
-      claim = %V1.ServeToolsRequest{running_invocation_ids: [FakeSidecar.invocation().id]}
+      broken = %V1.BrokenStream{stream_id: "elsewhere", invocations_read: 1}
+
+      claim = %V1.ServeToolsRequest{
+        running_invocation_ids: [FakeSidecar.invocation().id],
+        broken_stream: Enum.at([nil, broken], unquote(revision))
+      }
+
       eventually(fn -> FakeSidecar.last_body(fake) == Protobuf.encode(claim) end)
       send(tool, {:ok, "paid"})
       assert :ok = Task.await(stopping, :infinity)

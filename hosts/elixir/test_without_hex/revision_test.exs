@@ -72,6 +72,11 @@ defmodule RevisionTest do
     end
   end
 
+  test "a broken stream needs no revision" do
+    broken = %V1.BrokenStream{stream_id: "a", invocations_read: 1}
+    assert needed(%V1.ServeToolsRequest{broken_stream: broken}) == nil
+  end
+
   test "empty settings and the first release's fields need no revision" do
     agent = %V1.Agent{
       model: "fast",

@@ -7,6 +7,7 @@ defmodule ToolnexusSidecar.Revision do
 
   # Each field that requests gained after the first release, and the revision that added it.
   # A line covers its field wherever its message is nested, and all that the field holds.
+  # ServeToolsRequest.broken_stream is left out, since an older sidecar ignores it without harm.
   @fields %{
     {V1.Agent, :compaction} => 1,
     {V1.Agent, :require_outcome} => 1,

@@ -16,6 +16,12 @@ defmodule Relay do
   @doc "Cuts it once the daemon has sent this many more bytes, and then tells the test `:cut`."
   def cut_after(relay, bytes), do: GenServer.call(relay.pid, {:cut_after, bytes})
 
+  @doc "Passes on nothing more from the daemon until the next connection."
+  def swallow(relay), do: GenServer.call(relay.pid, :swallow)
+
+  @doc "The bytes that it has swallowed on this connection."
+  def swallowed(relay), do: GenServer.call(relay.pid, :swallowed)
+
   def start_link(paths), do: GenServer.start_link(__MODULE__, paths)
 
   @impl true
@@ -23,11 +29,13 @@ defmodule Relay do
     {:ok, listener} = :gen_tcp.listen(0, [:binary, active: false, ifaddr: {:local, path}])
     relay = self()
     spawn_link(fn -> accept(listener, relay) end)
-    {:ok, %{target: target, client: nil, daemon: nil, allowance: nil}}
+    {:ok, %{target: target, client: nil, daemon: nil, allowance: nil, swallowed: nil}}
   end
 
   @impl true
   def handle_call(:cut, _from, state), do: {:reply, :ok, close(state)}
+  def handle_call(:swallow, _from, state), do: {:reply, :ok, %{state | swallowed: ""}}
+  def handle_call(:swallowed, _from, state), do: {:reply, state.swallowed, state}
 
   def handle_call({:cut_after, bytes}, {test, _}, state),
     do: {:reply, :ok, %{state | allowance: {bytes, test}}}
@@ -47,6 +55,9 @@ defmodule Relay do
     :gen_tcp.send(state.daemon, data)
     {:noreply, state}
   end
+
+  def handle_info({:tcp, daemon, data}, %{daemon: daemon} = state) when state.swallowed != nil,
+    do: {:noreply, %{state | swallowed: state.swallowed <> data}}
 
   def handle_info({:tcp, daemon, data}, %{daemon: daemon} = state) do
     :gen_tcp.send(state.client, data)
@@ -70,7 +81,7 @@ defmodule Relay do
 
   defp close(state) do
     for socket <- [state.client, state.daemon], socket != nil, do: :gen_tcp.close(socket)
-    %{state | client: nil, daemon: nil}
+    %{state | client: nil, daemon: nil, swallowed: nil}
   end
 
   defp accept(listener, relay) do

@@ -1,7 +1,8 @@
 defmodule ToolnexusSidecar.Tools.Server do
   @moduledoc false
   # The ServeTools loop. It keeps a stream open, gives what arrives to `Invocations`, and claims
-  # the ids that are held on every new stream.
+  # the ids that are held on every new stream. A new stream also says how many invocations the
+  # last one brought, so that the sidecar sends again those that were still on the wire.
   #
   # When the client stops, the stream goes through these modes, and ends once it is in one of the
   # last two and nothing is held:
@@ -10,7 +11,8 @@ defmodule ToolnexusSidecar.Tools.Server do
   #   :draining  DrainTools is sent as soon as the stream is ready. Calls still arrive, and run.
   #   :drained   The sidecar has said that no call follows. Cancels still do.
   #   :claiming  The stream broke, or could not be drained. One without tools takes its place to
-  #              claim what is held. A call that was on the wire at that moment is lost.
+  #              claim what is held. Where nothing is held there is no such stream, and a call
+  #              that was on the wire is lost.
 
   use GenServer
 
@@ -45,6 +47,10 @@ defmodule ToolnexusSidecar.Tools.Server do
       reader: nil,
       # It is nil until the stream is ready, and empty where the sidecar has no DrainTools.
       stream_id: nil,
+      # These outlast their stream: the id of the last one that was ready, and the invocations
+      # that it brought. A count that is too low could run a tool twice.
+      last_ready_id: "",
+      invocations_read: 0,
       backoff: Backoff.new(:infinity),
       refusal: nil,
       invocations: Invocations.new(client)
@@ -83,11 +89,14 @@ defmodule ToolnexusSidecar.Tools.Server do
   defp handle({:received, {:ready, %{stream_id: id}}}, state) do
     Registration.accepted(state.client)
     state = %{state | stream_id: id, backoff: Backoff.new(:infinity), refusal: nil}
+    state = %{state | last_ready_id: id, invocations_read: 0}
     if state.mode == :draining, do: request_drain(state), else: state
   end
 
-  defp handle({:received, {:invoke, invocation}}, state),
-    do: update_in(state.invocations, &Invocations.run(&1, invocation))
+  defp handle({:received, {:invoke, invocation}}, state) do
+    state = update_in(state.invocations_read, &(&1 + 1))
+    update_in(state.invocations, &Invocations.run(&1, invocation))
+  end
 
   defp handle({:received, {:cancel, %{invocation_id: id}}}, state),
     do: update_in(state.invocations, &Invocations.stop(&1, [id]))
@@ -130,7 +139,8 @@ defmodule ToolnexusSidecar.Tools.Server do
     request = %V1.ServeToolsRequest{
       tools: for({_, tool} <- tools, do: tool.definition),
       max_concurrent: Settings.fetch!(client, :max_concurrent),
-      running_invocation_ids: Invocations.held_ids(state.invocations)
+      running_invocation_ids: Invocations.held_ids(state.invocations),
+      broken_stream: broken_stream(state)
     }
 
     reader =
@@ -144,6 +154,12 @@ defmodule ToolnexusSidecar.Tools.Server do
 
     %{state | reader: reader}
   end
+
+  # The count is final here, since all that a reader sends arrives before its exit.
+  defp broken_stream(%{last_ready_id: ""}), do: nil
+
+  defp broken_stream(state),
+    do: %V1.BrokenStream{stream_id: state.last_ready_id, invocations_read: state.invocations_read}
 
   defp read(attempt, server) do
     case Attempt.next(attempt) do
