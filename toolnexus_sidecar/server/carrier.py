@@ -91,15 +91,20 @@ class _CarriedRpc(Rpc):
         if self._credited and not self._credited.done():
             self._credited.set_result(None)
 
+    def send_now(self, message: bytes) -> bool:
+        if self._window <= 0 or not self._outbox.has_room.is_set():
+            return False
+        self._window -= len(message)
+        self._outbox.add(self.number, message)
+        return True
+
     async def send(self, message: Message | bytes) -> None:
-        while self._window <= 0:
-            self._credited = asyncio.get_running_loop().create_future()
-            await self._credited
-        while not self._outbox.has_room.is_set():
-            await self._outbox.has_room.wait()
         data = message if isinstance(message, bytes) else message.SerializeToString()
-        self._window -= len(data)
-        self._outbox.add(self.number, data)
+        while not self.send_now(data):
+            if self._window <= 0:
+                self._credited = asyncio.get_running_loop().create_future()
+                await self._credited
+            await self._outbox.has_room.wait()
 
     async def keep_alive(self) -> None:
         """The stream that carries it has keep-alives of its own."""

@@ -37,6 +37,10 @@ class Rpc(ABC):
     async def send(self, message: Message | bytes) -> None:
         """Waits while the caller is behind with its reading."""
 
+    def send_now(self, message: bytes) -> bool:
+        """Sends it where that needs no waiting, and says whether it did."""
+        return False
+
     @abstractmethod
     async def keep_alive(self) -> None:
         """Sends an empty message, where the stream has been quiet for long."""

@@ -207,6 +207,12 @@ async def _stream(run: _Run, wake: WakeResult, reader: Reader, rpc: Rpc) -> None
     run_filter = _RunFilter(run.visit, wake.task)
     outcome = run.outcome(wake)
     outcome.add_done_callback(lambda _: reader.wake())
+    session_id = run.visit.session_id
+
+    def send_own(delta: Delta) -> bool:
+        return (delta.handle, delta.task) == wake.task and rpc.send_now(events.encode(session_id, delta))
+
+    reader.shortcut = send_own
     batches: list[bytes] = []
     try:
         while not (outcome.done() and reader.sequence >= outcome.result().sequence):
@@ -217,7 +223,7 @@ async def _stream(run: _Run, wake: WakeResult, reader: Reader, rpc: Rpc) -> None
                 items = await run_filter.pick(items)
             if outcome.done():
                 items = _until(items, outcome.result().sequence)
-            batches = list(events.batches(run.visit.session_id, items))
+            batches = list(events.batches(session_id, items))
             if not batches and not outcome.done():
                 await rpc.keep_alive()
     finally:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -143,6 +143,8 @@ class Reader:
         self.sequence = after
         self.wants = wants
         self.refusal: Refusal | None = None
+        # While the reader waits in `read`, each delta is offered to this first, which says whether it took it.
+        self.shortcut: Callable[[Delta], bool] | None = None
         # Events up to `_stored_until` are read from storage; later ones gather in `_waiting`.
         self._stored_until = feed.sequence
         self._waiting: list[Event | Delta] = [delta for delta in so_far if wants.includes(delta)]
@@ -174,6 +176,8 @@ class Reader:
 
     def add_delta(self, delta: Delta) -> None:
         """Readers share the delta, so merging makes a new one."""
+        if self.shortcut and self._sleeper and not self._sleeper.done() and self.shortcut(delta):
+            return
         last = self._waiting[-1] if self._waiting else None
         if isinstance(last, Delta) and last.is_continued_by(delta.handle, delta.part, delta.offset):
             self._waiting[-1] = Delta(last.handle, last.task, last.time, last.text + delta.text, last.offset, last.part)
