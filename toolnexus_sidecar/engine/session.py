@@ -118,7 +118,7 @@ class LiveSession:
 
     async def _step(self, batch: Batch) -> None:
         self.mailbox.raise_history_error()
-        if batch.writes and self.effects.models.bulk_reads.resting:
+        if batch.writes and self.effects.models.bulk_reads.behind:
             # The step may stop a reply, and then keeps what the model had written.
             await self.effects.models.bulk_reads.catch_up()
         earlier_epoch = self.lease_epoch

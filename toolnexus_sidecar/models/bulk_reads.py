@@ -28,19 +28,21 @@ _CATCH_UP_SECONDS = 0.001
 class BulkReads:
     """Those of the replies of one session."""
 
-    __slots__ = ("is_watched", "resting")
+    __slots__ = ("behind", "is_watched")
 
     def __init__(self, is_watched: Callable[[], bool]) -> None:
         self.is_watched = is_watched
-        self.resting: set[ReplySocket] = set()
+        # Those that have rested since the last `catch_up`. Even where a rest is over, its data may be unread yet.
+        self.behind: set[ReplySocket] = set()
 
     def end_rests(self) -> None:
-        for each in list(self.resting):
+        for each in self.behind:
             each.end_rest()
 
     async def catch_up(self) -> None:
         """Afterwards the drafts have what had reached this machine."""
         self.end_rests()
+        self.behind.clear()
         await asyncio.sleep(_CATCH_UP_SECONDS)
 
 
@@ -73,18 +75,18 @@ class ReplySocket:
         if length_ms * events > taken_ms:
             self._set_mark(_GATHERED_BYTES)
             self._timer = self._loop.call_later((length_ms - now_ms % length_ms) / 1000, self.end_rest)
-            self._reads.resting.add(self)
+            self._reads.behind.add(self)
 
     def end_rest(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-            self._reads.resting.discard(self)
             self._set_mark(1)
 
     def close(self) -> None:
         """The connection stays open, for its pool."""
         self.end_rest()
+        self._reads.behind.discard(self)
         if self._socket:
             self._socket.detach()
 

@@ -33,6 +33,7 @@ from toolnexus_sidecar.schemas.portable import shown_schema
 from toolnexus_sidecar.transport import inflates_within_bounds
 
 _RENDERED_TOOLS = 1024
+_COMPRESSED_BYTES = 16 << 10
 _ERROR_BODY = 64 << 10
 _ERROR_BODY_SECONDS = 5
 # After the last event, how long the end of the body may take. Reading it lets the connection be used again.
@@ -41,7 +42,7 @@ _LINGER = 0.25
 _SLACK = 0.05
 _REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"x-generation-id")
 _TOO_DEEP = "the provider sent JSON that nests too deep"
-_UNREACHED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_UNREACHED = (httpx.ConnectError, aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # A connection that breaks this soon, and before any answer, had died while it was idle.
 _STALE_SECONDS = 1.0
 _BROKEN = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -210,9 +211,22 @@ def _request_id(headers: httpx.Headers) -> str:
     return next((by_name[name].decode(errors="replace") for name in _REQUEST_ID_HEADERS if name in by_name), "")
 
 
+class _InPieces(httpx.AsyncByteStream):
+    """A compressed body, in pieces so small that none can inflate to much before it is counted."""
+
+    def __init__(self, stream: httpx.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._stream:
+            for start in range(0, len(chunk), _COMPRESSED_BYTES):
+                yield chunk[start : start + _COMPRESSED_BYTES]
+
+
 async def _decoded(response: httpx.Response) -> AsyncIterator[bytes]:
     if not inflates_within_bounds(response):
         raise httpx.DecodingError("the reply has a content encoding that was not asked for")
+    response.stream = _InPieces(cast(httpx.AsyncByteStream, response.stream))
     async for chunk in response.aiter_bytes():
         yield chunk
 
