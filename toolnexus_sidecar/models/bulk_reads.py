@@ -15,10 +15,13 @@ from collections.abc import Callable
 
 # This much ends a rest early. It is well below a socket's receive buffer.
 _GATHERED_BYTES = 32 << 10
-# Where somebody takes the deltas, a rest is no longer than this. So only very fast replies rest at all.
-_WATCHED_MS = 4
-# Otherwise it is up to a quarter of the time that the reply has taken so far, and no longer than the usual. After a
-# long time it is up to a fiftieth, and no longer than the longest.
+# A rest is never longer than the reply has taken so far, so a reply that comes at once is not held up.
+_SHORTEST_MS = 4
+# Where somebody takes the deltas, a reply rests only while it has more than 250 chunks a second. It is then passed on
+# as often as a screen is drawn.
+_WATCHED_CHUNK_MS = 4
+_WATCHED_MS = 16
+# Otherwise a rest is up to the usual length or a fiftieth of the time so far, and no longer than the longest.
 _USUAL_MS = 32
 _LONGEST_MS = 256
 # Long enough for one turn of the event loop, in which it reads every socket that has data.
@@ -47,8 +50,6 @@ class BulkReads:
 
 
 class ReplySocket:
-    __slots__ = ("_began_ms", "_connection", "_longest_ms", "_loop", "_reads", "_socket", "_timer")
-
     def __init__(self, reads: BulkReads, connection: socket.socket, idle_ms: int) -> None:
         self._reads = reads
         self._connection = connection
@@ -56,8 +57,9 @@ class ReplySocket:
         self._socket: socket.socket | None = None
         self._loop = asyncio.get_running_loop()
         # A rest must not look like silence.
-        self._longest_ms = min(_LONGEST_MS, idle_ms // 2)
-        self._began_ms = 0
+        self._longest_ms = max(1, min(_LONGEST_MS, idle_ms // 2))
+        # When its first and its last read were, and how many events had come by the last.
+        self._began_ms = self._read_ms = self._events = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def rest(self, events: int) -> None:
@@ -67,12 +69,17 @@ class ReplySocket:
         now_ms = round(self._loop.time() * 1000)
         self._began_ms = self._began_ms or now_ms
         taken_ms = now_ms - self._began_ms
-        most_ms = min(taken_ms // 4, max(_USUAL_MS, taken_ms // 50), self._longest_ms)
-        if most_ms < _WATCHED_MS:
+        # The time between chunks, over the whole reply or since the last read, whichever is longer.
+        chunk_ms = max(taken_ms / events, (now_ms - (self._read_ms or now_ms)) / max(1, events - self._events))
+        self._read_ms = now_ms
+        self._events = events
+        if taken_ms < _SHORTEST_MS:
             return
-        length_ms = _WATCHED_MS if self._reads.is_watched() else 1 << (most_ms.bit_length() - 1)
+        is_watched = self._reads.is_watched()
+        most_ms = min(taken_ms, _WATCHED_MS if is_watched else max(_USUAL_MS, taken_ms // 50), self._longest_ms)
+        length_ms = 1 << (most_ms.bit_length() - 1)
         # A rest in which no second chunk is to be expected would only delay the first.
-        if length_ms * events > taken_ms:
+        if chunk_ms < (min(length_ms, _WATCHED_CHUNK_MS) if is_watched else length_ms):
             self._set_mark(_GATHERED_BYTES)
             self._timer = self._loop.call_later((length_ms - now_ms % length_ms) / 1000, self.end_rest)
             self._reads.behind.add(self)

@@ -252,7 +252,7 @@ async def _read(
             if socket and (assembler.reason or assembler.ended):
                 # What is left comes at once.
                 socket.end_rest()
-            elif socket:
+            elif socket and reader.event_count:
                 socket.rest(reader.event_count)
     finally:
         if socket:

@@ -31,6 +31,7 @@ _BROKEN_OFF = {"error", "abort", "insufficient_system_resource", "network_error"
 _DETAIL_TEXTS = ("text", "summary", "data")
 # DeepSeek's name for it, and that of vLLM and Ollama.
 _REASONING_KEYS = ("reasoning_content", "reasoning")
+_THOUGHT_KEYS = frozenset((*_REASONING_KEYS, "reasoning_details", "extra_content"))
 
 _SPELLING = Spelling(
     text=lambda text: {"type": "text", "text": text},
@@ -214,7 +215,8 @@ class _Assembler(Assembler):
         if refusal := text_of(message.get("refusal")):
             self.draft.count(refusal)
             self._refusal.append(refusal)
-        self._add_reasoning(message)
+        if not _THOUGHT_KEYS.isdisjoint(message):
+            self._add_reasoning(message)
         for entry in list_of(message.get("tool_calls")):
             self._calls.add(object_of(entry), whole=whole)
         if not message.get("tool_calls") and (older := message.get("function_call")):
