@@ -6,11 +6,14 @@ from benchmarks.processes import Failed, resident_mb
 from benchmarks.rig import Rig, Samples
 
 DELTA_INTERVAL_MS = 20
+# That of the realistic workload. The sidecar passes so fast a reply on in larger pieces.
+FAST_INTERVAL_MS = 2
 
 
 def delay(rig: Rig) -> Samples:
     samples: Samples = defaultdict(list)
     job = {"concurrency": rig.sizes.streams, "interval_ms": DELTA_INTERVAL_MS}
+    fast_job = {"concurrency": rig.sizes.conversation_turns, "interval_ms": FAST_INTERVAL_MS}
     with rig.sidecar() as sidecar:
         sidecar.driver.do("deltas", deltas=5, **job)
         sidecar.start_profilers()
@@ -21,6 +24,10 @@ def delay(rig: Rig) -> Samples:
                 samples[f"direct.{rank}_ms"].append(direct[rank])
                 samples[f"sidecar.{rank}_ms"].append(relayed[rank])
                 samples[f"added.{rank}_ms"].append(relayed[rank] - direct[rank])
+            direct = sidecar.driver.do("deltas", deltas=rig.sizes.deltas, url=rig.model_url(), **fast_job)
+            relayed = sidecar.driver.do("deltas", deltas=rig.sizes.deltas, **fast_job)
+            for rank in ("p50", "p99"):
+                samples[f"fast.added.{rank}_ms"].append(relayed[rank] - direct[rank])
     return samples
 
 

@@ -15,6 +15,8 @@ _LOAD = (
     ("delay", "sidecar.p50_ms", "The same through the sidecar"),
     ("delay", "direct.p99_ms", "Delay of a delta read from the mock, p99, ms"),
     ("delay", "sidecar.p99_ms", "The same through the sidecar"),
+    ("delay", "fast.added.p50_ms", "Delay added to a delta of a reply with 500 chunks a second, p50, ms"),
+    ("delay", "fast.added.p99_ms", "The same at p99"),
     ("watchers", "slow.alone_ms", "A run with a {model_ms} ms model, ms"),
     ("watchers", "slow.watched_ms", "The same with {watchers} watchers"),
     ("watchers", "instant.alone_ms", "A run with an instant model, ms"),

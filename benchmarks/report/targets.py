@@ -85,6 +85,8 @@ _TARGETS = (
            _rate_against_langgraph, "times", "at least", 5, 10),
     Target("delay", "Delay added to a text delta at p99, with {streams} streams",
            _median("added.p99_ms"), "ms", "at most", 5, 2),
+    Target("delay", "The same, with {conversation_turns} streams of 500 chunks a second",
+           _median("fast.added.p99_ms"), "ms", "at most", 5, 2),
     Target("depth", "CPU per turn at {depth} turns, against a tenth of them",
            _median("ratio"), "times", "at most", 1.15, 1.05),
     Target("postgres", "CPU of the daemon and PostgreSQL per run, {at_once} at once, against the released build",
