@@ -34,12 +34,14 @@ ADAPTERS = {style: make_model(ModelConfig(style, "http://127.0.0.1/v1", "m", "k"
 thorough = settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck), database=None)
 
 
-def read(style, chunks):
+def read(style, chunks, short_cuts=True):
     """The reply or the failure, and the text that was streamed."""
     adapter, streamed = ADAPTERS[style], []
     assembler = adapter.assembler(
         adapter.draft(prompt(), prompt, 1 << 20, lambda text, _: streamed.append(text), lambda *_: None)
     )
+    if not short_cuts:
+        assembler.piece_in = lambda data: None
     reader = BodyReader(assembler, adapter.redactor.data)
     try:
         for chunk in chunks:
@@ -194,7 +196,24 @@ def test_any_split_of_any_stream_gives_the_same_outcome(stream, newline, ascii_o
     style, events = stream
     data = opening + framed(events, newline, ascii_only)
     data = data[: len(data) - lost]
-    assert read(style, split(data, [1, 2, *places])) == read(style, [data])
+    assert read(style, split(data, [1, 2, *places])) == read(style, [data]) == read(style, [data], short_cuts=False)
+
+
+one_pieces = st.one_of(
+    *(st.fixed_dictionaries({key: wild_texts}) for key in ("content", "reasoning_content", "reasoning")),
+    st.builds(
+        lambda index, function: {"tool_calls": [{"index": index, "function": function}]},
+        st.integers(0, 1),
+        st.fixed_dictionaries({"arguments": wild_texts}) | st.just({"name": "read"}),
+    ),
+)
+
+
+@thorough
+@given(st.lists(st.tuples(one_pieces, st.integers(1, 3)), max_size=8))
+def test_pieces_that_are_read_together_give_what_they_give_one_by_one(runs):
+    data = framed([*(delta(**fields) for fields, times in runs for _ in range(times)), delta("stop")])
+    assert read("openai", [data]) == read("openai", [data], short_cuts=False)
 
 
 @thorough

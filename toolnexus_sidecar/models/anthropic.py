@@ -164,22 +164,24 @@ class _Block:
         return block
 
 
-class _TextDelta(msgspec.Struct, gc=False):
-    type: Literal["text_delta"]
-    text: str
+class _PieceDelta(msgspec.Struct, gc=False):
+    type: Literal["text_delta", "thinking_delta", "input_json_delta"]
+    text: str = ""
+    thinking: str = ""
+    partial_json: str = ""
 
 
-class _TextEvent(msgspec.Struct, gc=False):
+class _PieceEvent(msgspec.Struct, gc=False):
     """Anything that the general path would act on makes decoding fail."""
 
     type: Literal["content_block_delta"]
     index: int
-    delta: _TextDelta
+    delta: _PieceDelta
     error: None = None
     object: None = None
 
 
-_decode_text_event = msgspec.json.Decoder(_TextEvent).decode
+_decode_piece = msgspec.json.Decoder(_PieceEvent).decode
 
 
 class _Assembler(Assembler):
@@ -194,15 +196,17 @@ class _Assembler(Assembler):
         self._ends_with_cut_call = False
         self._early_reason = self._explanation = ""
 
-    def text_in(self, data: bytes) -> str | None:
+    def piece_in(self, data: bytes) -> tuple[tuple[int, str], str] | None:
         try:
-            event = _decode_text_event(data)
+            event = _decode_piece(data)
         except (ValueError, RecursionError):
             return None
-        if not event.delta.text or (block := self._by_index.get(str(event.index))) is None:
-            return None
-        block.pieces.setdefault("text", []).append(event.delta.text)
-        return event.delta.text
+        kind = event.delta.type
+        return (event.index, kind), getattr(event.delta, _GROWING[kind])
+
+    def add_piece(self, place: tuple[int, str], text: str) -> None:
+        index, kind = place
+        self._add_delta(str(index), {"type": kind, _GROWING[kind]: text})
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
         match event.get("type") or name.decode(errors="replace"):

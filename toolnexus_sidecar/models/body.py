@@ -16,6 +16,7 @@ from toolnexus_sidecar.models.sse import SseReader
 from toolnexus_sidecar.schemas.json_text import Written
 
 _decode = msgspec.json.Decoder(float_hook=Written).decode
+_MOST_BYTES_PER_CHARACTER = 4
 _NOT_CONTENT = (b"error", b"ping")
 _COMMENTS = re.compile(rb"\A(?::[^\r\n]*+[\r\n]\s*+)++")
 
@@ -33,11 +34,14 @@ class Assembler(ABC):
         self.ended = False
 
     @abstractmethod
-    def text_in(self, data: bytes) -> str | None:
-        """A short cut for the event that most of a stream is made of: text, and nothing else that matters.
-
-        Where it gives the text, the caller adds that to the draft. Otherwise the event goes to `add_event`.
+    def piece_in(self, data: bytes) -> tuple[Any, str] | None:
+        """A short cut for the events that most of a stream is made of, which only add a piece to a text, to reasoning
+        or to a call's arguments. It gives where the piece goes, and the piece. Any other event goes to `add_event`.
         """
+
+    @abstractmethod
+    def add_piece(self, place: Any, text: str) -> None:
+        """`text` may be several pieces that followed each other, with the same effect as each in turn."""
 
     @abstractmethod
     def add_event(self, name: bytes, event: dict[str, Any]) -> None: ...
@@ -100,22 +104,33 @@ class BodyReader:
                     self._add_all([(name, data)])
 
     def _add_all(self, events: list[tuple[bytes, bytes]]) -> bool:
-        """Texts that follow each other go to the draft as one."""
+        """Pieces that follow each other to one place go there as one."""
         assembler = self._assembler
         self.event_count += len(events)
         came = False
-        texts: list[str] = []
+        place = None
+        pieces: list[str] = []
         for name, written in events:
             data = self._redact(written)
-            if not (assembler.ended or name in _NOT_CONTENT) and (text := assembler.text_in(data)) is not None:
-                texts.append(text)
+            piece = None if assembler.ended or name in _NOT_CONTENT else assembler.piece_in(data)
+            if pieces and (piece is None or piece[0] != place):
+                self._add_pieces(place, pieces)
+                pieces = []
+            if piece:
+                place, text = piece
+                pieces.append(text)
                 came = True
             else:
-                assembler.draft.add_texts(texts)
-                texts.clear()
                 came |= self._add(name, data.strip())
-        assembler.draft.add_texts(texts)
+        if pieces:
+            self._add_pieces(place, pieces)
         return came
+
+    def _add_pieces(self, place: Any, pieces: list[str]) -> None:
+        """Where they may pass the cap they go one by one, so that the draft keeps those that fit."""
+        draft, joined = self._assembler.draft, "".join(pieces)
+        for text in pieces if draft.size + _MOST_BYTES_PER_CHARACTER * len(joined) > draft.cap else (joined,):
+            self._assembler.add_piece(place, text)
 
     def _add(self, name: bytes, data: bytes) -> bool:
         assembler = self._assembler

@@ -43,10 +43,14 @@ class BulkReads:
             each.end_rest()
 
     async def catch_up(self) -> None:
-        """Afterwards the drafts have what had reached this machine."""
-        self.end_rests()
-        self.behind.clear()
-        await asyncio.sleep(_CATCH_UP_SECONDS)
+        """Afterwards the drafts have what had reached this machine.
+
+        It reads twice, since TCP may hold further chunks back until the first read has acknowledged those before them.
+        """
+        for _ in range(2):
+            self.end_rests()
+            self.behind.clear()
+            await asyncio.sleep(_CATCH_UP_SECONDS)
 
 
 class ReplySocket:

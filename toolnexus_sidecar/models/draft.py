@@ -21,7 +21,6 @@ from toolnexus_sidecar.schemas.json_text import valid_unicode
 # For what the cap does not count: names, ids, signatures and the structure of calls and blocks.
 _OVERHEAD = 1 << 20
 _PART = 256
-_MOST_BYTES_PER_CHARACTER = 4
 _UNSEEN_TOKENS_PER_SECOND = 250
 
 
@@ -89,12 +88,6 @@ class Draft:
             self.live.add(text)
         else:
             self._keep(*self._think_tags.split(text))
-
-    def add_texts(self, texts: list[str]) -> None:
-        """As one text, unless they may pass the cap. The draft then keeps those that fit."""
-        joined = "".join(texts)
-        for text in texts if self.size + _MOST_BYTES_PER_CHARACTER * len(joined) > self.cap else (joined,):
-            self.add_text(text)
 
     def _keep(self, reasoning: str, text: str) -> None:
         if reasoning:

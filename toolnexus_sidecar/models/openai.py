@@ -125,21 +125,33 @@ def _attachments_of_results(reply: ShownReply, prompt: Prompt) -> list[Item]:
     return [{"role": "user", "content": parts}] if parts else []
 
 
-class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    content: str
+class _Arguments(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    arguments: str
 
 
-class _TextChoice(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    delta: _TextDelta
+class _CallPiece(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    index: int
+    function: _Arguments
+
+
+class _PieceDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: tuple[_CallPiece] | None = None
+
+
+class _PieceChoice(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    delta: _PieceDelta
     index: Literal[0] = 0
     finish_reason: None = None
     logprobs: None = None
 
 
-class _TextChunk(msgspec.Struct, gc=False):
+class _PieceChunk(msgspec.Struct, gc=False):
     """Anything that the general path would act on makes decoding fail."""
 
-    choices: tuple[_TextChoice]
+    choices: tuple[_PieceChoice]
     model: str = ""
     object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
     type: None = None
@@ -148,7 +160,7 @@ class _TextChunk(msgspec.Struct, gc=False):
     x_groq: None = None
 
 
-_decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
+_decode_piece = msgspec.json.Decoder(_PieceChunk).decode
 
 
 class _Assembler(Assembler):
@@ -161,13 +173,30 @@ class _Assembler(Assembler):
         self._extra_content: dict[str, Any] = {}
         self._refusal: list[str] = []
 
-    def text_in(self, data: bytes) -> str | None:
+    def piece_in(self, data: bytes) -> tuple[str | int, str] | None:
+        """The place is the delta's key, or the index of a call."""
         try:
-            chunk = _decode_text_chunk(data)
+            chunk = _decode_piece(data)
         except (ValueError, RecursionError):
             return None
         self.model = chunk.model or self.model
-        return chunk.choices[0].delta.content
+        match msgspec.structs.astuple(chunk.choices[0].delta):
+            case (text, None, None, None) if text:
+                return "content", text
+            case (None, text, None, None) if text:
+                return "reasoning_content", text
+            case (None, None, text, None) if text:
+                return "reasoning", text
+            # Whether a piece opens another call depends on how it begins, so a blank one is not joined to the next.
+            case (None, None, None, (call,)) if call.function.arguments.strip():
+                return call.index, call.function.arguments
+        return None
+
+    def add_piece(self, place: str | int, text: str) -> None:
+        if isinstance(place, int):
+            self._calls.add({"index": place, "function": {"arguments": text}}, whole=False)
+        else:
+            self._add_message({place: text}, whole=False)
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
         self._add(event, whole=False)

@@ -24,6 +24,7 @@ from toolnexus_sidecar.models.tool_calls import arguments_text, model_call
 from toolnexus_sidecar.models.usage import read_openai_usage
 from toolnexus_sidecar.schemas.json_text import list_of, object_of, text_of
 
+_PLACE_KEYS = ("type", "output_index", "summary_index", "content_index")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 # The items of the provider's own tools, which `params` may turn on. They need no output from us.
@@ -168,17 +169,24 @@ def _key(event: dict[str, Any]) -> str:
     return str(ids if any(ids) else event.get("output_index"))
 
 
-class _TextEvent(msgspec.Struct, gc=False):
+class _PieceEvent(msgspec.Struct, gc=False):
     """Anything that the general path would act on makes decoding fail."""
 
-    type: Literal["response.output_text.delta"]
+    type: Literal[
+        "response.output_text.delta",
+        "response.reasoning_summary_text.delta",
+        "response.reasoning_text.delta",
+        "response.function_call_arguments.delta",
+    ]
     delta: str
     output_index: int
+    summary_index: int | None = None
+    content_index: int | None = None
     error: None = None
     object: None = None
 
 
-_decode_text_event = msgspec.json.Decoder(_TextEvent).decode
+_decode_piece = msgspec.json.Decoder(_PieceEvent).decode
 
 
 class _Assembler(Assembler):
@@ -198,15 +206,17 @@ class _Assembler(Assembler):
         self._reasoning_place: Any = None
         self._why_incomplete = ""
 
-    def text_in(self, data: bytes) -> str | None:
+    def piece_in(self, data: bytes) -> tuple[tuple[object, ...], str] | None:
+        """The place is the event's values for _PLACE_KEYS."""
         try:
-            event = _decode_text_event(data)
+            event = _decode_piece(data)
         except (ValueError, RecursionError):
             return None
-        if not event.delta or event.output_index != self._text_place:
-            return None
-        self._streamed_text.append(event.delta)
-        return event.delta
+        parts = (event.summary_index, event.content_index) if event.type in _REASONING_DELTAS else (None, None)
+        return (event.type, event.output_index, *parts), event.delta
+
+    def add_piece(self, place: tuple[object, ...], text: str) -> None:
+        self.add_event(b"", dict(zip(_PLACE_KEYS, place, strict=True), delta=text))
 
     def add_event(self, name: bytes, event: dict[str, Any]) -> None:
         kind, delta = event.get("type") or name.decode(errors="replace"), text_of(event.get("delta"))
