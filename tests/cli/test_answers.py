@@ -117,6 +117,13 @@ def test_every_view_of_an_unknown_outcome_says_what_the_two_answers_mean(cli, si
     assert re.fullmatch(r'  \? outcome \S+ wire \{"cents":500\}', frame[5])
 
 
+def test_a_tools_own_request_of_that_kind_is_not_taken_for_an_unknown_outcome(cli, session, serve):
+    serve({"pending": {"kind": "outcome", "prompt": "Which outcome do you want?"}})
+    run = cli("run", "go", "--agent=careful", "--session", session)
+    assert run.exit_code == 3
+    assert "Which outcome" in run.stdout + run.stderr and "Neither answer" not in run.stderr
+
+
 @pytest.mark.parametrize(
     ("verb", "verdict", "code"),
     [("approve", "took effect", 0), ("decline", "did not take effect", pb.ERROR_CODE_TOOL_UNAVAILABLE)],
