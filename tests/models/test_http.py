@@ -22,10 +22,11 @@ def chunk(data, after_size=b""):
     return b"%x%s\r\n%s\r\n" % (len(data), after_size, data)
 
 
-@pytest.fixture
-def raw(drivers):
+@pytest.fixture(params=["http", "https"])
+def raw(request, drivers, tls, tmp_path, monkeypatch):
     """Gives a driver whose every request gets these parts, and the heads of the requests on each connection."""
-    runner = drivers().runner
+    runner, scheme = drivers().runner, request.param
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
     with contextlib.ExitStack() as servers:
 
         def make(*parts, reads_body=True, **settings):
@@ -42,6 +43,7 @@ def raw(drivers):
                             if part is RESET:
                                 linger = struct.pack("ii", 1, 0)
                                 writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+                                writer.transport.abort()
                             if part in (CLOSE, RESET):
                                 return
                             writer.write(part)
@@ -49,9 +51,9 @@ def raw(drivers):
                         if not reads_body:
                             await asyncio.Event().wait()
 
-            server = runner.run(asyncio.start_server(serve, "127.0.0.1", 0))
+            server = runner.run(asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls if scheme == "https" else None))
             servers.callback(server.close)
-            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+            url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
             return drivers(base_url=url, **settings), connections
 
         yield make
@@ -68,6 +70,7 @@ KEPT_OPEN = {
 }
 NOT_REUSED = {
     "a body that ends with its connection": [b"HTTP/1.0 200 OK\r\n\r\n", BODY, CLOSE],
+    "such a body with no real encoding": [OK + b"transfer-encoding: identity\r\n\r\n", BODY[:-14], CLOSE],
     "a server that will close": [SIZED.replace(OK, OK + b"connection: close\r\n")],
     "a second response that nobody asked for": [SIZED + SIZED.replace(b"fine", b"late")],
 }

@@ -3,22 +3,14 @@
 import asyncio
 import base64
 import contextlib
-import datetime
-import ipaddress
 import socket
-import ssl
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.models.paced import TEXT, WORDS, Paced, unwatched
 from tests.models.wire import delta, plain
 from tests.support.contract import eventually
 from tests.support.model import KEY, frames, hang
-from toolnexus_sidecar import transport
 from toolnexus_sidecar.core.errors import Code
 
 
@@ -50,24 +42,6 @@ def relays(drivers, model):
     yield make
     for server in servers:
         server.close()
-
-
-@pytest.fixture
-def tls(tmp_path):
-    """A server's context, whose self-signed certificate is cert.pem."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=test")
-    valid = datetime.datetime(2000, 1, 1), datetime.datetime(2200, 1, 1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *valid)
-    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = builder.add_extension(addresses, critical=False).sign(key, hashes.SHA256())
-    (tmp_path / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
-    (tmp_path / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
-    transport._trusted_roots.cache_clear()
-    yield context
-    transport._trusted_roots.cache_clear()
 
 
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])

@@ -12,6 +12,8 @@ import httptools
 import httpx
 from aiohttp.connector import Connection
 
+# A request up to this size fits a socket's send buffer, so nothing of it can wait in this process.
+_SMALL_REQUEST_BYTES = 16 << 10
 _MOST_HEAD_BYTES = 128 << 10
 # Reading pauses while this much waits to be taken.
 _MOST_WAITING_BYTES = 256 << 10
@@ -30,10 +32,10 @@ class HttpExchange(asyncio.Protocol, httpx.AsyncByteStream):
         self._chunks: list[bytes] = []
         # The bytes that have come since chunks were last taken, or that the head has so far.
         self._waiting_bytes = 0
-        self._is_complete = self._is_reusable = False
+        self._is_large = self._is_complete = self._is_reusable = False
         self._error: Exception | None = None
         self._loop = asyncio.get_running_loop()
-        self._news: asyncio.Future[None] | None = None
+        self._waiter: asyncio.Future[None] | None = None
         self.on_body = self._chunks.append
         self._parser = httptools.HttpResponseParser(self)
         # As aiohttp reads responses.
@@ -44,6 +46,7 @@ class HttpExchange(asyncio.Protocol, httpx.AsyncByteStream):
 
     async def send(self, head: bytes, body: bytes) -> httpx.Response:
         """Returns once the response's head has come. The caller closes its stream."""
+        self._is_large = len(body) > _SMALL_REQUEST_BYTES
         try:
             self._transport.writelines((head, body))
             while not self._status:
@@ -73,8 +76,8 @@ class HttpExchange(asyncio.Protocol, httpx.AsyncByteStream):
     def _wait(self) -> asyncio.Future[None]:
         if self._error:
             raise self._error
-        self._news = self._loop.create_future()
-        return self._news
+        self._waiter = self._loop.create_future()
+        return self._waiter
 
     async def aclose(self) -> None:
         """Gives the connection back to the pool where the exchange went to its end, and otherwise closes it."""
@@ -82,12 +85,14 @@ class HttpExchange(asyncio.Protocol, httpx.AsyncByteStream):
             return
         if self._pools_protocol.transport:
             self._transport.set_protocol(self._pools_protocol)
-            if self._transport.get_write_buffer_size():
-                # Closing would first send the rest of the request.
-                self._transport.abort()
-        if self._is_reusable and self._waiting_bytes <= _MOST_WAITING_BYTES and not self._transport.is_closing():
+        # A server may refuse a request before it has read all of it, and the rest would then precede the next one.
+        may_be_unsent = self._is_large and self._status >= 300
+        is_paused = self._waiting_bytes > _MOST_WAITING_BYTES
+        if self._is_reusable and not (may_be_unsent or is_paused or self._transport.is_closing()):
             self._connection.release()
         else:
+            # Closing would first send the rest of the request.
+            self._transport.abort()
             self._connection.close()
         # The parser holds this object's methods, and an error its frames.
         del self._parser
@@ -108,18 +113,19 @@ class HttpExchange(asyncio.Protocol, httpx.AsyncByteStream):
                 self._transport.pause_reading()
             else:
                 self._fail("the response has too much between its chunks")
-        if self._news and not self._news.done():
-            self._news.set_result(None)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._pools_protocol.connection_lost(error)
-        has_length = any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self._headers)
+        headers = httpx.Headers(self._headers)
+        has_length = "content-length" in headers or headers.get("transfer-encoding", "").lower().endswith("chunked")
         if self._status and not (has_length or error or self._error):
             # Such a body ends with its connection.
             self._is_complete = True
         self._fail(str(error or "") or "the server disconnected before its response had ended")
-        if self._news and not self._news.done():
-            self._news.set_result(None)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     def _fail(self, reason: str) -> None:
         """The chunks that came before are still taken first."""
