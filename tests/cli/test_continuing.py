@@ -15,7 +15,7 @@ pytestmark = pytest.mark.sqlite
 _AS_REVISION_ZERO = """
 import runpy
 from toolnexus_sidecar.server import registry_services
-registry_services._CONTRACT_REVISION = 0
+registry_services.CONTRACT_REVISION = 0
 runpy.run_module("toolnexus_sidecar", run_name="__main__")
 """
 

@@ -9,7 +9,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from tests.replicas.support import views_until
-from tests.support.contract import eventually
+from tests.support.contract import eventually, fails
 from tests.support.model import calls, hang
 from tests.support.postgres import Postgres, query
 
@@ -122,3 +122,26 @@ def test_a_connection_that_is_ended_within_a_step_fails_no_call_and_repeats_noth
     assert host.called == ["pay"]
     assert len(model.requests) == 2
     witness.check_no_outage()
+
+
+def test_a_commit_whose_confirmation_times_out_on_a_lock_is_not_taken_again(replicas, store):
+    query(store, f"ALTER DATABASE {store.rpartition('/')[2]} SET lock_timeout = '300ms'")
+    [replica] = replicas(1, lease_ms=15_000)
+    handle = replica.handle()
+    query(
+        store,
+        """CREATE SEQUENCE appends;
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('appends') = 1 THEN PERFORM set_config('synchronous_commit', 'on', true); END IF; RETURN NULL;
+        END $$;
+        CREATE TRIGGER stall AFTER INSERT ON sidecar_journal EXECUTE FUNCTION stall()""",
+    )
+    with psycopg.connect(store) as blocker:
+        # A replica writes this row to learn that its commit has reached the standby.
+        blocker.execute("SELECT 1 FROM sidecar_meta WHERE name = 'probe' FOR UPDATE")
+        posting = replica.Post.later(**handle, item={"text": "once"})
+        eventually(lambda: query(store, END_CONNECTIONS + "wait_event = 'SyncRep'"))
+        with fails("UNAVAILABLE"):
+            posting.result()
+    eventually(lambda: replica.health() == "SERVING")
+    assert replica.Inspect(**handle).handle.inbox_size == 1

@@ -1,6 +1,7 @@
 """A database that restarts, hangs, is out of connections, or is new."""
 
 import asyncio
+import base64
 import contextlib
 import socket
 import subprocess
@@ -254,11 +255,11 @@ def test_migrate_moves_a_sqlite_store_whole_and_only_into_an_empty_database(daem
 
 def test_a_commit_that_a_crash_lost_is_not_acknowledged_however_late_its_connection_ends(daemons, postgres, store):
     """By then, the database has given the transaction's id to another, which has committed."""
-    with contextlib.closing(SilentProxy(postgres.port, b"precious".hex().encode())) as proxy:
+    with contextlib.closing(SilentProxy(postgres.port, base64.b64encode(b"xxxxxx"))) as proxy:
         proxied = store.replace(f":{postgres.port}/", f":{proxy.port}/")
         replica = daemons(store=proxied, limits={"lease_ms": 15000}).start()
         handle = replica.handle()
-        posting = replica.Post.later(**handle, item={"text": "precious"})
+        posting = replica.Post.later(**handle, item={"text": "x" * 12})
         eventually(lambda: proxy.silent)
         postgres.stop()
         postgres.start()

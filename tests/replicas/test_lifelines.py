@@ -1,7 +1,10 @@
 """A replica's death is noticed by its closed connection. The leases here are far too long to end in a test."""
 
+import contextlib
+
 import pytest
 
+from tests.replicas.silent_proxy import SilentProxy
 from tests.replicas.support import owner, paused, start_together
 from tests.support.contract import eventually, pb
 from tests.support.model import calls, hang
@@ -87,6 +90,19 @@ def test_a_restart_of_the_database_is_not_the_death_of_a_replica(replicas, daemo
         assert still_runs(second, handle)
     turn.hold.set()
     assert (second.result(handle).text, len(model.requests)) == ("kept", 1)
+
+
+def test_behind_a_proxy_only_the_lease_counts(replicas, daemons, model, postgres, store):
+    """A proxy that restarts closes every connection of a replica that is alive."""
+    [second] = replicas(1, lease_ms=HOUR_MS)
+    with contextlib.closing(SilentProxy(postgres.port, b"never sent")) as proxy:
+        first = daemons(store=store.replace(f":{postgres.port}/", f":{proxy.port}/"), limits={"lease_ms": HOUR_MS})
+        model.plays(turn := hang("kept"))
+        handle = running_task(first.start(), model)
+        assert still_runs(second, handle)
+        assert [name == owner(store) for (name,) in query(store, "SELECT replica FROM sidecar_lifelines")] == [False]
+        turn.hold.set()
+        assert second.result(handle).text == "kept"
 
 
 @pytest.mark.skipif(not PGBOUNCER, reason="pgbouncer is not installed")

@@ -52,30 +52,30 @@ class Walked:
     With it, the next prompt goes through only the entries that are new. It never changes what that prompt is.
     """
 
-    __slots__ = ("chain_start", "current", "has_attachments", "to_chain", "to_entry", "under")
+    __slots__ = ("before_last_chain", "before_last_entry", "chain_start", "has_attachments", "last_entry", "made_under")
 
     def __init__(self) -> None:
         # The framing and the prompt's version, which every message depends on.
-        self.under: tuple[Framing, int] | None = None
+        self.made_under: tuple[Framing, int] | None = None
         # The number of the first task of the last chain, how many tasks had started before it, and their messages.
         self.chain_start = (0, 0)
-        self.to_chain: list[PlacedMessage] = []
+        self.before_last_chain: list[PlacedMessage] = []
         # The last entry of the task that was current, and all the messages before that entry.
-        self.current = Position(0)
-        self.to_entry: list[PlacedMessage] = []
+        self.last_entry = Position(0)
+        self.before_last_entry: list[PlacedMessage] = []
         self.has_attachments = False
 
     def start_over(self, framing: Framing, started: Sequence[Task]) -> None:
-        self.under = (framing, started[-1].prompt_version)
+        self.made_under = (framing, started[-1].prompt_version)
         self.chain_start = (started[0].id.number, 0)
-        self.to_chain = []
-        self.to_entry = []
+        self.before_last_chain = []
+        self.before_last_entry = []
         self.has_attachments = False
 
     def holds_for(self, framing: Framing, started: Sequence[Task]) -> bool:
         number, count = self.chain_start
         has_same_tasks = count < len(started) and started[count].id.number == number
-        return has_same_tasks and self.under == (framing, started[-1].prompt_version)
+        return has_same_tasks and self.made_under == (framing, started[-1].prompt_version)
 
 
 def prompt(source: PromptSource, tasks: Sequence[Task], walked: Walked | None = None) -> Prompt:
@@ -139,16 +139,16 @@ class _Walk:
         if not walked.holds_for(self._framing, started):
             walked.start_over(self._framing, started)
         number, count = walked.chain_start
-        if walked.current.task == current.id.number and walked.to_entry:
-            self.shown = walked.to_entry
-            self._add_task(current, number, followed_by_retry=False, shows_refused=False, start=walked.current.entry)
+        if walked.last_entry.task == current.id.number and walked.before_last_entry:
+            self.shown = walked.before_last_entry
+            self._add_task(current, number, followed_by_retry=False, shows_refused=False, start=walked.last_entry.entry)
             return self.shown
-        self.shown = walked.to_chain
+        self.shown = walked.before_last_chain
         *ended, last = _chains(started[count:])
         for chain in ended:
             self._add_chain(chain)
         walked.chain_start = (last[0].id.number, len(started) - len(last))
-        walked.to_chain = self.shown.copy()
+        walked.before_last_chain = self.shown.copy()
         self._add_chain(last)
         return self.shown
 
@@ -171,8 +171,8 @@ class _Walk:
         for index, entry in enumerate(task.entries[start:], start):
             position = (number, index)
             if task is self._current and index == len(task.entries) - 1:
-                self._walked.current = Position(number, index)
-                self._walked.to_entry = self.shown.copy()
+                self._walked.last_entry = Position(number, index)
+                self._walked.before_last_entry = self.shown.copy()
             if position < self._framing.kept_from and not self._stays_word_for_word(number, entry):
                 continue
             if isinstance(entry, InputEntry):

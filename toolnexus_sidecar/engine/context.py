@@ -55,3 +55,8 @@ class Context:
     # While it drains, the process takes no new work. Once it has stopped, it runs no effects either.
     draining: bool = False
     stopped: bool = False
+
+    @property
+    def host_grace_seconds(self) -> float:
+        """For how long an invocation whose host has gone is waited for."""
+        return max(self.limits.host_grace_ms / 1000, self.cluster.least_grace_seconds)

@@ -73,8 +73,7 @@ class Hosts:
     def detach(self, host: HostStream) -> None:
         if self._streams.pop(host.id, None) and (written := host.written_tickets()):
             self._broken[host.id] = written
-            grace_seconds = max(self._context.limits.host_grace_ms / 1000, self._context.cluster.least_grace_seconds)
-            asyncio.get_running_loop().call_later(grace_seconds, self._broken.pop, host.id, None)
+            asyncio.get_running_loop().call_later(self._context.host_grace_seconds, self._broken.pop, host.id, None)
         self._context.broker.detach(host)
         self._withdraw(host)
 

@@ -14,7 +14,7 @@ _MESSAGE_BYTES = 600
 
 @dataclass(slots=True)
 class Rendering:
-    """That of one handle."""
+    """One handle's messages, and their JSON for the model that they last went to."""
 
     walked: Walked = field(default_factory=Walked)
     history: RenderedHistory = field(default_factory=RenderedHistory)
@@ -33,7 +33,8 @@ class Renderings:
         return rendering
 
     def keep(self, uid: str, handle_id: str, rendering: Rendering, messages: int, text_bytes: int) -> None:
-        rendering.size = messages * _MESSAGE_BYTES + text_bytes * _BYTES_PER_TEXT_BYTE
+        """`text_bytes` leaves out what a provider wants echoed, which the size of the last request's JSON has."""
+        rendering.size = messages * _MESSAGE_BYTES + max(text_bytes, rendering.history.size) * _BYTES_PER_TEXT_BYTE
         if rendering.size <= _CACHE_BYTES:
             self._sessions.setdefault(uid, {})[handle_id] = rendering
             self._sessions.move_to_end(uid)

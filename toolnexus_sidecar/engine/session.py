@@ -118,7 +118,7 @@ class LiveSession:
 
     async def _step(self, batch: Batch) -> None:
         self.mailbox.raise_history_error()
-        if batch.writes and self.effects.models.bulk_reads.behind:
+        if batch.writes and self.effects.models.bulk_reads.rested:
             # The step may stop a reply, and then keeps what the model had written.
             await self.effects.models.bulk_reads.catch_up()
         earlier_epoch = self.lease_epoch
@@ -260,6 +260,7 @@ class LiveSession:
 
     def _forget_erased(self, uid: str) -> None:
         self._context.cluster.erased(uid)
+        self._context.renderings.forget(uid)
         self.effects.tools.cancel_all()
         self.stop_effects()
         self.audience.start_over(no_session(self.id))

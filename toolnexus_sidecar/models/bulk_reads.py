@@ -2,7 +2,7 @@
 
 Waking for a chunk costs far more than parsing it. A rest raises the socket's low-water mark, so the kernel gathers what
 arrives, beneath TLS too, and still reports a close or an error at once. The price is that a chunk, the last one
-included, may be noticed one rest late.
+included, may be noticed a rest late.
 
 A rest lasts a power of two of milliseconds at the most, and ends when the clock reads a multiple of that. So many
 sockets are read in one turn of the event loop, and their deltas share one write to the host.
@@ -29,17 +29,17 @@ _CATCH_UP_SECONDS = 0.001
 
 
 class BulkReads:
-    """Those of the replies of one session."""
+    """The sockets of one session's replies, and whether anybody takes their deltas."""
 
-    __slots__ = ("behind", "is_watched")
+    __slots__ = ("is_watched", "rested")
 
     def __init__(self, is_watched: Callable[[], bool]) -> None:
         self.is_watched = is_watched
         # Those that have rested since the last `catch_up`. Even where a rest is over, its data may be unread yet.
-        self.behind: set[ReplySocket] = set()
+        self.rested: set[ReplySocket] = set()
 
     def end_rests(self) -> None:
-        for each in self.behind:
+        for each in self.rested:
             each.end_rest()
 
     async def catch_up(self) -> None:
@@ -49,15 +49,15 @@ class BulkReads:
         """
         for _ in range(2):
             self.end_rests()
-            self.behind.clear()
+            self.rested.clear()
             await asyncio.sleep(_CATCH_UP_SECONDS)
 
 
 class ReplySocket:
-    def __init__(self, reads: BulkReads, connection: socket.socket, idle_ms: int) -> None:
+    def __init__(self, reads: BulkReads, stand_in: socket.socket, idle_ms: int) -> None:
         self._reads = reads
-        self._connection = connection
-        # The event loop's stand-in for a socket would make such an object anew for each option that is set.
+        self._stand_in = stand_in
+        # The event loop's stand-in for the socket would make a real one anew for each option that is set.
         self._socket: socket.socket | None = None
         self._loop = asyncio.get_running_loop()
         # A rest must not look like silence.
@@ -86,7 +86,7 @@ class ReplySocket:
         if chunk_ms < (min(length_ms, _WATCHED_CHUNK_MS) if is_watched else length_ms):
             self._set_mark(_GATHERED_BYTES)
             self._timer = self._loop.call_later((length_ms - now_ms % length_ms) / 1000, self.end_rest)
-            self._reads.behind.add(self)
+            self._reads.rested.add(self)
 
     def end_rest(self) -> None:
         if self._timer:
@@ -97,13 +97,13 @@ class ReplySocket:
     def close(self) -> None:
         """The connection stays open, for its pool."""
         self.end_rest()
-        self._reads.behind.discard(self)
+        self._reads.rested.discard(self)
         if self._socket:
             self._socket.detach()
 
     def _set_mark(self, size: int) -> None:
         # Once the connection has closed, its number may be another's.
-        if (number := self._connection.fileno()) >= 0:
+        if (number := self._stand_in.fileno()) >= 0:
             with contextlib.suppress(OSError):
                 self._socket = self._socket or socket.socket(fileno=number)
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)

@@ -39,6 +39,7 @@ class RenderedHistory:
         self._used_ids: set[str] = set()
         # The data of attachments is not kept, so a stretch that has any is rendered each time.
         self._stretches: list[msgspec.Raw | list[Shown]] = []
+        self.size = 0
 
     def items(self, renderer: Renderer, prompt: Prompt) -> Items:
         """The items from the last two replies on are dicts, since a style may yet mark them for the prompt cache."""
@@ -68,7 +69,8 @@ class RenderedHistory:
         if prompt.attachments and any(any(attachments_in(message)) for message in stretch):
             self._stretches.append(shown)
         elif items := renderer.items(shown, prompt, echoes_reasoning=self._echoes_reasoning):
-            self._stretches.append(msgspec.Raw(msgspec.json.encode(items)[1:-1]))
+            self._stretches.append(raw := msgspec.Raw(msgspec.json.encode(items)[1:-1]))
+            self.size += len(raw)
         self._messages += stretch
         self._asks_to_echo = self._asks_to_echo or renderer.asks_to_echo_reasoning(stretch)
 
@@ -85,7 +87,9 @@ def _is_seam(messages: list[Message], index: int) -> bool:
 
 
 def _last_seam(messages: list[Message]) -> int:
-    """The last one after which the user's side ends twice, or zero."""
+    """Where the part that is kept ends, or zero. It leaves out the last two messages of the user's side that a reply
+    follows or is to follow, since those get the prompt cache's markers.
+    """
     seams_left = 2 if messages and _ends_on_users_side(messages[-1]) else 3
     for index in range(len(messages) - 1, 0, -1):
         seams_left -= _is_seam(messages, index)

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import os
 import re
 import secrets
+import socket
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from functools import partial
@@ -53,6 +55,17 @@ _CLOSED_LIFELINES = (
 )
 _DROP_LIFELINE = "DELETE FROM sidecar_lifelines WHERE lock = ?"
 _UNSEEN = "written >= pg_snapshot_xmin(?::pg_snapshot) AND NOT pg_visible_in_snapshot(written, ?::pg_snapshot)"
+
+
+async def _is_direct(connection: Connection) -> bool:
+    """Whether nothing stands between this process and the server that could close the connection while both live.
+
+    A pooler gives its clients made-up process ids, and through a proxy the server sees another port than this end has.
+    """
+    [(pid, port)] = await send(connection, [("SELECT pg_backend_pid(), inet_client_port()", ())])
+    with socket.socket(fileno=os.dup(connection.fileno())) as end:
+        own_port = None if end.family == socket.AF_UNIX else end.getsockname()[1]
+    return bool(pid == connection.info.backend_pid and port == own_port)
 
 
 class PostgresStore(SharedStore):
@@ -241,9 +254,7 @@ class PostgresStore(SharedStore):
 
     async def _make_lifeline(self, connection: Connection) -> None:
         """Takes an advisory lock that lasts as long as the connection, and tells the other replicas of it."""
-        [(pid,)] = await send(connection, [("SELECT pg_backend_pid()", ())])
-        # A pooler gives its clients made-up ids. Its connections to the server do not close when a replica dies.
-        if pid == connection.info.backend_pid:
+        if await _is_direct(connection):
             lock = secrets.randbits(63)
             stale = "DELETE FROM sidecar_lifelines WHERE replica = ? OR server_started <> pg_postmaster_start_time()"
             telling = "INSERT INTO sidecar_lifelines VALUES (?, ?, pg_postmaster_start_time())"

@@ -6,6 +6,7 @@ a transaction pooler, and it leaves a replica that is paused mid-step idle in it
 """
 
 import asyncio
+import copy
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +14,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from toolnexus_sidecar.store import postgres_writes
-from toolnexus_sidecar.store.errors import AttachmentGone, Raced
-from toolnexus_sidecar.store.postgres_link import BEGIN, LAPSED, NOW, Connection
+from toolnexus_sidecar.store.errors import Raced, StoreFailed
+from toolnexus_sidecar.store.postgres_link import BEGIN, LAPSED, NOW, Connection, LockTimedOut
 from toolnexus_sidecar.store.postgres_pool import ConnectionLost, Pool
 from toolnexus_sidecar.store.postgres_writes import Writes
 from toolnexus_sidecar.store.queries import REGISTRY_VERSION
@@ -27,7 +28,7 @@ _GATHER_SECONDS = 0.003
 _LONGEST_GATHER_SECONDS = 0.03
 # After waiting this long for one row, such as an account's, a group breaks up, so that only those wait who need it.
 _GROUP_LOCK_MS = 500
-# The first {} is for the id of a transaction that writes, and the second for its locks.
+# The first {} is for the id of a transaction that writes, and the second for its locking clause.
 _HEADS = (
     f"SELECT asked, ({REGISTRY_VERSION}), {NOW}, {{}}, s.*,"
     " CASE WHEN s.uid IS NULL THEN (SELECT true FROM sidecar_sessions WHERE id = asked) END"
@@ -104,7 +105,7 @@ class Seat:
             if future is not None and not future.done():
                 if error:
                     # Each step gets an error of its own, since raising one adds the step's frames to it.
-                    future.set_exception(type(error)(*error.args))
+                    future.set_exception(copy.copy(error).with_traceback(error.__traceback__))
                 elif future is self._committed:
                     self._committed.set_result(None)
 
@@ -168,18 +169,22 @@ class Group:
         return heads[session_ids[0]].transaction_id
 
     async def _commit(self, transaction_id: str, boot_token: int | None) -> None:
-        all_writes = [seat.writes for seat in self.seats if seat.writes]
+        all_writes = [seat.writes for seat in self.seats if seat.writes is not None]
         is_shared = len(all_writes) > 1
         opening: list[Statement] = [("SET LOCAL lock_timeout = ?", (_GROUP_LOCK_MS,))] if is_shared else []
-        for message in postgres_writes.messages(all_writes):
-            try:
+        message: list[Statement] = []
+        try:
+            for message in postgres_writes.messages(all_writes):
                 await self._send([*opening, *message])
-            except ConnectionLost:
-                if message[-1] != postgres_writes.COMMIT or not await self._was_committed(transaction_id, boot_token):
-                    raise
-            except (Raced, AttachmentGone) as error:
-                raise GroupFailed(str(error)) if is_shared else error from None
-            opening = []
+                opening = []
+        except ConnectionLost:
+            if message[-1] != postgres_writes.COMMIT or not await self._was_committed(transaction_id, boot_token):
+                raise
+        except Exception as error:
+            # After any other failure of the store, nobody knows whether the commit took effect.
+            if is_shared and (isinstance(error, LockTimedOut) or not isinstance(error, StoreFailed)):
+                raise GroupFailed(str(error)) from None
+            raise
 
 
 class Groups:
@@ -210,7 +215,8 @@ class Groups:
     def alone(self, session_id: str, *, waits_for_lock: bool) -> Seat:
         group = self._new_group()
         seat = group.seat(session_id)
-        self._run(group, 0, waits_for_lock)
+        # It may wait long for its lock, and must not keep other groups further apart meanwhile.
+        self._run(group, counts_for=0, waits_for_lock=waits_for_lock)
         return seat
 
     def _begin(self) -> None:
@@ -218,10 +224,10 @@ class Groups:
         self._timer.cancel()
         self._last_size = len(self._gathering.seats)
         self._last_began = time.monotonic()
-        self._run(self._gathering, self._last_size, False)
+        self._run(self._gathering, counts_for=self._last_size, waits_for_lock=False)
         self._gathering = None
 
-    def _run(self, group: Group, size: int, waits_for_lock: bool) -> None:
+    def _run(self, group: Group, *, counts_for: int, waits_for_lock: bool) -> None:
         task = asyncio.create_task(group.run(waits_for_lock=waits_for_lock))
-        self._running[task] = size
+        self._running[task] = counts_for
         task.add_done_callback(self._running.pop)

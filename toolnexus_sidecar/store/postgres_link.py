@@ -35,12 +35,18 @@ _DEFAULTS = {
 }
 
 
+class LockTimedOut(StoreFailed):
+    """A statement waited for a lock for longer than `lock_timeout`, and its transaction stored nothing."""
+
+
 @contextlib.contextmanager
 def translated() -> Iterator[None]:
     try:
         yield
-    except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected, psycopg.errors.LockNotAvailable) as error:
+    except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected) as error:
         raise Raced(_reason(error)) from None
+    except psycopg.errors.LockNotAvailable as error:
+        raise LockTimedOut(_reason(error)) from None
     except psycopg.errors.CheckViolation as error:
         raise AccountRefused(_reason(error)) from None
     except psycopg.errors.NotNullViolation as error:

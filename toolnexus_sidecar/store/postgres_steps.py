@@ -20,6 +20,7 @@ _WAITING_CONNECTIONS = 4
 _RETRY_SECONDS = 0.005, 0.25
 _NEW_LEASE = f"UPDATE sidecar_sessions SET owner = ?, epoch = ?, lease_until = {NOW} + ? WHERE uid = ?"
 _NO_LEASE = "UPDATE sidecar_sessions SET owner = NULL WHERE uid = ?"
+# For the last views of an erased session. `written` is how those who follow handles find a row that has changed.
 _STAMPED = {
     sql: sql.replace(" SET ", " SET written = pg_current_xact_id(), ") for sql in (statements.HANDLE, statements.VIEW)
 }
@@ -31,7 +32,7 @@ class _Transaction(SharedTransaction):
         self._steps = steps
         self._row = row
         self._seat = seat
-        self._asked = known_epoch, may_claim
+        self._lease_terms = known_epoch, may_claim
         self.registry_version = row.registry_version
         self.database_time = row.database_time
         self.head = Head(row.uid, row.position, row.idle_since) if row.uid else Head()
@@ -70,7 +71,7 @@ class _Transaction(SharedTransaction):
         with contextlib.suppress(GroupFailed):
             return await self._seat.commit(writes)
         # What was decided still holds, unless the session or its lease has changed since the group let go of it.
-        again = await self._steps.lock(self._row.session_id, *self._asked, alone=True)
+        again = await self._steps.lock(self._row.session_id, *self._lease_terms, alone=True)
         try:
             if (again.head, again._stored_lease, again.lease_epoch) != (
                 self.head,

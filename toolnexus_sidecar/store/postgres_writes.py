@@ -1,6 +1,7 @@
 """What many steps write in one commit, as a few statements: one for each table, with its rows as JSON.
 
-The database then parses and plans once for all of them, and the driver quotes one value.
+The database then parses and plans once for all of them, and the driver quotes one value. The rows are those that
+`statements.appending` writes on SQLite, so a change to either needs the same in the other.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -94,7 +95,7 @@ _HANDLES = _inserting(
 
 
 def messages(all_writes: Sequence[Writes]) -> Iterator[list[Statement]]:
-    """The last of them has the accounts' statements and the COMMIT, so that a pause here holds no account's row."""
+    """The last has the COMMIT and what the steps change of accounts, so a pause between two holds no account's row."""
     steps = [writes.step for writes in all_writes if writes.step]
     message: list[Statement] = []
     size = 0

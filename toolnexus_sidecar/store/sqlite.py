@@ -42,8 +42,7 @@ class _Transaction(Transaction):
             if append.attachments:
                 writes += attachments.adding(append.session.uid, append.attachments)
                 size += sum(len(each.data) for each in append.attachments)
-            if append.session.view.account:
-                writes += accounts.for_steps([append])
+            writes += accounts.for_steps([append])
             await self._writer.write(writes, size, otherwise_idle=otherwise_idle)
 
     async def write(self, writes: list[Statement]) -> None:

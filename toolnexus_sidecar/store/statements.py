@@ -1,4 +1,4 @@
-"""Every write that both databases share, as SQL with `?` for its values."""
+"""Writes as SQL that both databases take, with `?` for its values."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -35,6 +35,7 @@ _USE = "INSERT INTO sidecar_uses (uid, digest) VALUES (?, ?) ON CONFLICT DO NOTH
 
 
 def appending(append: Append, page_body: bytes) -> list[Statement]:
+    """One step on SQLite. `postgres_writes.py` writes the same rows for many steps at once."""
     session = append.session
     position = append.page.position
     statements = [_session_row(session, position)]
@@ -43,8 +44,7 @@ def appending(append: Append, page_body: bytes) -> list[Statement]:
             statements.append((_NO_LABELS, (session.uid,)))
         statements += [(_LABEL, (session.uid, codec.label_key(*label))) for label in session.view.labels.items()]
     statements.append((_PAGE, (session.uid, session.sequence, position, page_body)))
-    # In one order everywhere, so that two replicas cannot deadlock over them.
-    for definition in sorted(append.definitions, key=lambda definition: definition.digest):
+    for definition in append.definitions:
         statements += [(_DEFINITION, (definition.digest, definition.encoded)), (_USE, (session.uid, definition.digest))]
     statements += map(_handle_row, append.handles)
     return statements

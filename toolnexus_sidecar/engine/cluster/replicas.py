@@ -39,7 +39,7 @@ _QUEUED_SESSIONS = 32
 _HOLD_MARGIN = 1.25
 # However short the lease, the offers of a replica stand for this long without a sign of life.
 _LEAST_OFFERS_MS = 2000
-# A replica whose lifeline has closed gets this long to show that it lives. That takes it one poll at the most.
+# A replica whose lifeline has closed gets this long to show that it lives. That takes one poll, if it can connect.
 _LIFELINE_GRACE_SECONDS = 2 * _POLL_SECONDS
 # A hint is the uids of sessions that have changed, and any of these words.
 _CALL_HAS_NO_HOST = "wanted"

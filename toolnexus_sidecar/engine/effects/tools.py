@@ -199,8 +199,8 @@ class ToolEffects:
     async def _wait_out_grace(self, ticket: ToolTicket) -> None:
         context = self._context
         # A source's call cannot outlive the process that made it.
-        host_grace = context.limits.host_grace_ms / 1000 if ticket.need.spec.source == HOST_SOURCE else 0
-        left = grace = max(host_grace, context.cluster.least_grace_seconds)
+        is_hosts = ticket.need.spec.source == HOST_SOURCE
+        left = grace = context.host_grace_seconds if is_hosts else context.cluster.least_grace_seconds
         while left > 0:
             await asyncio.sleep(max(left, 0.01))
             # Time in which the host could not have got through does not count.
