@@ -25,8 +25,9 @@ _FRAME_BYTES = 64
 # With this much waiting to be written, no call starts and no streaming call sends. The unary calls that are open
 # still add their responses, and `limits.calls` bounds how many those are.
 _OUTBOX_BYTES = 4 << 20
-# After this many frames of one message, the calls that they started get to run, and so count against the caps.
-_FRAMES_AT_ONCE = 256
+# After this many frames of one message, the calls that they started get to run. A burst of runs that all took each step
+# together would leave the process idle while they all wait for the model.
+_FRAMES_AT_ONCE = 8
 _OK = pb.CallEnd()
 
 
