@@ -159,7 +159,7 @@ def report_times(server, samples):
         shared = (server, model, samples)
         for name, times in {
             "kill -9, `lease_ms: 15000`": takeovers(*shared, signal.SIGKILL, lease_ms=15_000),
-            "kill -9, `lease_ms: 3000`": takeovers(*shared, signal.SIGKILL, lease_ms=3000),
+            "SIGSTOP, `lease_ms: 15000`": takeovers(*shared, signal.SIGSTOP, lease_ms=15_000),
             "SIGTERM, `drain_ms: 0`": takeovers(*shared, signal.SIGTERM, lease_ms=15_000, drain_ms=0),
             "Interrupt from another replica": interrupts(*shared, notified=True),
             "The same, with every notification lost": interrupts(*shared, notified=False),
