@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from tests.models.wire import (
     answered,
@@ -14,6 +15,7 @@ from tests.models.wire import (
     tool_block,
 )
 from tests.support.model import Bytes
+from tests.support.refusals import cache_markers, text_in
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.values import Finish, Outcome
 
@@ -60,6 +62,28 @@ def test_a_signature_replaces_the_one_that_the_block_opened_with(anthropic):
 def test_a_replayed_message_never_ends_with_thinking(anthropic):
     assert kinds(anthropic.replayed(message(thinking_block("hm"), text_block("")))[0]) == ["thinking", "text"]
     assert kinds(anthropic.replayed(message(tool_block(), thinking_block("hm")))[0]) == ["tool_use", "thinking", "text"]
+
+
+STRAY_TEXT = {"type": "text_delta", "text": "Done."}
+
+
+def test_text_that_comes_inside_another_block_is_replayed_as_text_after_it(anthropic):
+    said, *_ = anthropic.replayed(message(block("thinking", STRAY_TEXT, thinking="hm", signature="sig")))
+    assert said["content"] == [
+        {"type": "thinking", "thinking": "hm", "signature": "sig"},
+        {"type": "text", "text": "Done."},
+    ]
+    said, *_ = anthropic.replayed(message(thinking_block("hm"), block("tool_use", STRAY_TEXT, id="t", name="read")))
+    assert kinds(said) == ["thinking", "tool_use", "text"]
+
+
+def test_a_long_conversation_goes_on_after_a_stored_reply_whose_replay_lacks_its_text(anthropic):
+    plain = anthropic.reply(message(text_block("Done.")))
+    stray = replace(plain, replay=b'[{"type":"thinking","thinking":"hm","signature":"sig","text":"Done."}]')
+    replies = [answered(each, intact=False) for each in (plain, plain, stray)]
+    body = anthropic.sent("go", replies[0], "again", replies[1], "again", replies[2], "more")
+    assert [text_in(each["content"]) for each in body["messages"][-3:]] == ["again", "Done.", "more"]
+    assert [each["text"] for each in cache_markers({"messages": body["messages"]})] == ["again", "more"]
 
 
 def test_a_blank_reply_is_left_out(anthropic):

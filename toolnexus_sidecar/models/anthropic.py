@@ -121,6 +121,9 @@ def _said(reply: ShownReply) -> list[dict[str, Any]]:
     blocks = replay.decode(reply.replay) if reply.replay else [_text(reply.text), *uses]
     blocks = [block or next(uses) for block in blocks]
     blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    if reply.text.strip() and all(block["type"] != "text" for block in blocks):
+        # The text came inside a block that was broken off, or that an earlier release stored as it came.
+        blocks.append(_text(reply.text))
     if not reply.intact:
         # Thinking is signed over all that came before it.
         blocks = [block for block in blocks if block["type"] not in _THINKING]
@@ -157,11 +160,16 @@ class _Block:
             return None
         if kind == "text":
             return _text(self.joined("text"))
-        block = self.opening | {key: self.joined(key) for key in self.pieces if key != "partial_json"}
+        block = self.opening | {key: self.joined(key) for key in self.pieces if key not in ("partial_json", "text")}
         if "partial_json" in self.pieces:
             call = model_call("", self.arguments(), "")
             block["input"] = json.loads(call.arguments_json) if call.well_formed else {}
         return block
+
+    def stray_text(self) -> list[dict[str, Any]]:
+        """A text block for any text that was streamed into a block of another kind, where it cannot be sent back."""
+        has_any = self.opening["type"] != "text" and "text" in self.pieces
+        return [_text("".join(self.pieces["text"]))] if has_any else []
 
 
 class _PieceDelta(msgspec.Struct, gc=False):
@@ -327,5 +335,5 @@ class _Assembler(Assembler):
         if self.reason == "tool_use" and not calls:
             raise transient('the provider gave the stop reason "tool_use", and no call')
         plain = all(block.opening["type"] in ("text", "tool_use") for block in self._blocks)
-        echo = b"" if plain else replay.encode([block.echo() for block in self._blocks])
-        return _FINISHES[self.reason], calls, echo
+        echoed = (each for block in self._blocks for each in (block.echo(), *block.stray_text()))
+        return _FINISHES[self.reason], calls, b"" if plain else replay.encode(list(echoed))

@@ -22,8 +22,9 @@ def mark_messages(messages: Items, lifetime: PromptCache) -> None:
     """
     ends_left, at_an_end = 2, True
     for message in reversed(messages):
-        # Both ends come after all that is rendered already.
-        assert isinstance(message, dict)
+        if not isinstance(message, dict):
+            # This part is rendered already. Both ends should come after it, and a missed marker only costs money.
+            return
         if message["role"] == "assistant":
             at_an_end = True
         elif at_an_end:

@@ -18,7 +18,8 @@ class Renderer(Protocol):
     def shown(self, messages: list[Message], used_ids: set[str], prompt: Prompt) -> list[Shown]:
         """`used_ids` has the ids of the calls before these messages, and gets those of theirs."""
 
-    def items(self, history: list[Shown], prompt: Prompt, *, echoes_reasoning: bool) -> list[Item]: ...
+    def items(self, history: list[Shown], prompt: Prompt, *, echoes_reasoning: bool) -> list[Item]:
+        """A reply that has text or calls must give an item of the model's side, since seams are put before those."""
 
     def asks_to_echo_reasoning(self, messages: list[Message]) -> bool: ...
 
