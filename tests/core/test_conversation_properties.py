@@ -4,12 +4,13 @@ import itertools
 import os
 from collections import defaultdict
 
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import seed
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.core.world import World
 from tests.support.invariants import check_snapshots
+from tests.support.properties import examples
 from tests.support.shown import MODELS
 from toolnexus_sidecar.core import content, prompts
 from toolnexus_sidecar.core.definitions import Agent, Compaction, ToolSpec
@@ -167,10 +168,4 @@ class Conversation(RuleBasedStateMachine):
 
 
 TestConversation = Conversation.TestCase
-TestConversation.settings = settings(
-    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "100")),
-    stateful_step_count=60,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+TestConversation.settings = examples(100, stateful_step_count=60)

@@ -6,13 +6,14 @@ import graphlib
 import json
 import os
 
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import seed
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
 from tests.core.world import World
 from tests.support.invariants import all_handles, check_snapshots, history_of, timeless
+from tests.support.properties import examples
 from tests.support.shown import whole_prompt
 from toolnexus_sidecar.core import content
 from toolnexus_sidecar.core.accounts import Account
@@ -307,10 +308,4 @@ class SessionHistory(RuleBasedStateMachine):
 
 
 TestSessionHistory = SessionHistory.TestCase
-TestSessionHistory.settings = settings(
-    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "150")),
-    stateful_step_count=60,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+TestSessionHistory.settings = examples(150, stateful_step_count=60)

@@ -1,9 +1,10 @@
 import itertools
 import re
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.properties import examples
 from toolnexus_sidecar.models.live_text import LiveText
 
 KEY = "sk-proj-sk-proj-7f3a9c51"
@@ -15,7 +16,7 @@ def watching():
     return LiveText(KEY, lambda *delta: deltas.append(delta)), deltas
 
 
-@settings(max_examples=1000, deadline=None, database=None)
+@examples(1000)
 @given(st.lists(PARTS, max_size=8).map("".join), st.sets(st.integers(0, 100)))
 def test_however_text_is_split_watchers_get_all_of_it_but_the_key(text, cuts):
     live, deltas = watching()

@@ -4,7 +4,7 @@ import itertools
 import json
 
 import msgspec
-from hypothesis import HealthCheck, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.models.wire import (
@@ -21,9 +21,11 @@ from tests.models.wire import (
     tool_block,
 )
 from tests.support.model import STYLES, call_item, message_item
+from tests.support.properties import examples
 from tests.support.refusals import check_request
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core.errors import Code
+from toolnexus_sidecar.core.texts import NO_TEXT
 from toolnexus_sidecar.core.values import Finish, Outcome
 from toolnexus_sidecar.models import make_model
 from toolnexus_sidecar.models.body import BodyReader
@@ -31,7 +33,7 @@ from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.rendered import RenderedHistory
 
 ADAPTERS = {style: make_model(ModelConfig(style, "http://127.0.0.1/v1", "m", "k")) for style in STYLES}
-thorough = settings(max_examples=100, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+thorough = examples(100)
 
 
 def read(style, chunks, short_cuts=True):
@@ -235,6 +237,22 @@ def test_whatever_a_model_sends_the_next_request_is_valid_in_every_style(turns):
                 check_request(next_style, json.loads(adapter.encode(prompt(*messages, tools=tools))))
 
 
+@thorough
+@given(wild_streams, st.booleans())
+def test_a_reply_with_text_is_shown_with_text_in_every_style(stream, intact):
+    """The history that is kept between requests is cut at such replies, so it relies on this."""
+    style, events = stream
+    reply, _ = read(style, [framed(events)])
+    assume(hasattr(reply, "calls") and reply.text.strip())
+    asked = prompt("go", answered(reply, intact=intact), "more")
+    for adapter in ADAPTERS.values():
+        said = [item["content"] for item in in_one_piece(adapter, asked) if item.get("role") == "assistant"]
+        parts = [
+            part for each in said for part in ([{"type": "text", "text": each}] if isinstance(each, str) else each)
+        ]
+        assert any(part["type"] in ("text", "output_text") and part["text"] != NO_TEXT for part in parts)
+
+
 def in_one_piece(adapter, asked):
     """The history of a request, rendered with no seam in it."""
     history = adapter.shown(asked.messages, set(), asked)
@@ -242,21 +260,23 @@ def in_one_piece(adapter, asked):
 
 
 @thorough
-@given(st.lists(st.tuples(wild_streams, outcomes, st.booleans(), st.integers(0, 9)), min_size=3, max_size=8))
+@given(
+    st.lists(st.tuples(wild_streams, outcomes, st.booleans(), st.integers(0, 9), st.booleans()), min_size=3, max_size=8)
+)
 def test_a_history_that_is_kept_between_requests_is_the_one_that_would_be_rendered_whole(turns):
     messages, kept = ["go"], {style: RenderedHistory() for style in STYLES}
-    for turn, ((style, events), outcome, interrupted, chance) in enumerate(turns):
+    for turn, ((style, events), outcome, interrupted, chance, intact) in enumerate(turns):
         reply, _ = read(style, [framed(events)])
         if not hasattr(reply, "calls") or chance > 6:
             reply, _ = read("openai", [framed([delta(content="plain"), delta("stop")])])
         count = 0 if reply.finish is Finish.TRUNCATED else len(reply.calls)
-        messages.append(answered(reply, *[outcome] * count, turn=turn))
+        messages.append(answered(reply, *[outcome] * count, intact=intact, turn=turn))
         if interrupted or (not count and reply.finish is not Finish.PAUSED):
             messages.append("more")
         if chance == 0:
             messages[0] = f"the start has changed at turn {turn}"
         asked = prompt(*messages, tools=() if chance == 1 else TOOLS)
         for next_style, adapter in ADAPTERS.items():
-            items = kept[next_style].items(adapter, asked)
-            assert msgspec.json.encode(items) == msgspec.json.encode(in_one_piece(adapter, asked))
+            body = adapter.body(asked, kept[next_style].items(adapter, asked))
+            assert msgspec.json.encode(body) == msgspec.json.encode(adapter.body(asked, in_one_piece(adapter, asked)))
             check_request(next_style, json.loads(adapter.encode(asked, kept[next_style])))

@@ -1,17 +1,18 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models.wire import answered, call, delta, message, saying, stream, text_block, thinking_block
 from tests.support.model import KEY
+from tests.support.properties import examples
 from toolnexus_sidecar.models.think_tags import ThinkTags
 
 PARTS = st.sampled_from(["<think>", "</think>", "<", "</th", "<thi", " ", "\n", "a"])
 
 
-@settings(max_examples=1000, deadline=None, database=None)
+@examples(1000)
 @given(st.lists(PARTS, max_size=7).map("".join), st.sets(st.integers(0, 40)))
 def test_however_it_is_split_only_a_leading_think_block_is_reasoning(text, cuts):
     tags = ThinkTags()

@@ -1,11 +1,11 @@
 import json
-import os
 
 import jsonschema_rs
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from tests.support.properties import examples
 from tests.support.refusals import check_schema
 from toolnexus_sidecar.schemas.arguments import rewritten
 from toolnexus_sidecar.schemas.portable import Dialect, shown_schema
@@ -140,13 +140,7 @@ def under_shown_names(value, names):
     return [under_shown_names(each, names) for each in value] if isinstance(value, list) else value
 
 
-@settings(
-    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "600")),
-    deadline=None,
-    database=None,
-    derandomize="PROPERTY_EXAMPLES" not in os.environ,
-    suppress_health_check=list(HealthCheck),
-)
+@examples(600, derandomize=True)
 @given(
     keywords(ONE_DEEP),
     ONE_DEEP,
