@@ -4,7 +4,7 @@ import itertools
 import os
 from collections import defaultdict
 
-from hypothesis import seed
+from hypothesis import HealthCheck, seed
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -168,4 +168,4 @@ class Conversation(RuleBasedStateMachine):
 
 
 TestConversation = Conversation.TestCase
-TestConversation.settings = examples(100, stateful_step_count=60)
+TestConversation.settings = examples(100, stateful_step_count=60, suppress_health_check=list(HealthCheck))

@@ -6,7 +6,7 @@ import graphlib
 import json
 import os
 
-from hypothesis import seed
+from hypothesis import HealthCheck, seed
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
@@ -308,4 +308,4 @@ class SessionHistory(RuleBasedStateMachine):
 
 
 TestSessionHistory = SessionHistory.TestCase
-TestSessionHistory.settings = examples(150, stateful_step_count=60)
+TestSessionHistory.settings = examples(150, stateful_step_count=60, suppress_health_check=list(HealthCheck))

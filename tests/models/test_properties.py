@@ -4,7 +4,7 @@ import itertools
 import json
 
 import msgspec
-from hypothesis import assume, given
+from hypothesis import HealthCheck, assume, given
 from hypothesis import strategies as st
 
 from tests.models.wire import (
@@ -33,7 +33,7 @@ from toolnexus_sidecar.models.errors import ModelError
 from toolnexus_sidecar.models.rendered import RenderedHistory
 
 ADAPTERS = {style: make_model(ModelConfig(style, "http://127.0.0.1/v1", "m", "k")) for style in STYLES}
-thorough = examples(100)
+thorough = examples(100, suppress_health_check=list(HealthCheck))
 
 
 def read(style, chunks, short_cuts=True):

@@ -2,7 +2,7 @@ import json
 
 import jsonschema_rs
 import pytest
-from hypothesis import assume, given
+from hypothesis import HealthCheck, assume, given
 from hypothesis import strategies as st
 
 from tests.support.properties import examples
@@ -140,7 +140,7 @@ def under_shown_names(value, names):
     return [under_shown_names(each, names) for each in value] if isinstance(value, list) else value
 
 
-@examples(600, derandomize=True)
+@examples(600, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     keywords(ONE_DEEP),
     ONE_DEEP,

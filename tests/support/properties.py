@@ -1,12 +1,13 @@
-"""The settings of every property test. PROPERTY_EXAMPLES=N has each one try N examples, chosen at random."""
+"""The settings that all property tests share."""
 
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import settings
 
 
 def examples(count, **more):
-    """Without PROPERTY_EXAMPLES, `count` are tried. Where CI is set, Hypothesis then tries the same ones each time."""
+    """PROPERTY_EXAMPLES=N tries N in place of `count`, chosen at random unless the test has a seed of its own."""
     if asked := os.environ.get("PROPERTY_EXAMPLES"):
-        count, more["derandomize"] = int(asked), False
-    return settings(max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck), **more)
+        count = int(asked)
+        more["derandomize"] = False
+    return settings(max_examples=count, deadline=None, database=None, **more)
