@@ -189,6 +189,8 @@ class Handle(_message.Message):
     LAST_ERROR_CODE_FIELD_NUMBER: _builtins.int
     SESSION_UID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    WAITING_TOOLS_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
     SCHEDULES_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     id: _builtins.str
@@ -244,6 +246,16 @@ class Handle(_message.Message):
         """What it is waiting for now, each kind once."""
 
     @_builtins.property
+    def waiting_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 32 tools that its open calls are for, each once."""
+
+    @_builtins.property
+    def failure(self) -> _failure_pb2.Failure:
+        """Why its request waits for a retry or, when it is idle or closed, why its
+        latest task failed. The scope `watch` sees no message.
+        """
+
+    @_builtins.property
     def schedules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Schedule]:
         """The scope `watch` sees no prompt or context."""
 
@@ -271,11 +283,13 @@ class Handle(_message.Message):
         last_error_code: _failure_pb2.ErrorCode.ValueType = ...,
         session_uid: _builtins.str = ...,
         model: _builtins.str = ...,
+        waiting_tools: _abc.Iterable[_builtins.str] | None = ...,
+        failure: _failure_pb2.Failure | None = ...,
         schedules: _abc.Iterable[Global___Schedule] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "own_usage", b"own_usage", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "failure", b"failure", "own_usage", b"own_usage", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "id", b"id", "inbox_size", b"inbox_size", "labels", b"labels", "last_error_code", b"last_error_code", "last_limit", b"last_limit", "last_status", b"last_status", "model", b"model", "open_requests", b"open_requests", "own_usage", b"own_usage", "queued_tasks", b"queued_tasks", "schedules", b"schedules", "sequence", b"sequence", "session_id", b"session_id", "session_uid", b"session_uid", "state", b"state", "state_time", b"state_time", "task", b"task", "update_time", b"update_time", "usage", b"usage", "waiting_on", b"waiting_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "budget", b"budget", "failure", b"failure", "id", b"id", "inbox_size", b"inbox_size", "labels", b"labels", "last_error_code", b"last_error_code", "last_limit", b"last_limit", "last_status", b"last_status", "model", b"model", "open_requests", b"open_requests", "own_usage", b"own_usage", "queued_tasks", b"queued_tasks", "schedules", b"schedules", "sequence", b"sequence", "session_id", b"session_id", "session_uid", b"session_uid", "state", b"state", "state_time", b"state_time", "task", b"task", "update_time", b"update_time", "usage", b"usage", "waiting_on", b"waiting_on", "waiting_tools", b"waiting_tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

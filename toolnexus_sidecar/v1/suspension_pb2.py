@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%toolnexus_sidecar/v1/suspension.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x01\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\x0b\n\x03url\x18\x04 \x01(\t\x12\x11\n\tdata_json\x18\x05 \x01(\t\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\thandle_id\x18\x07 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x08 \x01(\t\"{\n\x06\x41nswer\x12\n\n\x02id\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x11\n\tdata_json\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x07 \x01(\tBO\n\x14toolnexus.sidecar.v1B\x0fSuspensionProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%toolnexus_sidecar/v1/suspension.proto\x12\x14toolnexus_sidecar.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x01\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\x0b\n\x03url\x18\x04 \x01(\t\x12\x11\n\tdata_json\x18\x05 \x01(\t\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\thandle_id\x18\x07 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x08 \x01(\t\"\x8f\x01\n\x06\x41nswer\x12\n\n\x02id\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x11\n\tdata_json\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x07 \x01(\t\x12\x12\n\ntoken_name\x18\x08 \x01(\tBO\n\x14toolnexus.sidecar.v1B\x0fSuspensionProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,6 +35,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\024toolnexus.sidecar.v1B\017SuspensionProtoP\001Z$toolnexus-sidecar/hosts/go/sidecarv1'
   _globals['_REQUEST']._serialized_start=97
   _globals['_REQUEST']._serialized_end=264
-  _globals['_ANSWER']._serialized_start=266
-  _globals['_ANSWER']._serialized_end=389
+  _globals['_ANSWER']._serialized_start=267
+  _globals['_ANSWER']._serialized_end=410
 # @@protoc_insertion_point(module_scope)

@@ -79,6 +79,7 @@ class Answer(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    TOKEN_NAME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     ok: _builtins.bool
     """True: the same call goes on, with the same arguments unless arguments_json
@@ -102,6 +103,10 @@ class Answer(_message.Message):
     them, and Reply.tool_calls keeps the model's. On any other Request, or where
     they do not fit the schema: INVALID_REQUEST, and the Request stays open.
     """
+    token_name: _builtins.str
+    """Set by the sidecar: the name of the token that it first came with. A repeat
+    under another token is still the same Answer.
+    """
     def __init__(
         self,
         *,
@@ -112,10 +117,11 @@ class Answer(_message.Message):
         actor: _builtins.str = ...,
         message: _builtins.str = ...,
         arguments_json: _builtins.str = ...,
+        token_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "arguments_json", b"arguments_json", "data_json", b"data_json", "id", b"id", "message", b"message", "ok", b"ok", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "arguments_json", b"arguments_json", "data_json", b"data_json", "id", b"id", "message", b"message", "ok", b"ok", "reason", b"reason", "token_name", b"token_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -174,10 +174,15 @@ class ToolRecord(_message.Message):
     ERROR_CODE_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     DURATION_MS_FIELD_NUMBER: _builtins.int
+    GUARD_MS_FIELD_NUMBER: _builtins.int
     error_code: _failure_pb2.ErrorCode.ValueType
     """Set where the result is an error."""
     duration_ms: _builtins.int
     """From its dispatch to its result, without the time suspended."""
+    guard_ms: _builtins.int
+    """Where a guard was asked about it: how long that took, with the wait for the
+    guard's host and without the time suspended.
+    """
     @_builtins.property
     def call(self) -> Global___ToolCall: ...
     @_builtins.property
@@ -198,12 +203,15 @@ class ToolRecord(_message.Message):
         error_code: _failure_pb2.ErrorCode.ValueType = ...,
         answers: _abc.Iterable[_suspension_pb2.Answer] | None = ...,
         duration_ms: _builtins.int = ...,
+        guard_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_guard_ms", b"_guard_ms", "call", b"call", "guard_ms", b"guard_ms", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "call", b"call", "duration_ms", b"duration_ms", "error_code", b"error_code", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_guard_ms", b"_guard_ms", "answers", b"answers", "call", b"call", "duration_ms", b"duration_ms", "error_code", b"error_code", "guard_ms", b"guard_ms", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__guard_ms: _TypeAlias = _typing.Literal["guard_ms"]  # noqa: Y015
+    _WhichOneofArgType__guard_ms: _TypeAlias = _typing.Literal["_guard_ms", b"_guard_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__guard_ms) -> _WhichOneofReturnType__guard_ms | None: ...
 
 Global___ToolRecord: _TypeAlias = ToolRecord  # noqa: Y015
 
