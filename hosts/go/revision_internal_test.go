@@ -17,7 +17,7 @@ import (
 // By revision: the SHA-256 of the sorted names of all that a request can hold. That of a released revision never changes.
 var namesDigests = []string{
 	"65ffa8ca52c1aace07a17d8e15efe92078eef69498e0deaa0ed4c92af6294e19",
-	"3a0f11785176d015ca1c4499425f1623f91566c39bffa12fdf343bb3c825b502",
+	"d1d1dc3356e2e32ef9e76d806958eca65664c300ef0cca374aa227e27d03d1c9",
 }
 
 // requestNames gives every field and enum value that addedIn lets a request hold at a revision, as addedIn spells them.

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	sidecar "toolnexus-sidecar/hosts/go"
 	"toolnexus-sidecar/hosts/go/sidecarv1"
@@ -150,6 +151,34 @@ func TestAnOldSidecarIsSentNothingThatGuardsMoney(t *testing.T) {
 	}
 
 	same(t, slices.Compact(old.takeCalls()), "GetVocabulary")
+}
+
+func TestAnOldSidecarIsSentNoNewFilterOfHandles(t *testing.T) {
+	old := &relay{old: true}
+	ctx, client := through(t, old)
+	watches := sidecarv1.NewWatchServiceClient(client.Conn())
+
+	for field, filter := range map[string]*sidecarv1.HandleFilter{
+		"filter.last_statuses": {LastStatuses: []sidecarv1.TaskStatus{sidecar.TaskStatusError.Proto()}},
+		"filter.updated_after": {UpdatedAfter: &timestamppb.Timestamp{}},
+	} {
+		isTooNew(t, errorOf(watches.ListHandles(ctx, &sidecarv1.ListHandlesRequest{Filter: filter})), field)
+		isTooNew(t, errorOf(watches.WatchHandles(ctx, &sidecarv1.WatchHandlesRequest{Filter: filter})), field)
+	}
+	isTooNew(t, errorOf(watches.ListHandles(ctx, &sidecarv1.ListHandlesRequest{IncludeTotal: true})), "include_total")
+
+	same(t, slices.Compact(old.takeCalls()), "GetVocabulary")
+}
+
+func TestAnAnswerWithATokenNameGoesToAnOldSidecar(t *testing.T) {
+	ctx, client := through(t, &relay{old: true})
+	serve(t, client, openLedger().tool())
+	request := ask(careful, "refund")
+	request.WaitFor = answerWith(&sidecar.Answer{Ok: true, TokenName: "finance-desk"})
+
+	result := must(client.Run(ctx, request))
+
+	equal(t, result.ToolCalls[0].Answers[0].Ok, true)
 }
 
 func TestAnEditFromWaitForIsNoApprovalOnAnOldSidecar(t *testing.T) {

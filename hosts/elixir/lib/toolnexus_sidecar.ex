@@ -123,7 +123,8 @@ defmodule ToolnexusSidecar do
   The handles of all sessions, as an endless stream of `{:handle, handle}` and
   `{:removed, handle}`, with `:synced` whenever the reader has caught up after connecting.
 
-  Filters: `:session_id`, `:agent`, `:labels`, and `:states` as canonical strings.
+  Filters: `:session_id`, `:agent`, `:labels`, `:updated_after` as a `DateTime`, and `:states`
+  and `:last_statuses` as canonical strings.
   """
   @spec watch_handles(client(), keyword()) :: Enumerable.t()
   def watch_handles(client, filter \\ []),

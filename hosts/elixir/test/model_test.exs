@@ -102,6 +102,21 @@ defmodule ModelTest do
              end)
   end
 
+  test "handles are watched by how their latest task ended, and by when they changed", context do
+    %{client: client, session: session} = context
+    {:ok, %{handle_id: id}} = run(client, "hi", session_id: session)
+
+    listed = fn filter ->
+      stream = watch_handles(client, [session_id: session] ++ filter)
+      for {:handle, handle} <- Enum.take_while(stream, &(&1 != :synced)), do: handle.id
+    end
+
+    assert listed.(last_statuses: ["done"], updated_after: ~U[2001-01-01 00:00:00Z]) == [id]
+    assert listed.(last_statuses: ["error"]) == []
+    assert listed.(updated_after: ~U[2999-01-01 00:00:00Z]) == []
+    assert_raise ArgumentError, fn -> listed.(last_statuses: ["failed"]) end
+  end
+
   test "a past request is as the provider got it", %{client: client, session: session} do
     # The request is larger than one of the pieces that it comes in.
     entries = for _ <- 1..3, do: {:input, [prompt: String.duplicate("é", 300_000)]}

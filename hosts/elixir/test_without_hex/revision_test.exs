@@ -49,6 +49,23 @@ defmodule RevisionTest do
     end
   end
 
+  test "the new filters of handles and a listing's total need revision 1" do
+    for {field, filter} <- [
+          {"filter.last_statuses", %V1.HandleFilter{last_statuses: [:TASK_STATUS_ERROR]}},
+          {"filter.updated_after", %V1.HandleFilter{updated_after: %{seconds: 0, nanos: 0}}}
+        ] do
+      assert needed(%V1.ListHandlesRequest{filter: filter}) == {field, 1}
+      assert needed(%V1.WatchHandlesRequest{filter: filter}) == {field, 1}
+    end
+
+    assert needed(%V1.ListHandlesRequest{include_total: true}) == {"include_total", 1}
+  end
+
+  test "the token's name in an Answer needs no revision" do
+    answer = %V1.Answer{id: "a", ok: true, token_name: "finance-desk"}
+    assert needed(%V1.ResumeRequest{answer: answer}) == nil
+  end
+
   test "a new RPC needs revision 1, even with an empty request" do
     rpcs = ~w(
       DeleteAccount DeleteAgent DeleteSchedule DeleteTool DrainTools GetAccount GetAttachment

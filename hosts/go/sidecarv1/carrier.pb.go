@@ -72,6 +72,8 @@ type HostFrame struct {
 	// before it, from 1, or the stream fails as INVALID_REQUEST. A cancel or a
 	// credit for a call that has ended is ignored.
 	Call uint64 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	// A frame with none that the sidecar knows is ignored.
+	//
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*HostFrame_Start

@@ -249,6 +249,11 @@ type Handle struct {
 	SessionUid string `protobuf:"bytes,20,opt,name=session_uid,json=sessionUid,proto3" json:"session_uid,omitempty"`
 	// The name under `models` of its latest request.
 	Model string `protobuf:"bytes,21,opt,name=model,proto3" json:"model,omitempty"`
+	// The first 32 tools that its open calls are for, each once.
+	WaitingTools []string `protobuf:"bytes,22,rep,name=waiting_tools,json=waitingTools,proto3" json:"waiting_tools,omitempty"`
+	// Why its request waits for a retry or, when it is idle or closed, why its
+	// latest task failed. The scope `watch` sees no message.
+	Failure *Failure `protobuf:"bytes,23,opt,name=failure,proto3" json:"failure,omitempty"`
 	// The scope `watch` sees no prompt or context.
 	Schedules     []*Schedule `protobuf:"bytes,24,rep,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -430,6 +435,20 @@ func (x *Handle) GetModel() string {
 		return x.Model
 	}
 	return ""
+}
+
+func (x *Handle) GetWaitingTools() []string {
+	if x != nil {
+		return x.WaitingTools
+	}
+	return nil
+}
+
+func (x *Handle) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
 }
 
 func (x *Handle) GetSchedules() []*Schedule {
@@ -1347,7 +1366,7 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"updateTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\b\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaf\t\n" +
 	"\x06Handle\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x0e\n" +
@@ -1378,7 +1397,9 @@ const file_toolnexus_sidecar_v1_handle_proto_rawDesc = "" +
 	"\x0flast_error_code\x18\x13 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\rlastErrorCode\x12\x1f\n" +
 	"\vsession_uid\x18\x14 \x01(\tR\n" +
 	"sessionUid\x12\x14\n" +
-	"\x05model\x18\x15 \x01(\tR\x05model\x12<\n" +
+	"\x05model\x18\x15 \x01(\tR\x05model\x12#\n" +
+	"\rwaiting_tools\x18\x16 \x03(\tR\fwaitingTools\x127\n" +
+	"\afailure\x18\x17 \x01(\v2\x1d.toolnexus_sidecar.v1.FailureR\afailure\x12<\n" +
 	"\tschedules\x18\x18 \x03(\v2\x1e.toolnexus_sidecar.v1.ScheduleR\tschedules\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1536,32 +1557,33 @@ var file_toolnexus_sidecar_v1_handle_proto_depIdxs = []int32{
 	4,  // 14: toolnexus_sidecar.v1.Handle.own_usage:type_name -> toolnexus_sidecar.v1.Usage
 	0,  // 15: toolnexus_sidecar.v1.Handle.waiting_on:type_name -> toolnexus_sidecar.v1.WaitingOn
 	22, // 16: toolnexus_sidecar.v1.Handle.last_error_code:type_name -> toolnexus_sidecar.v1.ErrorCode
-	3,  // 17: toolnexus_sidecar.v1.Handle.schedules:type_name -> toolnexus_sidecar.v1.Schedule
-	17, // 18: toolnexus_sidecar.v1.Schedule.time:type_name -> google.protobuf.Timestamp
-	15, // 19: toolnexus_sidecar.v1.Schedule.context:type_name -> toolnexus_sidecar.v1.Schedule.ContextEntry
-	19, // 20: toolnexus_sidecar.v1.TaskResult.status:type_name -> toolnexus_sidecar.v1.TaskStatus
-	20, // 21: toolnexus_sidecar.v1.TaskResult.limit:type_name -> toolnexus_sidecar.v1.Limit
-	21, // 22: toolnexus_sidecar.v1.TaskResult.pending:type_name -> toolnexus_sidecar.v1.Request
-	23, // 23: toolnexus_sidecar.v1.TaskResult.failure:type_name -> toolnexus_sidecar.v1.Failure
-	4,  // 24: toolnexus_sidecar.v1.TaskResult.usage:type_name -> toolnexus_sidecar.v1.Usage
-	24, // 25: toolnexus_sidecar.v1.TaskResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
-	11, // 26: toolnexus_sidecar.v1.Entry.input:type_name -> toolnexus_sidecar.v1.Input
-	12, // 27: toolnexus_sidecar.v1.Entry.reply:type_name -> toolnexus_sidecar.v1.Reply
-	24, // 28: toolnexus_sidecar.v1.Entry.tool:type_name -> toolnexus_sidecar.v1.ToolRecord
-	8,  // 29: toolnexus_sidecar.v1.Entry.summary:type_name -> toolnexus_sidecar.v1.Summary
-	17, // 30: toolnexus_sidecar.v1.Entry.time:type_name -> google.protobuf.Timestamp
-	4,  // 31: toolnexus_sidecar.v1.Summary.usage:type_name -> toolnexus_sidecar.v1.Usage
-	7,  // 32: toolnexus_sidecar.v1.History.entries:type_name -> toolnexus_sidecar.v1.Entry
-	10, // 33: toolnexus_sidecar.v1.History.fork:type_name -> toolnexus_sidecar.v1.Fork
-	5,  // 34: toolnexus_sidecar.v1.Input.inbox:type_name -> toolnexus_sidecar.v1.InboxItem
-	25, // 35: toolnexus_sidecar.v1.Input.attachments:type_name -> toolnexus_sidecar.v1.Attachment
-	26, // 36: toolnexus_sidecar.v1.Reply.tool_calls:type_name -> toolnexus_sidecar.v1.ToolCall
-	4,  // 37: toolnexus_sidecar.v1.Reply.usage:type_name -> toolnexus_sidecar.v1.Usage
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	23, // 17: toolnexus_sidecar.v1.Handle.failure:type_name -> toolnexus_sidecar.v1.Failure
+	3,  // 18: toolnexus_sidecar.v1.Handle.schedules:type_name -> toolnexus_sidecar.v1.Schedule
+	17, // 19: toolnexus_sidecar.v1.Schedule.time:type_name -> google.protobuf.Timestamp
+	15, // 20: toolnexus_sidecar.v1.Schedule.context:type_name -> toolnexus_sidecar.v1.Schedule.ContextEntry
+	19, // 21: toolnexus_sidecar.v1.TaskResult.status:type_name -> toolnexus_sidecar.v1.TaskStatus
+	20, // 22: toolnexus_sidecar.v1.TaskResult.limit:type_name -> toolnexus_sidecar.v1.Limit
+	21, // 23: toolnexus_sidecar.v1.TaskResult.pending:type_name -> toolnexus_sidecar.v1.Request
+	23, // 24: toolnexus_sidecar.v1.TaskResult.failure:type_name -> toolnexus_sidecar.v1.Failure
+	4,  // 25: toolnexus_sidecar.v1.TaskResult.usage:type_name -> toolnexus_sidecar.v1.Usage
+	24, // 26: toolnexus_sidecar.v1.TaskResult.tool_calls:type_name -> toolnexus_sidecar.v1.ToolRecord
+	11, // 27: toolnexus_sidecar.v1.Entry.input:type_name -> toolnexus_sidecar.v1.Input
+	12, // 28: toolnexus_sidecar.v1.Entry.reply:type_name -> toolnexus_sidecar.v1.Reply
+	24, // 29: toolnexus_sidecar.v1.Entry.tool:type_name -> toolnexus_sidecar.v1.ToolRecord
+	8,  // 30: toolnexus_sidecar.v1.Entry.summary:type_name -> toolnexus_sidecar.v1.Summary
+	17, // 31: toolnexus_sidecar.v1.Entry.time:type_name -> google.protobuf.Timestamp
+	4,  // 32: toolnexus_sidecar.v1.Summary.usage:type_name -> toolnexus_sidecar.v1.Usage
+	7,  // 33: toolnexus_sidecar.v1.History.entries:type_name -> toolnexus_sidecar.v1.Entry
+	10, // 34: toolnexus_sidecar.v1.History.fork:type_name -> toolnexus_sidecar.v1.Fork
+	5,  // 35: toolnexus_sidecar.v1.Input.inbox:type_name -> toolnexus_sidecar.v1.InboxItem
+	25, // 36: toolnexus_sidecar.v1.Input.attachments:type_name -> toolnexus_sidecar.v1.Attachment
+	26, // 37: toolnexus_sidecar.v1.Reply.tool_calls:type_name -> toolnexus_sidecar.v1.ToolCall
+	4,  // 38: toolnexus_sidecar.v1.Reply.usage:type_name -> toolnexus_sidecar.v1.Usage
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_handle_proto_init() }

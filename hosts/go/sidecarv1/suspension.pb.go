@@ -150,6 +150,9 @@ type Answer struct {
 	// them, and Reply.tool_calls keeps the model's. On any other Request, or where
 	// they do not fit the schema: INVALID_REQUEST, and the Request stays open.
 	ArgumentsJson string `protobuf:"bytes,7,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
+	// Set by the sidecar: the name of the token that it first came with. A repeat
+	// under another token is still the same Answer.
+	TokenName     string `protobuf:"bytes,8,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -233,6 +236,13 @@ func (x *Answer) GetArgumentsJson() string {
 	return ""
 }
 
+func (x *Answer) GetTokenName() string {
+	if x != nil {
+		return x.TokenName
+	}
+	return ""
+}
+
 var File_toolnexus_sidecar_v1_suspension_proto protoreflect.FileDescriptor
 
 const file_toolnexus_sidecar_v1_suspension_proto_rawDesc = "" +
@@ -247,7 +257,7 @@ const file_toolnexus_sidecar_v1_suspension_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1b\n" +
 	"\thandle_id\x18\a \x01(\tR\bhandleId\x12\x17\n" +
-	"\acall_id\x18\b \x01(\tR\x06callId\"\xb4\x01\n" +
+	"\acall_id\x18\b \x01(\tR\x06callId\"\xd3\x01\n" +
 	"\x06Answer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x0e\n" +
 	"\x02ok\x18\x02 \x01(\bR\x02ok\x12\x1b\n" +
@@ -255,7 +265,9 @@ const file_toolnexus_sidecar_v1_suspension_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05actor\x18\x05 \x01(\tR\x05actor\x12\x18\n" +
 	"\amessage\x18\x06 \x01(\tR\amessage\x12%\n" +
-	"\x0earguments_json\x18\a \x01(\tR\rargumentsJsonBO\n" +
+	"\x0earguments_json\x18\a \x01(\tR\rargumentsJson\x12\x1d\n" +
+	"\n" +
+	"token_name\x18\b \x01(\tR\ttokenNameBO\n" +
 	"\x14toolnexus.sidecar.v1B\x0fSuspensionProtoP\x01Z$toolnexus-sidecar/hosts/go/sidecarv1b\x06proto3"
 
 var (

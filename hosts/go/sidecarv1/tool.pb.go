@@ -342,7 +342,10 @@ type ToolRecord struct {
 	// 4 MiB, they come without their JSON and message; the events have those.
 	Answers []*Answer `protobuf:"bytes,4,rep,name=answers,proto3" json:"answers,omitempty"`
 	// From its dispatch to its result, without the time suspended.
-	DurationMs    int64 `protobuf:"varint,5,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	DurationMs int64 `protobuf:"varint,5,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	// Where a guard was asked about it: how long that took, with the wait for the
+	// guard's host and without the time suspended.
+	GuardMs       *int64 `protobuf:"varint,6,opt,name=guard_ms,json=guardMs,proto3,oneof" json:"guard_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -408,6 +411,13 @@ func (x *ToolRecord) GetAnswers() []*Answer {
 func (x *ToolRecord) GetDurationMs() int64 {
 	if x != nil {
 		return x.DurationMs
+	}
+	return 0
+}
+
+func (x *ToolRecord) GetGuardMs() int64 {
+	if x != nil && x.GuardMs != nil {
+		return *x.GuardMs
 	}
 	return 0
 }
@@ -1522,7 +1532,7 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"\n" +
 	"error_kind\x18\x05 \x01(\tR\terrorKind\x12B\n" +
 	"\vattachments\x18\x06 \x03(\v2 .toolnexus_sidecar.v1.AttachmentR\vattachmentsB\t\n" +
-	"\aoutcome\"\x93\x02\n" +
+	"\aoutcome\"\xc0\x02\n" +
 	"\n" +
 	"ToolRecord\x122\n" +
 	"\x04call\x18\x01 \x01(\v2\x1e.toolnexus_sidecar.v1.ToolCallR\x04call\x128\n" +
@@ -1531,7 +1541,9 @@ const file_toolnexus_sidecar_v1_tool_proto_rawDesc = "" +
 	"error_code\x18\x03 \x01(\x0e2\x1f.toolnexus_sidecar.v1.ErrorCodeR\terrorCode\x126\n" +
 	"\aanswers\x18\x04 \x03(\v2\x1c.toolnexus_sidecar.v1.AnswerR\aanswers\x12\x1f\n" +
 	"\vduration_ms\x18\x05 \x01(\x03R\n" +
-	"durationMs\"\xbc\x04\n" +
+	"durationMs\x12\x1e\n" +
+	"\bguard_ms\x18\x06 \x01(\x03H\x00R\aguardMs\x88\x01\x01B\v\n" +
+	"\t_guard_ms\"\xbc\x04\n" +
 	"\n" +
 	"Invocation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x122\n" +
@@ -1722,6 +1734,7 @@ func file_toolnexus_sidecar_v1_tool_proto_init() {
 		(*ToolResult_Error)(nil),
 		(*ToolResult_Pending)(nil),
 	}
+	file_toolnexus_sidecar_v1_tool_proto_msgTypes[3].OneofWrappers = []any{}
 	file_toolnexus_sidecar_v1_tool_proto_msgTypes[7].OneofWrappers = []any{
 		(*ServeToolsResponse_Ready)(nil),
 		(*ServeToolsResponse_Invoke)(nil),

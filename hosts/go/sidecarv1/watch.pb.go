@@ -911,8 +911,12 @@ type HandleFilter struct {
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	Agent     string                 `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
 	// Empty: every state but closed.
-	States        []HandleState     `protobuf:"varint,3,rep,packed,name=states,proto3,enum=toolnexus_sidecar.v1.HandleState" json:"states,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	States []HandleState     `protobuf:"varint,3,rep,packed,name=states,proto3,enum=toolnexus_sidecar.v1.HandleState" json:"states,omitempty"`
+	Labels map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How the latest settled task ended. Empty: any.
+	LastStatuses []TaskStatus `protobuf:"varint,5,rep,packed,name=last_statuses,json=lastStatuses,proto3,enum=toolnexus_sidecar.v1.TaskStatus" json:"last_statuses,omitempty"`
+	// Handle.update_time is later than this.
+	UpdatedAfter  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=updated_after,json=updatedAfter,proto3" json:"updated_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -971,6 +975,20 @@ func (x *HandleFilter) GetStates() []HandleState {
 func (x *HandleFilter) GetLabels() map[string]string {
 	if x != nil {
 		return x.Labels
+	}
+	return nil
+}
+
+func (x *HandleFilter) GetLastStatuses() []TaskStatus {
+	if x != nil {
+		return x.LastStatuses
+	}
+	return nil
+}
+
+func (x *HandleFilter) GetUpdatedAfter() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpdatedAfter
 	}
 	return nil
 }
@@ -1082,10 +1100,12 @@ func (x *WatchHandlesResponse) GetSynced() bool {
 }
 
 type ListHandlesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Filter        *HandleFilter          `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
-	PageSize      int32                  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string                 `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Filter    *HandleFilter          `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	PageSize  int32                  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string                 `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Also count all that match.
+	IncludeTotal  bool `protobuf:"varint,4,opt,name=include_total,json=includeTotal,proto3" json:"include_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1141,10 +1161,19 @@ func (x *ListHandlesRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListHandlesRequest) GetIncludeTotal() bool {
+	if x != nil {
+		return x.IncludeTotal
+	}
+	return false
+}
+
 type ListHandlesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Handles       []*Handle              `protobuf:"bytes,1,rep,name=handles,proto3" json:"handles,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// Where it was asked for.
+	Total         int64 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1191,6 +1220,13 @@ func (x *ListHandlesResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListHandlesResponse) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
 }
 
 type InspectRequest struct {
@@ -1819,13 +1855,15 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\rWatchResponse\x123\n" +
 	"\x06events\x18\x01 \x03(\v2\x1b.toolnexus_sidecar.v1.EventR\x06events\x12\x1f\n" +
 	"\vsession_uid\x18\x02 \x01(\tR\n" +
-	"sessionUid\"\x81\x02\n" +
+	"sessionUid\"\x89\x03\n" +
 	"\fHandleFilter\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x129\n" +
 	"\x06states\x18\x03 \x03(\x0e2!.toolnexus_sidecar.v1.HandleStateR\x06states\x12F\n" +
-	"\x06labels\x18\x04 \x03(\v2..toolnexus_sidecar.v1.HandleFilter.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x04 \x03(\v2..toolnexus_sidecar.v1.HandleFilter.LabelsEntryR\x06labels\x12E\n" +
+	"\rlast_statuses\x18\x05 \x03(\x0e2 .toolnexus_sidecar.v1.TaskStatusR\flastStatuses\x12?\n" +
+	"\rupdated_after\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\fupdatedAfter\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
@@ -1834,15 +1872,17 @@ const file_toolnexus_sidecar_v1_watch_proto_rawDesc = "" +
 	"\x14WatchHandlesResponse\x126\n" +
 	"\ahandles\x18\x01 \x03(\v2\x1c.toolnexus_sidecar.v1.HandleR\ahandles\x126\n" +
 	"\aremoved\x18\x02 \x03(\v2\x1c.toolnexus_sidecar.v1.HandleR\aremoved\x12\x16\n" +
-	"\x06synced\x18\x03 \x01(\bR\x06synced\"\x8c\x01\n" +
+	"\x06synced\x18\x03 \x01(\bR\x06synced\"\xb1\x01\n" +
 	"\x12ListHandlesRequest\x12:\n" +
 	"\x06filter\x18\x01 \x01(\v2\".toolnexus_sidecar.v1.HandleFilterR\x06filter\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"u\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12#\n" +
+	"\rinclude_total\x18\x04 \x01(\bR\fincludeTotal\"\x8b\x01\n" +
 	"\x13ListHandlesResponse\x126\n" +
 	"\ahandles\x18\x01 \x03(\v2\x1c.toolnexus_sidecar.v1.HandleR\ahandles\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"L\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05total\"L\n" +
 	"\x0eInspectRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -1951,9 +1991,10 @@ var file_toolnexus_sidecar_v1_watch_proto_goTypes = []any{
 	(*Summary)(nil),                 // 36: toolnexus_sidecar.v1.Summary
 	(HandleState)(0),                // 37: toolnexus_sidecar.v1.HandleState
 	(*Failure)(nil),                 // 38: toolnexus_sidecar.v1.Failure
-	(*Handle)(nil),                  // 39: toolnexus_sidecar.v1.Handle
-	(*Entry)(nil),                   // 40: toolnexus_sidecar.v1.Entry
-	(*Session)(nil),                 // 41: toolnexus_sidecar.v1.Session
+	(TaskStatus)(0),                 // 39: toolnexus_sidecar.v1.TaskStatus
+	(*Handle)(nil),                  // 40: toolnexus_sidecar.v1.Handle
+	(*Entry)(nil),                   // 41: toolnexus_sidecar.v1.Entry
+	(*Session)(nil),                 // 42: toolnexus_sidecar.v1.Session
 }
 var file_toolnexus_sidecar_v1_watch_proto_depIdxs = []int32{
 	27, // 0: toolnexus_sidecar.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -1982,36 +2023,38 @@ var file_toolnexus_sidecar_v1_watch_proto_depIdxs = []int32{
 	0,  // 23: toolnexus_sidecar.v1.WatchResponse.events:type_name -> toolnexus_sidecar.v1.Event
 	37, // 24: toolnexus_sidecar.v1.HandleFilter.states:type_name -> toolnexus_sidecar.v1.HandleState
 	25, // 25: toolnexus_sidecar.v1.HandleFilter.labels:type_name -> toolnexus_sidecar.v1.HandleFilter.LabelsEntry
-	10, // 26: toolnexus_sidecar.v1.WatchHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
-	39, // 27: toolnexus_sidecar.v1.WatchHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
-	39, // 28: toolnexus_sidecar.v1.WatchHandlesResponse.removed:type_name -> toolnexus_sidecar.v1.Handle
-	10, // 29: toolnexus_sidecar.v1.ListHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
-	39, // 30: toolnexus_sidecar.v1.ListHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
-	39, // 31: toolnexus_sidecar.v1.InspectResponse.handle:type_name -> toolnexus_sidecar.v1.Handle
-	40, // 32: toolnexus_sidecar.v1.GetTranscriptResponse.entries:type_name -> toolnexus_sidecar.v1.Entry
-	26, // 33: toolnexus_sidecar.v1.ListSessionsRequest.labels:type_name -> toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntry
-	41, // 34: toolnexus_sidecar.v1.ListSessionsResponse.sessions:type_name -> toolnexus_sidecar.v1.Session
-	8,  // 35: toolnexus_sidecar.v1.WatchService.Watch:input_type -> toolnexus_sidecar.v1.WatchRequest
-	11, // 36: toolnexus_sidecar.v1.WatchService.WatchHandles:input_type -> toolnexus_sidecar.v1.WatchHandlesRequest
-	13, // 37: toolnexus_sidecar.v1.WatchService.ListHandles:input_type -> toolnexus_sidecar.v1.ListHandlesRequest
-	15, // 38: toolnexus_sidecar.v1.WatchService.Inspect:input_type -> toolnexus_sidecar.v1.InspectRequest
-	17, // 39: toolnexus_sidecar.v1.WatchService.GetTranscript:input_type -> toolnexus_sidecar.v1.GetTranscriptRequest
-	19, // 40: toolnexus_sidecar.v1.WatchService.ListSessions:input_type -> toolnexus_sidecar.v1.ListSessionsRequest
-	21, // 41: toolnexus_sidecar.v1.WatchService.GetAttachment:input_type -> toolnexus_sidecar.v1.GetAttachmentRequest
-	23, // 42: toolnexus_sidecar.v1.WatchService.GetModelRequest:input_type -> toolnexus_sidecar.v1.GetModelRequestRequest
-	9,  // 43: toolnexus_sidecar.v1.WatchService.Watch:output_type -> toolnexus_sidecar.v1.WatchResponse
-	12, // 44: toolnexus_sidecar.v1.WatchService.WatchHandles:output_type -> toolnexus_sidecar.v1.WatchHandlesResponse
-	14, // 45: toolnexus_sidecar.v1.WatchService.ListHandles:output_type -> toolnexus_sidecar.v1.ListHandlesResponse
-	16, // 46: toolnexus_sidecar.v1.WatchService.Inspect:output_type -> toolnexus_sidecar.v1.InspectResponse
-	18, // 47: toolnexus_sidecar.v1.WatchService.GetTranscript:output_type -> toolnexus_sidecar.v1.GetTranscriptResponse
-	20, // 48: toolnexus_sidecar.v1.WatchService.ListSessions:output_type -> toolnexus_sidecar.v1.ListSessionsResponse
-	22, // 49: toolnexus_sidecar.v1.WatchService.GetAttachment:output_type -> toolnexus_sidecar.v1.GetAttachmentResponse
-	24, // 50: toolnexus_sidecar.v1.WatchService.GetModelRequest:output_type -> toolnexus_sidecar.v1.GetModelRequestResponse
-	43, // [43:51] is the sub-list for method output_type
-	35, // [35:43] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	39, // 26: toolnexus_sidecar.v1.HandleFilter.last_statuses:type_name -> toolnexus_sidecar.v1.TaskStatus
+	27, // 27: toolnexus_sidecar.v1.HandleFilter.updated_after:type_name -> google.protobuf.Timestamp
+	10, // 28: toolnexus_sidecar.v1.WatchHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
+	40, // 29: toolnexus_sidecar.v1.WatchHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
+	40, // 30: toolnexus_sidecar.v1.WatchHandlesResponse.removed:type_name -> toolnexus_sidecar.v1.Handle
+	10, // 31: toolnexus_sidecar.v1.ListHandlesRequest.filter:type_name -> toolnexus_sidecar.v1.HandleFilter
+	40, // 32: toolnexus_sidecar.v1.ListHandlesResponse.handles:type_name -> toolnexus_sidecar.v1.Handle
+	40, // 33: toolnexus_sidecar.v1.InspectResponse.handle:type_name -> toolnexus_sidecar.v1.Handle
+	41, // 34: toolnexus_sidecar.v1.GetTranscriptResponse.entries:type_name -> toolnexus_sidecar.v1.Entry
+	26, // 35: toolnexus_sidecar.v1.ListSessionsRequest.labels:type_name -> toolnexus_sidecar.v1.ListSessionsRequest.LabelsEntry
+	42, // 36: toolnexus_sidecar.v1.ListSessionsResponse.sessions:type_name -> toolnexus_sidecar.v1.Session
+	8,  // 37: toolnexus_sidecar.v1.WatchService.Watch:input_type -> toolnexus_sidecar.v1.WatchRequest
+	11, // 38: toolnexus_sidecar.v1.WatchService.WatchHandles:input_type -> toolnexus_sidecar.v1.WatchHandlesRequest
+	13, // 39: toolnexus_sidecar.v1.WatchService.ListHandles:input_type -> toolnexus_sidecar.v1.ListHandlesRequest
+	15, // 40: toolnexus_sidecar.v1.WatchService.Inspect:input_type -> toolnexus_sidecar.v1.InspectRequest
+	17, // 41: toolnexus_sidecar.v1.WatchService.GetTranscript:input_type -> toolnexus_sidecar.v1.GetTranscriptRequest
+	19, // 42: toolnexus_sidecar.v1.WatchService.ListSessions:input_type -> toolnexus_sidecar.v1.ListSessionsRequest
+	21, // 43: toolnexus_sidecar.v1.WatchService.GetAttachment:input_type -> toolnexus_sidecar.v1.GetAttachmentRequest
+	23, // 44: toolnexus_sidecar.v1.WatchService.GetModelRequest:input_type -> toolnexus_sidecar.v1.GetModelRequestRequest
+	9,  // 45: toolnexus_sidecar.v1.WatchService.Watch:output_type -> toolnexus_sidecar.v1.WatchResponse
+	12, // 46: toolnexus_sidecar.v1.WatchService.WatchHandles:output_type -> toolnexus_sidecar.v1.WatchHandlesResponse
+	14, // 47: toolnexus_sidecar.v1.WatchService.ListHandles:output_type -> toolnexus_sidecar.v1.ListHandlesResponse
+	16, // 48: toolnexus_sidecar.v1.WatchService.Inspect:output_type -> toolnexus_sidecar.v1.InspectResponse
+	18, // 49: toolnexus_sidecar.v1.WatchService.GetTranscript:output_type -> toolnexus_sidecar.v1.GetTranscriptResponse
+	20, // 50: toolnexus_sidecar.v1.WatchService.ListSessions:output_type -> toolnexus_sidecar.v1.ListSessionsResponse
+	22, // 51: toolnexus_sidecar.v1.WatchService.GetAttachment:output_type -> toolnexus_sidecar.v1.GetAttachmentResponse
+	24, // 52: toolnexus_sidecar.v1.WatchService.GetModelRequest:output_type -> toolnexus_sidecar.v1.GetModelRequestResponse
+	45, // [45:53] is the sub-list for method output_type
+	37, // [37:45] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_toolnexus_sidecar_v1_watch_proto_init() }

@@ -42,8 +42,9 @@ function withOptionalField(source, name) {
   const allowingUndefined = (text) =>
     text
       .replace(defaultTest, `if (message.${field} !== undefined && `)
+      .replace(`if (message.${field}.length !== 0)`, `if (message.${field}?.length)`)
       .replace(` of message.${field})`, ` of message.${field} ?? [])`)
-      .replace(`message.${field}.push(`, `message.${field}?.push(`);
+      .replaceAll(`message.${field}.push(`, `message.${field}?.push(`);
   return source
     .replace(declaration, (text) => text.replace(`\n  ${field}:`, `\n  ${field}?:`))
     .replace(codec, allowingUndefined);

@@ -11,8 +11,12 @@ export const ADDED_IN = new Map([
   ["Agent.settings", 1],
   ["Answer.argumentsJson", 1],
   ["Answer.message", 1],
+  ["Answer.tokenName", 1],
   ["CreateSessionRequest.account", 1],
+  ["HandleFilter.lastStatuses", 1],
+  ["HandleFilter.updatedAfter", 1],
   ["IF_BUSY_STEER", 1],
+  ["ListHandlesRequest.includeTotal", 1],
   ["ModelSettings.temperature", 1],
   ["ModelSettings.maxOutputTokens", 1],
   ["ModelSettings.reasoningEffort", 1],
@@ -61,10 +65,11 @@ export const ADDED_IN = new Map([
   ["Reply", 1],
   ["Schedule", 1],
   ["Summary", 1],
+  ["TaskStatus", 1],
   ["ToolCall", 1],
   ["ToolRecord", 1],
   ["Usage", 1],
 ]);
 
 /** The fields above that an older sidecar may ignore without harm. No request is refused for one, or for what it holds. */
-export const IGNORABLE = new Set(["ServeToolsRequest.brokenStream"]);
+export const IGNORABLE = new Set(["Answer.tokenName", "ServeToolsRequest.brokenStream"]);

@@ -65,7 +65,10 @@ export type Handle = With<
   { state: vocabulary.HandleState; lastStatus?: vocabulary.TaskStatus; lastLimit?: vocabulary.Limit; usage: v1.Usage }
 >;
 
-export type HandleFilter = With<Init<v1.HandleFilter>, { states?: vocabulary.HandleState[] }>;
+export type HandleFilter = With<
+  Init<v1.HandleFilter>,
+  { states?: vocabulary.HandleState[]; lastStatuses?: vocabulary.TaskStatus[] }
+>;
 
 /** At most one of the fields from `spawned` on is set. */
 export type Event = With<
@@ -105,14 +108,20 @@ export function answerToWire({ data, args, ...answer }: Answer): v1.Answer {
   return build(v1.Answer, { ...answer, ...edit, dataJson: stringifyJson(data) });
 }
 
-export function filterToWire({ states = [], ...filter }: HandleFilter): v1.HandleFilter {
-  const wire = states.map((state) => {
-    const found = [...vocabulary.HANDLE_STATE_BY_WIRE].find(([, text]) => text === state);
-    if (!found)
-      throw invalid("states", `has ${JSON.stringify(state)}, not one of ${vocabulary.HANDLE_STATES.join(", ")}`);
+export function filterToWire({ states = [], lastStatuses = [], ...filter }: HandleFilter): v1.HandleFilter {
+  return build(v1.HandleFilter, {
+    ...filter,
+    states: termsToWire("states", states, vocabulary.HANDLE_STATE_BY_WIRE),
+    lastStatuses: termsToWire("lastStatuses", lastStatuses, vocabulary.TASK_STATUS_BY_WIRE),
+  });
+}
+
+function termsToWire<Wire>(field: string, terms: string[], byWire: ReadonlyMap<Wire, string>): Wire[] {
+  return terms.map((term) => {
+    const found = [...byWire].find(([, text]) => text === term);
+    if (!found) throw invalid(field, `has ${JSON.stringify(term)}, not one of ${[...byWire.values()].join(", ")}`);
     return found[0];
   });
-  return build(v1.HandleFilter, { ...filter, states: wire });
 }
 
 /** For what the contract says is always there. */

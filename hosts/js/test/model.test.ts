@@ -5,7 +5,7 @@ import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
 import { after, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import { ErrorCode, tool } from "toolnexus-sidecar";
+import { ErrorCode, type HandleFilter, tool } from "toolnexus-sidecar";
 import type { RunRequest } from "toolnexus-sidecar/v1";
 import { calling, collect, Daemon, scripted, until } from "./daemon.js";
 import { relay } from "./relay.js";
@@ -109,6 +109,19 @@ test("a handle says that it waits to retry", async () => {
   const waitingOn = async () => (await sidecar.inspect({ sessionId, handleId })).waitingOn;
   await until(async () => (await waitingOn()).includes("WAITING_ON_RETRY"));
   assert.deepEqual(await waitingOn(), ["WAITING_ON_MODEL", "WAITING_ON_RETRY"]);
+});
+
+test("handles are listed by how their latest task ended, and by when they changed", async () => {
+  await sidecar.putAgent({ name: "stopped", model: "down" });
+  const { sessionId, id: handleId } = await sidecar.spawn({ agent: "stopped" });
+  const { task } = await sidecar.wake({ sessionId, handleId, prompt });
+  await sidecar.interrupt({ sessionId, handleId, task });
+  const listed = async (filter: HandleFilter) =>
+    (await collect(sidecar.listHandles({ sessionId, ...filter }))).map(({ id }) => id);
+  assert.deepEqual(await listed({ lastStatuses: ["done", "interrupted"], updatedAfter: new Date(1) }), [handleId]);
+  assert.deepEqual(await listed({ lastStatuses: ["done"] }), []);
+  assert.deepEqual(await listed({ updatedAfter: new Date("2999-01-01") }), []);
+  await assert.rejects(listed({ lastStatuses: ["failed" as never] }), { field: "lastStatuses" });
 });
 
 test("an answer carries a model and settings only where the caller gives them", async (t) => {

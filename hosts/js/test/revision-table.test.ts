@@ -12,7 +12,7 @@ const { requirementOf }: typeof import("../dist/revision.js") = await internal("
 /** The SHA-256 of the sorted names of all that a request could hold in the first release. It never changes. */
 const RELEASED_NAMES_DIGEST = "37428ffe89fe9bb4a7740b55e19353e2bbbc92ca1b9807b71e69f0ea355d6f4d";
 /** The same for the members of the types that revision 1 lists whole. It is fixed once that revision is released. */
-const REVISION_1_NAMES_DIGEST = "da655605c2bcbd1a9737d181d6c6beeb4df4e154bd865b02c021ba77cc88b92a";
+const REVISION_1_NAMES_DIGEST = "9cefb17eb4d0df67197b2d872d4b16a2b6cead9e8ce3b4f343513a8ceba61b14";
 
 test("every request field and enum value is released or has a revision", () => {
   const members = [
@@ -64,6 +64,14 @@ test("a broken stream needs no revision", () => {
   assert.equal(requirementOf(v1.ToolServiceService.serveTools.path, request), undefined);
 });
 
+test("a listing's total needs revision 1, and the token's name in an Answer needs none", () => {
+  const listing = v1.ListHandlesRequest.create({ includeTotal: true });
+  const resuming = v1.ResumeRequest.create({ answer: { id: "a", ok: true, tokenName: "finance-desk" } });
+  const { listHandles } = v1.WatchServiceService;
+  assert.deepEqual(requirementOf(listHandles.path, listing), { revision: 1, field: "includeTotal" });
+  assert.equal(requirementOf(v1.RuntimeServiceService.resume.path, resuming), undefined);
+});
+
 interface Codec<T> {
   encode(message: T): { finish(): Uint8Array };
   decode(bytes: Uint8Array): T;
@@ -88,4 +96,7 @@ test("a raw request that was written in full for the first release sets no later
   arrivesAsWritten(v1.WakeRequest, wake);
   arrivesAsWritten(v1.ToolResult, result);
   arrivesAsWritten(v1.WatchRequest, watch);
+  const filter: v1.HandleFilter = { sessionId: "s", agent: "", states: [], labels: {} };
+  arrivesAsWritten<v1.ListHandlesRequest>(v1.ListHandlesRequest, { filter, pageSize: 0, pageToken: "" });
+  arrivesAsWritten<v1.Answer>(v1.Answer, { id: "a", ok: true, dataJson: "", reason: "", actor: "" });
 });

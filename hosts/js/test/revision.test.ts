@@ -59,6 +59,15 @@ test("an old sidecar is sent no field that it would ignore", async (t) => {
   await refused(sidecar.putAgent({ name: "tuned", settings }), "agent.settings");
 });
 
+test("an old sidecar is sent no new filter of handles", async (t) => {
+  const [sidecar, old] = await through(t, "old");
+  for (const method of ["listHandles", "watchHandles"] as const) {
+    await assert.rejects(sidecar[method]({ lastStatuses: ["error"] }).next(), tooNew("filter.lastStatuses"));
+    await assert.rejects(sidecar[method]({ updatedAfter: new Date(0) }).next(), tooNew("filter.updatedAfter"));
+  }
+  assert.deepEqual([...new Set(old.calls)], ["getVocabulary"]);
+});
+
 test("an old sidecar is sent nothing of conversations", async (t) => {
   const [sidecar, old] = await through(t, "old");
   const refused = async (call: Promise<unknown>, error: object) => {

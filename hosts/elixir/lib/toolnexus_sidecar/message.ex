@@ -3,7 +3,7 @@ defmodule ToolnexusSidecar.Message do
   # Builds the contract's messages from keyword lists. An unknown key raises at any depth:
   # a misspelled `require_approval` or `max_tokens` must not fail open.
 
-  alias ToolnexusSidecar.{HandleState, History, V1}
+  alias ToolnexusSidecar.{HandleState, History, TaskStatus, V1}
 
   @nested %{
     bounds: V1.Bounds,
@@ -74,7 +74,7 @@ defmodule ToolnexusSidecar.Message do
 
   defp value!(:entries, entries), do: Enum.map(entries, &History.entry!/1)
 
-  defp value!(key, %DateTime{} = time) when key in [:time, :since],
+  defp value!(key, %DateTime{} = time) when key in [:time, :since, :updated_after],
     do: Google.Protobuf.from_datetime(time)
 
   defp value!(:since, %Date{} = day), do: value!(:since, DateTime.new!(day, ~T[00:00:00]))
@@ -85,6 +85,9 @@ defmodule ToolnexusSidecar.Message do
 
   defp value!(:states, states),
     do: Enum.map(states, &known!(HandleState.to_proto(&1), :states, &1))
+
+  defp value!(:last_statuses, statuses),
+    do: Enum.map(statuses, &known!(TaskStatus.to_proto(&1), :last_statuses, &1))
 
   defp value!(key, pairs) when key in [:labels, :set_labels, :context],
     do: Map.new(pairs, fn {name, text} -> {to_string(name), to_string(text)} end)

@@ -7,7 +7,8 @@ defmodule ToolnexusSidecar.Revision do
 
   # Each field that requests gained after the first release, and the revision that added it.
   # A line covers its field wherever its message is nested, and all that the field holds.
-  # ServeToolsRequest.broken_stream is left out, since an older sidecar ignores it without harm.
+  # Answer.token_name and ServeToolsRequest.broken_stream are left out, since an older sidecar
+  # ignores them without harm.
   @fields %{
     {V1.Agent, :compaction} => 1,
     {V1.Agent, :require_outcome} => 1,
@@ -15,6 +16,9 @@ defmodule ToolnexusSidecar.Revision do
     {V1.Answer, :arguments_json} => 1,
     {V1.Answer, :message} => 1,
     {V1.CreateSessionRequest, :account} => 1,
+    {V1.HandleFilter, :last_statuses} => 1,
+    {V1.HandleFilter, :updated_after} => 1,
+    {V1.ListHandlesRequest, :include_total} => 1,
     {V1.RunRequest, :account} => 1,
     {V1.RunRequest, :attachments} => 1,
     {V1.RunRequest, :handle_id} => 1,

@@ -80,7 +80,7 @@ export const MESSAGE_FIELDS: Record<string, FieldShape[]> = {
   "DeleteScheduleRequest": [{"name":"sessionId"},{"name":"handleId"},{"name":"name"}],
   "WatchRequest": [{"name":"sessionId"},{"name":"handleId"},{"name":"afterSequence"},{"name":"includeDeltas"},{"name":"sessionUid"},{"name":"includeDrafts"}],
   "WatchHandlesRequest": [{"name":"filter","type":"HandleFilter"}],
-  "ListHandlesRequest": [{"name":"filter","type":"HandleFilter"},{"name":"pageSize"},{"name":"pageToken"}],
+  "ListHandlesRequest": [{"name":"filter","type":"HandleFilter"},{"name":"pageSize"},{"name":"pageToken"},{"name":"includeTotal"}],
   "InspectRequest": [{"name":"sessionId"},{"name":"handleId"}],
   "GetTranscriptRequest": [{"name":"sessionId"},{"name":"handleId"},{"name":"pageSize"},{"name":"pageToken"}],
   "ListSessionsRequest": [{"name":"labels","isMap":true},{"name":"account"},{"name":"pageSize"},{"name":"pageToken"}],
@@ -97,9 +97,9 @@ export const MESSAGE_FIELDS: Record<string, FieldShape[]> = {
   "History": [{"name":"entries","type":"Entry"},{"name":"fork","type":"Fork"}],
   "InboxItem": [{"name":"sender"},{"name":"channel"},{"name":"text"}],
   "Attachment": [{"name":"mediaType"},{"name":"name"},{"name":"data"},{"name":"digest"},{"name":"size"}],
-  "Answer": [{"name":"id"},{"name":"ok"},{"name":"dataJson"},{"name":"reason"},{"name":"actor"},{"name":"message"},{"name":"argumentsJson"}],
+  "Answer": [{"name":"id"},{"name":"ok"},{"name":"dataJson"},{"name":"reason"},{"name":"actor"},{"name":"message"},{"name":"argumentsJson"},{"name":"tokenName"}],
   "Schedule": [{"name":"name"},{"name":"prompt"},{"name":"time","type":".google.protobuf.Timestamp"},{"name":"everyMs"},{"name":"context","isMap":true}],
-  "HandleFilter": [{"name":"sessionId"},{"name":"agent"},{"name":"states","type":"HandleState"},{"name":"labels","isMap":true}],
+  "HandleFilter": [{"name":"sessionId"},{"name":"agent"},{"name":"states","type":"HandleState"},{"name":"labels","isMap":true},{"name":"lastStatuses","type":"TaskStatus"},{"name":"updatedAfter","type":".google.protobuf.Timestamp"}],
   "ModelSettings": [{"name":"temperature","hasPresence":true},{"name":"maxOutputTokens","hasPresence":true},{"name":"reasoningEffort"}],
   "Bounds": [{"name":"maxToolResultBytes","hasPresence":true},{"name":"maxEvidenceBytes","hasPresence":true},{"name":"maxResponseBytes","hasPresence":true},{"name":"stopOnToolError"}],
   "Completion": [{"name":"verifier"},{"name":"outputSchemaJson"},{"name":"maxAttempts","hasPresence":true}],
@@ -110,7 +110,7 @@ export const MESSAGE_FIELDS: Record<string, FieldShape[]> = {
   "Fork": [{"name":"sessionId"},{"name":"handleId"},{"name":"beforeTask"}],
   "Input": [{"name":"prompt"},{"name":"inbox","type":"InboxItem"},{"name":"completionFeedback"},{"name":"attachments","type":"Attachment"}],
   "Reply": [{"name":"text"},{"name":"toolCalls","type":"ToolCall"},{"name":"usage","type":"Usage"},{"name":"model"},{"name":"reasoning"},{"name":"providerRequestId"},{"name":"durationMs"}],
-  "ToolRecord": [{"name":"call","type":"ToolCall"},{"name":"result","type":"ToolResult"},{"name":"errorCode","type":"ErrorCode"},{"name":"answers","type":"Answer"},{"name":"durationMs"}],
+  "ToolRecord": [{"name":"call","type":"ToolCall"},{"name":"result","type":"ToolResult"},{"name":"errorCode","type":"ErrorCode"},{"name":"answers","type":"Answer"},{"name":"durationMs"},{"name":"guardMs","hasPresence":true}],
   "Summary": [{"name":"text"},{"name":"usage","type":"Usage"}],
   "ToolCall": [{"name":"id"},{"name":"name"},{"name":"argumentsJson"}],
 };
@@ -118,6 +118,7 @@ export const MESSAGE_FIELDS: Record<string, FieldShape[]> = {
 /** The first value of each is its default. */
 export const ENUM_VALUES: Record<string, string[]> = {
   "ErrorCode": ["ERROR_CODE_UNSPECIFIED","ERROR_CODE_INTERNAL","ERROR_CODE_INVALID_REQUEST","ERROR_CODE_NOT_FOUND","ERROR_CODE_CONFLICT","ERROR_CODE_CLOSED","ERROR_CODE_BUSY","ERROR_CODE_LIMIT_REACHED","ERROR_CODE_INBOX_FULL","ERROR_CODE_OVERLOADED","ERROR_CODE_UNAVAILABLE","ERROR_CODE_UNAUTHENTICATED","ERROR_CODE_FORBIDDEN","ERROR_CODE_RUN_TIMEOUT","ERROR_CODE_INTERRUPTED","ERROR_CODE_MODEL_UNAVAILABLE","ERROR_CODE_MODEL_REJECTED","ERROR_CODE_CONTEXT_OVERFLOW","ERROR_CODE_RESPONSE_TOO_LARGE","ERROR_CODE_OUTPUT_TRUNCATED","ERROR_CODE_EVIDENCE_TOO_LARGE","ERROR_CODE_ACCOUNT_EXHAUSTED","ERROR_CODE_NO_ANSWER","ERROR_CODE_TOOL_FAILED","ERROR_CODE_TOOL_UNKNOWN","ERROR_CODE_TOOL_ARGUMENTS_INVALID","ERROR_CODE_TOOL_DENIED","ERROR_CODE_TOOL_UNAVAILABLE","ERROR_CODE_TOOL_TIMEOUT","ERROR_CODE_TOOL_OUTCOME_UNKNOWN","ERROR_CODE_TOOL_RESULT_TOO_LARGE","ERROR_CODE_TOOL_CANCELLED","ERROR_CODE_TOOL_CHANGED"],
+  "TaskStatus": ["TASK_STATUS_UNSPECIFIED","TASK_STATUS_DONE","TASK_STATUS_PENDING","TASK_STATUS_INCOMPLETE","TASK_STATUS_INTERRUPTED","TASK_STATUS_CLOSED","TASK_STATUS_TIMEOUT","TASK_STATUS_ERROR"],
   "HandleState": ["HANDLE_STATE_UNSPECIFIED","HANDLE_STATE_IDLE","HANDLE_STATE_RUNNING","HANDLE_STATE_SUSPENDED","HANDLE_STATE_CLOSED"],
   "Period": ["PERIOD_UNSPECIFIED","PERIOD_DAY","PERIOD_MONTH"],
   "IfBusy": ["IF_BUSY_UNSPECIFIED","IF_BUSY_QUEUE","IF_BUSY_REJECT","IF_BUSY_INTERRUPT","IF_BUSY_STEER"],

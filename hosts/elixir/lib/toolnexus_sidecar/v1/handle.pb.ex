@@ -113,6 +113,8 @@ defmodule ToolnexusSidecar.V1.Handle do
 
   field :session_uid, 20, type: :string, json_name: "sessionUid"
   field :model, 21, type: :string
+  field :waiting_tools, 22, repeated: true, type: :string, json_name: "waitingTools"
+  field :failure, 23, type: ToolnexusSidecar.V1.Failure
   field :schedules, 24, repeated: true, type: ToolnexusSidecar.V1.Schedule
 end
 

@@ -31,4 +31,5 @@ defmodule ToolnexusSidecar.V1.Answer do
   field :actor, 5, type: :string
   field :message, 6, type: :string
   field :arguments_json, 7, type: :string, json_name: "argumentsJson"
+  field :token_name, 8, type: :string, json_name: "tokenName"
 end

@@ -60,6 +60,7 @@ defmodule ToolnexusSidecar.V1.ToolRecord do
   field :error_code, 3, type: ToolnexusSidecar.V1.ErrorCode, json_name: "errorCode", enum: true
   field :answers, 4, repeated: true, type: ToolnexusSidecar.V1.Answer
   field :duration_ms, 5, type: :int64, json_name: "durationMs"
+  field :guard_ms, 6, proto3_optional: true, type: :int64, json_name: "guardMs"
 end
 
 defmodule ToolnexusSidecar.V1.Invocation.LabelsEntry do

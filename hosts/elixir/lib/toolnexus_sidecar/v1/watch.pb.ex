@@ -206,6 +206,14 @@ defmodule ToolnexusSidecar.V1.HandleFilter do
   field :agent, 2, type: :string
   field :states, 3, repeated: true, type: ToolnexusSidecar.V1.HandleState, enum: true
   field :labels, 4, repeated: true, type: ToolnexusSidecar.V1.HandleFilter.LabelsEntry, map: true
+
+  field :last_statuses, 5,
+    repeated: true,
+    type: ToolnexusSidecar.V1.TaskStatus,
+    json_name: "lastStatuses",
+    enum: true
+
+  field :updated_after, 6, type: Google.Protobuf.Timestamp, json_name: "updatedAfter"
 end
 
 defmodule ToolnexusSidecar.V1.WatchHandlesRequest do
@@ -243,6 +251,7 @@ defmodule ToolnexusSidecar.V1.ListHandlesRequest do
   field :filter, 1, type: ToolnexusSidecar.V1.HandleFilter
   field :page_size, 2, type: :int32, json_name: "pageSize"
   field :page_token, 3, type: :string, json_name: "pageToken"
+  field :include_total, 4, type: :bool, json_name: "includeTotal"
 end
 
 defmodule ToolnexusSidecar.V1.ListHandlesResponse do
@@ -255,6 +264,7 @@ defmodule ToolnexusSidecar.V1.ListHandlesResponse do
 
   field :handles, 1, repeated: true, type: ToolnexusSidecar.V1.Handle
   field :next_page_token, 2, type: :string, json_name: "nextPageToken"
+  field :total, 3, type: :int64
 end
 
 defmodule ToolnexusSidecar.V1.InspectRequest do

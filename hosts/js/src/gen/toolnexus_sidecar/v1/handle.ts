@@ -198,6 +198,15 @@ export interface Handle {
   sessionUid: string;
   /** The name under `models` of its latest request. */
   model: string;
+  /** The first 32 tools that its open calls are for, each once. */
+  waitingTools: string[];
+  /**
+   * Why its request waits for a retry or, when it is idle or closed, why its
+   * latest task failed. The scope `watch` sees no message.
+   */
+  failure:
+    | Failure
+    | undefined;
   /** The scope `watch` sees no prompt or context. */
   schedules: Schedule[];
 }
@@ -637,6 +646,8 @@ function createBaseHandle(): Handle {
     lastErrorCode: ErrorCode.UNSPECIFIED,
     sessionUid: "",
     model: "",
+    waitingTools: [],
+    failure: undefined,
     schedules: [],
   };
 }
@@ -709,6 +720,12 @@ export const Handle: MessageFns<Handle> = {
     }
     if (message.model !== "") {
       writer.uint32(170).string(message.model);
+    }
+    for (const v of message.waitingTools) {
+      writer.uint32(178).string(v!);
+    }
+    if (message.failure !== undefined) {
+      Failure.encode(message.failure, writer.uint32(186).fork()).join();
     }
     for (const v of message.schedules) {
       Schedule.encode(v!, writer.uint32(194).fork()).join();
@@ -910,6 +927,22 @@ export const Handle: MessageFns<Handle> = {
             message.model = reader.string();
             continue;
           }
+          case 22: {
+            if (tag !== 178) {
+              break;
+            }
+
+            message.waitingTools.push(reader.string());
+            continue;
+          }
+          case 23: {
+            if (tag !== 186) {
+              break;
+            }
+
+            message.failure = Failure.decode(reader, reader.uint32());
+            continue;
+          }
           case 24: {
             if (tag !== 194) {
               break;
@@ -968,6 +1001,10 @@ export const Handle: MessageFns<Handle> = {
     message.lastErrorCode = object.lastErrorCode ?? ErrorCode.UNSPECIFIED;
     message.sessionUid = object.sessionUid ?? "";
     message.model = object.model ?? "";
+    message.waitingTools = object.waitingTools?.map((e) => e) || [];
+    message.failure = (object.failure !== undefined && object.failure !== null)
+      ? Failure.fromPartial(object.failure)
+      : undefined;
     message.schedules = object.schedules?.map((e) => Schedule.fromPartial(e)) || [];
     return message;
   },

@@ -53,6 +53,11 @@ export interface Answer {
    * they do not fit the schema: INVALID_REQUEST, and the Request stays open.
    */
   argumentsJson?: string;
+  /**
+   * Set by the sidecar: the name of the token that it first came with. A repeat
+   * under another token is still the same Answer.
+   */
+  tokenName?: string;
 }
 
 function createBaseRequest(): Request {
@@ -195,7 +200,7 @@ export const Request: MessageFns<Request> = {
 };
 
 function createBaseAnswer(): Answer {
-  return { id: "", ok: false, dataJson: "", reason: "", actor: "", message: "", argumentsJson: "" };
+  return { id: "", ok: false, dataJson: "", reason: "", actor: "", message: "", argumentsJson: "", tokenName: "" };
 }
 
 export const Answer: MessageFns<Answer> = {
@@ -220,6 +225,9 @@ export const Answer: MessageFns<Answer> = {
     }
     if (message.argumentsJson !== undefined && message.argumentsJson !== "") {
       writer.uint32(58).string(message.argumentsJson);
+    }
+    if (message.tokenName !== undefined && message.tokenName !== "") {
+      writer.uint32(66).string(message.tokenName);
     }
     return writer;
   },
@@ -293,6 +301,14 @@ export const Answer: MessageFns<Answer> = {
             message.argumentsJson = reader.string();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.tokenName = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -317,6 +333,7 @@ export const Answer: MessageFns<Answer> = {
     message.actor = object.actor ?? "";
     message.message = object.message ?? "";
     message.argumentsJson = object.argumentsJson ?? "";
+    message.tokenName = object.tokenName ?? "";
     return message;
   },
 };

@@ -110,6 +110,11 @@ export interface ToolRecord {
   answers: Answer[];
   /** From its dispatch to its result, without the time suspended. */
   durationMs: number;
+  /**
+   * Where a guard was asked about it: how long that took, with the wait for the
+   * guard's host and without the time suspended.
+   */
+  guardMs?: number | undefined;
 }
 
 /** One execution that a host is asked for. */
@@ -627,7 +632,14 @@ export const ToolResult: MessageFns<ToolResult> = {
 };
 
 function createBaseToolRecord(): ToolRecord {
-  return { call: undefined, result: undefined, errorCode: ErrorCode.UNSPECIFIED, answers: [], durationMs: 0 };
+  return {
+    call: undefined,
+    result: undefined,
+    errorCode: ErrorCode.UNSPECIFIED,
+    answers: [],
+    durationMs: 0,
+    guardMs: undefined,
+  };
 }
 
 export const ToolRecord: MessageFns<ToolRecord> = {
@@ -646,6 +658,9 @@ export const ToolRecord: MessageFns<ToolRecord> = {
     }
     if (message.durationMs !== 0) {
       writer.uint32(40).int64(message.durationMs);
+    }
+    if (message.guardMs !== undefined) {
+      writer.uint32(48).int64(message.guardMs);
     }
     return writer;
   },
@@ -703,6 +718,14 @@ export const ToolRecord: MessageFns<ToolRecord> = {
             message.durationMs = longToNumber(reader.int64());
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.guardMs = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -727,6 +750,7 @@ export const ToolRecord: MessageFns<ToolRecord> = {
     message.errorCode = object.errorCode ?? ErrorCode.UNSPECIFIED;
     message.answers = object.answers?.map((e) => Answer.fromPartial(e)) || [];
     message.durationMs = object.durationMs ?? 0;
+    message.guardMs = object.guardMs ?? undefined;
     return message;
   },
 };

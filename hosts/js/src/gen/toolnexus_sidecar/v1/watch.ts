@@ -22,7 +22,14 @@ import { Failure } from "./failure.js";
 import { Entry, Handle, InboxItem, Input, Reply, Session, Summary, TaskResult } from "./handle.js";
 import { Answer, Request } from "./suspension.js";
 import { ToolCall, ToolRecord } from "./tool.js";
-import { HandleState, handleStateFromJSON, handleStateToNumber } from "./vocabulary.js";
+import {
+  HandleState,
+  handleStateFromJSON,
+  handleStateToNumber,
+  TaskStatus,
+  taskStatusFromJSON,
+  taskStatusToNumber,
+} from "./vocabulary.js";
 
 /** Hosts skip kinds that they do not know. */
 export interface Event {
@@ -136,6 +143,10 @@ export interface HandleFilter {
   /** Empty: every state but closed. */
   states: HandleState[];
   labels: { [key: string]: string };
+  /** How the latest settled task ended. Empty: any. */
+  lastStatuses?: TaskStatus[];
+  /** Handle.update_time is later than this. */
+  updatedAfter?: Date | undefined;
 }
 
 export interface HandleFilter_LabelsEntry {
@@ -159,11 +170,15 @@ export interface ListHandlesRequest {
   filter: HandleFilter | undefined;
   pageSize: number;
   pageToken: string;
+  /** Also count all that match. */
+  includeTotal?: boolean;
 }
 
 export interface ListHandlesResponse {
   handles: Handle[];
   nextPageToken: string;
+  /** Where it was asked for. */
+  total: number;
 }
 
 export interface InspectRequest {
@@ -1249,7 +1264,7 @@ export const WatchResponse: MessageFns<WatchResponse> = {
 };
 
 function createBaseHandleFilter(): HandleFilter {
-  return { sessionId: "", agent: "", states: [], labels: {} };
+  return { sessionId: "", agent: "", states: [], labels: {}, lastStatuses: [], updatedAfter: undefined };
 }
 
 export const HandleFilter: MessageFns<HandleFilter> = {
@@ -1270,6 +1285,16 @@ export const HandleFilter: MessageFns<HandleFilter> = {
     globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
       HandleFilter_LabelsEntry.encode({ key: key as any, value }, writer.uint32(34).fork()).join();
     });
+    if (message.lastStatuses?.length) {
+      writer.uint32(42).fork();
+      for (const v of message.lastStatuses ?? []) {
+        writer.int32(taskStatusToNumber(v));
+      }
+      writer.join();
+    }
+    if (message.updatedAfter !== undefined) {
+      Timestamp.encode(toTimestamp(message.updatedAfter), writer.uint32(50).fork()).join();
+    }
     return writer;
   },
 
@@ -1331,6 +1356,32 @@ export const HandleFilter: MessageFns<HandleFilter> = {
             }
             continue;
           }
+          case 5: {
+            if (tag === 40) {
+              message.lastStatuses?.push(taskStatusFromJSON(reader.int32()));
+
+              continue;
+            }
+
+            if (tag === 42) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.lastStatuses?.push(taskStatusFromJSON(reader.int32()));
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.updatedAfter = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1360,6 +1411,8 @@ export const HandleFilter: MessageFns<HandleFilter> = {
       },
       {},
     );
+    message.lastStatuses = object.lastStatuses?.map((e) => e) || [];
+    message.updatedAfter = object.updatedAfter ?? undefined;
     return message;
   },
 };
@@ -1568,7 +1621,7 @@ export const WatchHandlesResponse: MessageFns<WatchHandlesResponse> = {
 };
 
 function createBaseListHandlesRequest(): ListHandlesRequest {
-  return { filter: undefined, pageSize: 0, pageToken: "" };
+  return { filter: undefined, pageSize: 0, pageToken: "", includeTotal: false };
 }
 
 export const ListHandlesRequest: MessageFns<ListHandlesRequest> = {
@@ -1581,6 +1634,9 @@ export const ListHandlesRequest: MessageFns<ListHandlesRequest> = {
     }
     if (message.pageToken !== "") {
       writer.uint32(26).string(message.pageToken);
+    }
+    if (message.includeTotal !== undefined && message.includeTotal !== false) {
+      writer.uint32(32).bool(message.includeTotal);
     }
     return writer;
   },
@@ -1622,6 +1678,14 @@ export const ListHandlesRequest: MessageFns<ListHandlesRequest> = {
             message.pageToken = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.includeTotal = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1644,12 +1708,13 @@ export const ListHandlesRequest: MessageFns<ListHandlesRequest> = {
       : undefined;
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
+    message.includeTotal = object.includeTotal ?? false;
     return message;
   },
 };
 
 function createBaseListHandlesResponse(): ListHandlesResponse {
-  return { handles: [], nextPageToken: "" };
+  return { handles: [], nextPageToken: "", total: 0 };
 }
 
 export const ListHandlesResponse: MessageFns<ListHandlesResponse> = {
@@ -1659,6 +1724,9 @@ export const ListHandlesResponse: MessageFns<ListHandlesResponse> = {
     }
     if (message.nextPageToken !== "") {
       writer.uint32(18).string(message.nextPageToken);
+    }
+    if (message.total !== 0) {
+      writer.uint32(24).int64(message.total);
     }
     return writer;
   },
@@ -1692,6 +1760,14 @@ export const ListHandlesResponse: MessageFns<ListHandlesResponse> = {
             message.nextPageToken = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.total = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1711,6 +1787,7 @@ export const ListHandlesResponse: MessageFns<ListHandlesResponse> = {
     const message = createBaseListHandlesResponse();
     message.handles = object.handles?.map((e) => Handle.fromPartial(e)) || [];
     message.nextPageToken = object.nextPageToken ?? "";
+    message.total = object.total ?? 0;
     return message;
   },
 };
