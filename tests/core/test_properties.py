@@ -190,6 +190,12 @@ class SessionHistory(RuleBasedStateMachine):
             self.world.do(admission.AwaitFunds(one_of(waiting, pick).id))
 
     @precondition(thinking)
+    @rule(pick=PICK)
+    def cool_down(self, pick):
+        cause = Failure(Code.MODEL_UNAVAILABLE, "cooling down", 429)
+        self.world.do(admission.AwaitCoolDown(one_of(self.thinking(), pick).id, cause))
+
+    @precondition(thinking)
     @rule(
         pick=PICK,
         calls=st.lists(CALLS, min_size=1, max_size=4),

@@ -189,6 +189,11 @@ class Verbs:
     def waits_for_funds(self, handle):
         self.do(admission.AwaitFunds(self._handle(handle).current.id))
 
+    def waits_for_model(self, handle):
+        self.do(
+            admission.AwaitCoolDown(self._handle(handle).current.id, Failure(Code.MODEL_UNAVAILABLE, "cooling", 429))
+        )
+
     def aborted(self, handle, task, request):
         """The process that had the request in flight has cut it off."""
         self.do(turns.ModelRequestAborted(ModelRequestId(TaskId(f"root/{handle}", task), request), Usage(5, 1)))
@@ -319,6 +324,8 @@ def describe(record):
             return f"reserves {reservation.prompt_tokens} + {reservation.completion_tokens} tokens"
         case r.FundsAwaited():
             return "waits for funds"
+        case r.CoolDownAwaited():
+            return "waits for its model to cool down"
         case r.Charged():
             return f"is charged {record.usage.total_tokens} tokens"
         case r.RequestOpened(request=request):

@@ -106,7 +106,9 @@ def test_a_fallback_that_cannot_serve_leaves_the_minute_to_the_model_before_it(e
 def test_a_long_queue_for_a_model_that_serves_is_not_taken_for_an_outage():
     clock = SimpleNamespace(time=START, now=lambda: clock.time)
     gates = ModelGates({"a": make_model(ModelConfig(model="m", max_concurrent_requests=1))}, clock, lambda: 0, None)
-    tickets = [ModelTicket(gates.policies["a"], Setbacks(), END_OF_TIME, lambda: None) for _ in range(6)]
+    tickets = [
+        ModelTicket(gates.policies["a"], Setbacks(), END_OF_TIME, lambda: None, lambda _: None) for _ in range(6)
+    ]
 
     async def serve(error):
         """Ends the request that has the slot, and lets a hundred seconds pass."""

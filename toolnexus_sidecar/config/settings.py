@@ -19,6 +19,7 @@ Scope = Literal["watch", "read", "operate", "control"]
 class Token:
     token: str = field(repr=False)
     scopes: tuple[Scope, ...]
+    name: str = ""
 
     def __post_init__(self) -> None:
         self.token = self.token.strip()

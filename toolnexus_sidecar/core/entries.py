@@ -95,6 +95,8 @@ class CallResult(Value, frozen=True):
     ran_ms: int | None = None
     # How long it waited for a host or a source, in all.
     waited_ms: int = 0
+    # As in ToolRecord.
+    guard_ms: int | None = None
     # The sequence of its tool_finished event.
     sequence: int = 0
     # A Request was opened for it at some point.
@@ -111,7 +113,9 @@ class CallResult(Value, frozen=True):
 
     @property
     def record(self) -> ToolRecord:
-        return ToolRecord(self.call_id, self.name, self.arguments_json, self.outcome, self.ran_ms or 0, self.answers)
+        return ToolRecord(
+            self.call_id, self.name, self.arguments_json, self.outcome, self.ran_ms or 0, self.answers, self.guard_ms
+        )
 
     @property
     def size(self) -> Size:

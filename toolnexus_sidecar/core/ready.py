@@ -48,8 +48,9 @@ class SessionRow(NamedTuple):
 
 class HandleRow(NamedTuple):
     view: HandleView
-    # How many of the handle's own calls have an open Request.
+    # How many of the handle's own calls have an open Request, and when the oldest of those was opened.
     open_requests: int
+    asked_time: int | None
     # The handle is new, or in another state than before.
     state_changed: bool
 
@@ -145,8 +146,10 @@ def _session_row(step: Step) -> SessionRow:
 
 
 def _handle_row(session: Session, handle: Handle, state_changed: bool) -> HandleRow:
-    open_requests = task.waits.get(Wait.ANSWER, 0) if (task := handle.current) else 0
-    return HandleRow(views.handle_view(session, handle), open_requests, state_changed)
+    task = handle.current
+    calls = task.open_calls.values() if task and Wait.ANSWER in task.waits else ()
+    times = [session.requests[call.request_id].open_time for call in calls if call.request_id]
+    return HandleRow(views.handle_view(session, handle), len(times), min(times, default=None), state_changed)
 
 
 def _model_requests(session: Session, records: Iterable[Record]) -> list[ModelRequest]:

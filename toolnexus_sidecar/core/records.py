@@ -291,6 +291,12 @@ class BackoffEnded(Record, frozen=True, tag="backoff"):
     pass
 
 
+class CoolDownAwaited(Record, frozen=True, tag="await model"):
+    """The task's next request is held back, since the requests of other tasks have made its model cool down."""
+
+    cause: Failure
+
+
 class CompactionMoved(Record, frozen=True, tag="compacting"):
     """A task's compaction begins, has a new plan, or ends."""
 
@@ -454,6 +460,7 @@ AnyRecord = (
     | ModelReplied
     | ModelRetried
     | BackoffEnded
+    | CoolDownAwaited
     | CompactionMoved
     | Compacted
     | Spent

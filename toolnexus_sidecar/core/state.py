@@ -34,6 +34,7 @@ from toolnexus_sidecar.core.values import (
     Attachment,
     Budget,
     Doubt,
+    Failure,
     InboxItem,
     Limit,
     ModelCall,
@@ -148,6 +149,8 @@ class Call(Mutable):
     # How long its tool has run, and has waited to be dispatched, in invocations that have ended.
     ran_ms: int = 0
     waited_ms: int = 0
+    # How long the invocations of its guard have taken. None until one has ended.
+    guard_ms: int | None = None
     # Its tool was dispatched, or its child was spawned.
     started: bool = False
     # The last invocation of its tool that was dispatched.
@@ -205,6 +208,7 @@ class CallRequest(Mutable):
     stage: Stage
     # The invocation that ended with it, or whose outcome it asks for.
     invocation_id: str
+    open_time: int
     answer: Answer | None = None
     # It expired or was cancelled, so nobody gave the Answer.
     lapsed: bool = False
@@ -273,6 +277,8 @@ class Task(Mutable):
     earlier_request: SentRequest = _NOT_SENT
     cut_short: bool = False
     setbacks: Setbacks = NO_SETBACKS
+    # Why its next request is put off: its last one failed, or its model is cooling down.
+    put_off_by: Failure | None = None
     # Since when its next request has waited for funds, or zero.
     awaits_funds_since: int = 0
     # Its last request for a turn, as opposed to one for a Summary.
@@ -402,7 +408,7 @@ class Handle(Mutable):
     # How its latest task ended.
     last_status: Status | None = None
     last_limit: Limit | None = None
-    last_error_code: Code | None = None
+    last_failure: Failure | None = None
     # The version of its last started task's system prompt and tools, and a digest of them.
     prompt_version: int = 0
     prompt_digest: str = ""

@@ -7,6 +7,7 @@ reorder or remove one. Times are milliseconds since the epoch.
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolnexus_sidecar.core.errors import Code
 
@@ -218,6 +219,11 @@ class Answer(Value, frozen=True):
     actor: str = ""
     message: str = ""
     arguments_json: str = ""
+    # The name of the token that it first came with.
+    token_name: str = ""
+
+    def says_the_same(self, other: "Answer") -> bool:
+        return replace(self, token_name=other.token_name) == other
 
 
 class Doubt(Value, frozen=True):
@@ -251,6 +257,8 @@ class ToolRecord(Value, frozen=True):
     outcome: Outcome
     duration_ms: int = 0
     answers: tuple[Answer, ...] = ()
+    # None where no guard was asked about it.
+    guard_ms: int | None = None
 
     @property
     def size(self) -> int:
@@ -343,6 +351,8 @@ class HandleView(Value, frozen=True):
     state_time: int
     model: str = ""
     schedules: tuple[Schedule, ...] = ()
+    waiting_tools: tuple[str, ...] = ()
+    failure: Failure | None = None
 
 
 class SessionView(Value, frozen=True):

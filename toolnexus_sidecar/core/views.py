@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import budgets, texts
-from toolnexus_sidecar.core.phases import InvocationPhase, Phase
+from toolnexus_sidecar.core.phases import InvocationPhase
 from toolnexus_sidecar.core.records import Stage
 from toolnexus_sidecar.core.state import Handle, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.values import (
@@ -24,6 +24,7 @@ from toolnexus_sidecar.core.values import (
     utf8_size,
 )
 
+_SHOWN_TOOLS = 32
 _SHOWN_REQUESTS = 32
 # Approvals carry whole arguments, and a view must fit a 4 MiB message.
 _SHOWN_REQUEST_BYTES = 3 << 20
@@ -85,7 +86,7 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
         handle.last_started,
         handle.last_status,
         handle.last_limit,
-        handle.last_error_code,
+        handle.last_failure.code if handle.last_failure else None,
         _shown_requests(session, task) if task and task.open_requests else (),
         _waiting_on(session, handle),
         session.sequence,
@@ -93,6 +94,8 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
         handle.state_time,
         handle.model,
         tuple(each.schedule for each in handle.schedules.values()) if handle.schedules else (),
+        _waiting_tools(task) if task and task.open_calls else (),
+        task.put_off_by if task else handle.last_failure,
     )
 
 
@@ -123,6 +126,10 @@ def _shown_requests(session: Session, task: Task) -> tuple[Request, ...]:
     return tuple(shown)
 
 
+def _waiting_tools(task: Task) -> tuple[str, ...]:
+    return tuple({call.made.name: None for call in task.open_calls.values()})[:_SHOWN_TOOLS]
+
+
 def _waiting_on(session: Session, handle: Handle) -> tuple[WaitingOn, ...]:
     task = handle.current
     if task is None:
@@ -135,8 +142,7 @@ def _waiting_on(session: Session, handle: Handle) -> tuple[WaitingOn, ...]:
     if not task.open_calls:
         if task.awaits_funds_since:
             return WaitingOn.MODEL, WaitingOn.FUNDS
-        retrying = task.setbacks.next_models and task.phase is not Phase.AWAITING_MODEL
-        return (WaitingOn.MODEL, WaitingOn.RETRY) if retrying else (WaitingOn.MODEL,)
+        return (WaitingOn.MODEL, WaitingOn.RETRY) if task.put_off_by else (WaitingOn.MODEL,)
     return tuple(shown for shown, waits in _WAITS if not task.waits.keys().isdisjoint(waits))
 
 

@@ -11,7 +11,7 @@ from toolnexus_sidecar.core.accounts import Account
 from toolnexus_sidecar.core.catalog import Catalog
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
 from toolnexus_sidecar.core.step import Caps, Input
-from toolnexus_sidecar.core.values import HandleView, SessionView, State
+from toolnexus_sidecar.core.values import HandleView, SessionView
 from toolnexus_sidecar.engine.clock import WallClock
 from toolnexus_sidecar.engine.cluster.replicas import Replicas
 from toolnexus_sidecar.engine.cluster.single import Single
@@ -31,10 +31,12 @@ from toolnexus_sidecar.engine.session_list import list_sessions
 from toolnexus_sidecar.engine.transcripts import TranscriptCache
 from toolnexus_sidecar.engine.upkeep import Upkeep, repeat
 from toolnexus_sidecar.engine.visit import Visit
+from toolnexus_sidecar.engine.vitals import Vitals
 from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.models.base import Model
+from toolnexus_sidecar.store import handle_list
 from toolnexus_sidecar.store.base import Store
-from toolnexus_sidecar.store.queries import HandleFilter, HandleKey
+from toolnexus_sidecar.store.handle_list import HandleFilter, HandleKey, StoredCounts
 from toolnexus_sidecar.store.session_list import SessionKey
 from toolnexus_sidecar.store.shared import SharedStore
 from toolnexus_sidecar.tools.broker import Broker
@@ -216,12 +218,10 @@ class Engine:
         self, wanted: HandleFilter, after: HandleKey, most: int
     ) -> tuple[list[HandleView], HandleKey | None]:
         """The next views, and where to go on if there may be more."""
-        return await self._context.store.queries.handles(wanted, after, most)
+        return await handle_list.page(self._context.store, wanted, after, most)
 
-    async def count_handles(self) -> tuple[dict[State, int], int]:
-        """How many are in each state, and how many Requests are open."""
-        queries = self._context.store.queries
-        return await queries.count_handles(), await queries.count_open_requests()
+    async def count_handles(self, wanted: HandleFilter) -> int:
+        return await handle_list.count(self._context.store, wanted)
 
     async def follow_handles(self, wanted: HandleFilter) -> Follower:
         """The caller lists the handles after this, and must close the follower."""
@@ -234,6 +234,21 @@ class Engine:
             follower.close()
             raise
         return follower
+
+    # For metrics
+
+    async def stored_counts(self) -> StoredCounts:
+        return await handle_list.stored_counts(self._context.store, self._context.clock.now())
+
+    def vitals(self) -> Vitals:
+        context = self._context
+        return Vitals(
+            context.sources.statuses(),
+            self.hosts.connected,
+            context.broker.waiting_calls(),
+            context.gates.cooling_down(),
+            self.funds.exhausted_count(),
+        )
 
     # Agents and tools
 

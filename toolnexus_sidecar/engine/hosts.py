@@ -23,6 +23,10 @@ class Hosts:
         # Makes `upkeep` run before its timer.
         self.changed = asyncio.Event()
 
+    @property
+    def connected(self) -> int:
+        return sum(not host.is_drained for host in self._streams.values())
+
     async def attach(self, host: HostStream, running: Iterable[str]) -> None:
         """Takes a host's claims first, so that nothing which it still runs is sent to it again.
 

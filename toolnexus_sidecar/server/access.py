@@ -2,7 +2,8 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from toolnexus_sidecar.config.settings import Scope, Token
 from toolnexus_sidecar.core.errors import Code, Refusal
@@ -47,23 +48,38 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
+class Caller(NamedTuple):
+    scopes: frozenset[Scope]
+    token_name: str = ""
+
+
+_ANYONE = Caller(ALL_SCOPES)
+
+
 class Access:
     def __init__(self, tokens: Sequence[Token]) -> None:
-        self._tokens = [(_digest(token.token), frozenset(token.scopes)) for token in tokens]
-        self.is_open = not tokens
+        self._tokens = [(_digest(token.token), Caller(frozenset(token.scopes), token.name)) for token in tokens]
 
-    def scopes(self, method: str, authorization: str) -> frozenset[Scope]:
-        """The caller's scopes, where they allow the method."""
+    def caller(self, header: Callable[[str], str]) -> Caller:
+        """Refuses one whose token is not known. `header` gives a value of the call's metadata."""
+        if not self._tokens:
+            return _ANYONE
+        authorization = header("authorization")
         scheme, _, token = authorization.strip().partition(" ")
         given = _digest(token.strip())
         scopes = frozenset[Scope]()
-        for digest, granted in self._tokens:
+        name = ""
+        for digest, listed in self._tokens:
             if hmac.compare_digest(given, digest):
-                scopes |= granted
+                scopes |= listed.scopes
+                name = name or listed.token_name
         if scheme.lower() != "bearer" or not scopes:
             problem = "the token is not known" if authorization else "no token was sent"
             raise Refusal(Code.UNAUTHENTICATED, f"{problem}; send the metadata authorization: Bearer TOKEN")
-        allowed = _ALLOWED.get(method, _CONTROL)
-        if allowed.isdisjoint(scopes):
-            raise Refusal(Code.FORBIDDEN, f"{method} needs a token with the scope {' or '.join(sorted(allowed))}")
-        return scopes
+        return Caller(scopes, name)
+
+
+def check_allowed(method: str, scopes: frozenset[Scope]) -> None:
+    allowed = _ALLOWED.get(method, _CONTROL)
+    if allowed.isdisjoint(scopes):
+        raise Refusal(Code.FORBIDDEN, f"{method} needs a token with the scope {' or '.join(sorted(allowed))}")

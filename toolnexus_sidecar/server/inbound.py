@@ -33,13 +33,14 @@ from toolnexus_sidecar.core.values import (
     Request,
     Schedule,
     State,
+    Status,
     utf8_size,
 )
 from toolnexus_sidecar.schemas.checker import Checker
 from toolnexus_sidecar.schemas.json_text import BadJson, parse_object
 from toolnexus_sidecar.schemas.validate import object_schema_problem
 from toolnexus_sidecar.server.inbound_attachments import attachments
-from toolnexus_sidecar.store.queries import HandleFilter
+from toolnexus_sidecar.store.handle_list import HandleFilter
 from toolnexus_sidecar.v1 import agent_pb2, handle_pb2, run_pb2, runtime_pb2, suspension_pb2, tool_pb2, watch_pb2
 
 _YEAR_ONE = -62_135_596_800
@@ -108,6 +109,8 @@ def key(request: Any) -> Key | None:
     content.CopyFrom(request)
     if "timeout_ms" in request.DESCRIPTOR.fields_by_name:
         content.ClearField("timeout_ms")
+    if isinstance(content, run_pb2.RunRequest) and content.answer.token_name:
+        content.answer.ClearField("token_name")
     data = request.DESCRIPTOR.name.encode() + content.SerializeToString(deterministic=True)
     return Key(request.idempotency_key, hashlib.blake2b(data, digest_size=16).digest())
 
@@ -288,7 +291,16 @@ def handle_filter(given: watch_pb2.HandleFilter) -> HandleFilter:
         states = frozenset(State(vocabulary.handle_state_from_proto(state)) for state in set(given.states))
     except ValueError as error:
         raise invalid("filter.states", f"has a value that is no state: {error}") from None
-    return HandleFilter(given.session_id, given.agent, states, wanted_labels("filter.labels", given.labels))
+    try:
+        statuses = frozenset(Status(vocabulary.task_status_from_proto(each)) for each in set(given.last_statuses))
+    except ValueError as error:
+        raise invalid("filter.last_statuses", f"has a value that is no status: {error}") from None
+    updated_after = None
+    if given.HasField("updated_after"):
+        whole_seconds, nanos = timestamp("filter.updated_after", given.updated_after)
+        updated_after = whole_seconds * 1000 + nanos // 1_000_000
+    labels = wanted_labels("filter.labels", given.labels)
+    return HandleFilter(given.session_id, given.agent, states, labels, statuses, updated_after)
 
 
 def wanted_labels(field: str, given: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from toolnexus_sidecar.v1 import suspension_pb2
 _REASONS = ("declined", "cancelled", "expired")
 
 
-def answer(given: suspension_pb2.Answer, field: str = "answer") -> Answer:
+def answer(given: suspension_pb2.Answer, field: str = "answer", token_name: str = "") -> Answer:
     check_size(
         field, sum(map(utf8_size, (given.id, given.data_json, given.reason, given.actor, given.message))), MEDIUM
     )
@@ -35,12 +35,13 @@ def answer(given: suspension_pb2.Answer, field: str = "answer") -> Answer:
         given.actor,
         given.message,
         json_object(f"{field}.arguments_json", given.arguments_json),
+        token_name,
     )
 
 
-async def answer_in_session(engine: Engine, session_id: str, given: suspension_pb2.Answer) -> Answer:
+async def answer_in_session(engine: Engine, session_id: str, given: suspension_pb2.Answer, token_name: str) -> Answer:
     """Also holds an edit against its tool's schema. A hostile schema can take any time, so no rule may do that."""
-    checked = answer(given)
+    checked = answer(given, token_name=token_name)
     if checked.arguments_json:
         with engine.visit(session_id) as visit:
             schema = await visit.read(FindSchemaOfEdit(checked.id))

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.core.definitions import Agent, ToolSpec
@@ -123,7 +123,7 @@ def tool_record(value: ToolRecord) -> tool_pb2.ToolRecord:
             result.attachments.extend(map(attachment, outcome.attachments))
     call = tool_pb2.ToolCall(id=value.call_id, name=value.name, arguments_json=value.arguments_json)
     record = tool_pb2.ToolRecord(
-        call=call, result=result, error_code=CODES[outcome.code], duration_ms=value.duration_ms
+        call=call, result=result, error_code=CODES[outcome.code], duration_ms=value.duration_ms, guard_ms=value.guard_ms
     )
     if value.answers:
         record.answers.extend(filter(None, map(answer, value.answers)))
@@ -214,7 +214,7 @@ def run_result(report: TaskReport, session_id: str, handle_id: str, model: str) 
 
 
 def handle(view: HandleView, *, content: bool = True) -> handle_pb2.Handle:
-    """Without `content`, a Request has only its ids and kind, and a schedule no prompt or context."""
+    """Without `content`, a Request has only its ids and kind, a schedule no prompt or context, a failure no message."""
     return handle_pb2.Handle(
         session_id=view.session_id,
         id=view.id,
@@ -238,7 +238,17 @@ def handle(view: HandleView, *, content: bool = True) -> handle_pb2.Handle:
         session_uid=view.session_uid,
         model=view.model,
         schedules=[schedule(each, content=content) for each in view.schedules],
+        waiting_tools=view.waiting_tools,
+        failure=_handle_failure(view, content=content),
     )
+
+
+def _handle_failure(view: HandleView, *, content: bool) -> failure_pb2.Failure | None:
+    if view.failure:
+        return failure(view.failure if content else replace(view.failure, message=""))
+    # A view that format 1 stored has only the code.
+    has_ended = view.last_error_code and view.state in (State.IDLE, State.CLOSED)
+    return failure_pb2.Failure(code=CODES[view.last_error_code]) if has_ended else None
 
 
 def schedule(value: Schedule, *, content: bool) -> handle_pb2.Schedule:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.engine.refusals import internal, store_unavailable
-from toolnexus_sidecar.server.access import Access
+from toolnexus_sidecar.server.access import Access, check_allowed
 from toolnexus_sidecar.server.caps import RpcCaps
 from toolnexus_sidecar.server.rpc import GrpcContext, GrpcRpc, Rpc
 from toolnexus_sidecar.server.statuses import GrpcStatus, status_of
@@ -92,8 +92,8 @@ class RpcPipeline:
             await _abort(context, _logged_status(name, rpc, None, refusal))
 
     def _authorize(self, name: str, rpc: Rpc) -> None:
-        if not self._access.is_open:
-            rpc.scopes = self._access.scopes(name, rpc.header("authorization"))
+        rpc.scopes, rpc.token_name = self._access.caller(rpc.header)
+        check_allowed(name, rpc.scopes)
 
     def _refusal(self, name: str, error: Exception) -> Refusal:
         if isinstance(error, Refusal):

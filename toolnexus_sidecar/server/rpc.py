@@ -23,10 +23,13 @@ KEEP_ALIVE_SECONDS = 15.0
 class Rpc(ABC):
     """It is the same to a servicer whether it has a gRPC stream to itself, or shares a carrier."""
 
-    __slots__ = ("scopes", "where")
+    __slots__ = ("is_revoked", "scopes", "token_name", "where")
 
     def __init__(self) -> None:
         self.scopes = ALL_SCOPES
+        self.token_name = ""
+        # A reload has taken its token's right away, so the sidecar ends it.
+        self.is_revoked = False
         # For the ErrorInfo, should the RPC fail from here on.
         self.where: dict[str, str] = {}
 

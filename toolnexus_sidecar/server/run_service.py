@@ -54,7 +54,7 @@ async def _command(engine: Engine, request: pb.RunRequest, rpc: Rpc) -> _Command
         inbound.pairs("context", request.context)
         key = inbound.key(request)
         rpc.where["session_id"] = inbound.session_id(request.session_id)
-        answer = await inbound_answers.answer_in_session(engine, request.session_id, request.answer)
+        answer = await inbound_answers.answer_in_session(engine, request.session_id, request.answer, rpc.token_name)
         return _Command(
             request.session_id, False, ContinueRun(answer, timeout_ms, key, choice, request.handle_id, account)
         )

@@ -119,7 +119,9 @@ class RuntimeService:
 
     async def Resume(self, request: pb.ResumeRequest, rpc: Rpc) -> pb.ResumeResponse:
         with self._visit(request.session_id) as visit:
-            answer = await inbound_answers.answer_in_session(self._engine, visit.session_id, request.answer)
+            answer = await inbound_answers.answer_in_session(
+                self._engine, visit.session_id, request.answer, rpc.token_name
+            )
             self._engine.refuse_if_draining()
             await visit.submit(commands.Resume(answer))
         return pb.ResumeResponse()

@@ -16,7 +16,7 @@ from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.server import events, inbound, outbound, paging
 from toolnexus_sidecar.server.account_service import account_id
 from toolnexus_sidecar.server.rpc import Rpc, Streams
-from toolnexus_sidecar.store.queries import FIRST_HANDLE, HandleFilter
+from toolnexus_sidecar.store.handle_list import FIRST_HANDLE, HandleFilter
 from toolnexus_sidecar.store.session_list import FIRST_SESSION
 from toolnexus_sidecar.v1 import handle_pb2
 from toolnexus_sidecar.v1 import watch_pb2 as pb
@@ -88,7 +88,8 @@ class WatchService:
             ((view.session_uid, view.ordinal - 1), outbound.handle(view, content=rpc.sees_content)) for view in listed
         )
         page, cut = paging.fill(encoded, most)
-        return pb.ListHandlesResponse(handles=page, next_page_token=paging.token("handles", cut or more))
+        total = await self._engine.count_handles(wanted) if request.include_total else 0
+        return pb.ListHandlesResponse(handles=page, next_page_token=paging.token("handles", cut or more), total=total)
 
     async def Inspect(self, request: pb.InspectRequest, rpc: Rpc) -> pb.InspectResponse:
         with self._engine.visit(inbound.session_id(request.session_id)) as visit:

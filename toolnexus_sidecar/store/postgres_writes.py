@@ -12,7 +12,7 @@ import msgspec
 from toolnexus_sidecar.core.ready import Append
 from toolnexus_sidecar.store import accounts, attachments, codec
 from toolnexus_sidecar.store.postgres_link import NOW, SHARED_CONTENT
-from toolnexus_sidecar.store.statements import Statement
+from toolnexus_sidecar.store.statements import Statement, handle_values
 
 # The driver takes ten times a message's size to quote it. So a commit is sent in messages of about this size.
 _MESSAGE_BYTES = 256 << 10
@@ -84,13 +84,17 @@ _DEFINITIONS = _inserting("definitions", "ON CONFLICT DO NOTHING", digest="text"
 _USES = _inserting("uses", "ON CONFLICT DO NOTHING", uid="text", digest="text")
 _HANDLES = _inserting(
     "handles",
-    f"ON CONFLICT (uid, ordinal) DO UPDATE SET {_replacing('state requests body written')}",
+    "ON CONFLICT (uid, ordinal) DO UPDATE SET "
+    + _replacing("state requests asked_at last_status updated_at body written"),
+    requests="number",
+    asked_at="number",
+    last_status="text",
+    updated_at="number",
+    body="bytes",
     uid="text",
     ordinal="number",
     agent="text",
     state="text",
-    requests="number",
-    body="bytes",
 )
 
 
@@ -123,7 +127,7 @@ def _statements(steps: list[Step], others: Iterable[Statement]) -> Iterator[Stat
     yield from _in_parts(_PAGES, map(_page_row, steps))
     yield from _in_parts(_DEFINITIONS, ((digest, definitions[digest].encoded) for digest in sorted(definitions)))
     yield from _in_parts(_USES, ((a.session.uid, each.digest) for a in appends for each in a.definitions))
-    yield from _in_parts(_HANDLES, (row for append in appends for row in _handle_rows(append)))
+    yield from _in_parts(_HANDLES, (handle_values(row) for append in appends for row in append.handles))
     for append in appends:
         if append.attachments:
             yield from attachments.adding(append.session.uid, append.attachments)
@@ -169,8 +173,3 @@ def _page_row(step: Step) -> tuple[Any, ...]:
 
 def _label_rows(append: Append) -> Iterator[tuple[Any, ...]]:
     return ((append.session.uid, codec.label_key(*label)) for label in append.session.view.labels.items())
-
-
-def _handle_rows(append: Append) -> Iterator[tuple[Any, ...]]:
-    for view, open_requests, _ in append.handles:
-        yield view.session_uid, view.ordinal, view.agent, view.state.value, open_requests, codec.encode(view)

@@ -97,6 +97,12 @@ MIGRATIONS = (
             "ALTER TABLE sidecar_sessions ADD account {name}",
             """CREATE INDEX sidecar_sessions_account ON sidecar_sessions (account, updated_at, uid)
                 WHERE account IS NOT NULL""",
+            # What listings filter by, and when the handle's oldest open Request was opened. A handle of format 1 gets
+            # them when they are first read.
+            "ALTER TABLE sidecar_handles ADD last_status {name}",
+            "ALTER TABLE sidecar_handles ADD updated_at BIGINT",
+            "ALTER TABLE sidecar_handles ADD asked_at BIGINT",
+            "CREATE INDEX sidecar_handles_unfilled ON sidecar_handles (uid, ordinal) WHERE updated_at IS NULL",
         ),
         postgres=(
             # One random number. A crash or a failover empties an unlogged table, so a replica can tell those from a

@@ -22,11 +22,15 @@ _SESSION = (
     " updated_at = ?, active = ?, due_at = ?, due_set_at = ?, idle_since = ? WHERE uid = ?"
 )
 _PAGE = "INSERT INTO sidecar_journal (uid, sequence, position, body) VALUES (?, ?, ?, ?)"
-VIEW = "UPDATE sidecar_handles SET requests = ?, body = ? WHERE uid = ? AND ordinal = ?"
+VIEW = (
+    "UPDATE sidecar_handles SET requests = ?, asked_at = ?, last_status = ?, updated_at = ?, body = ?"
+    " WHERE uid = ? AND ordinal = ?"
+)
 HANDLE = (
-    "INSERT INTO sidecar_handles (uid, ordinal, agent, state, requests, body) VALUES (?, ?, ?, ?, ?, ?)"
-    " ON CONFLICT (uid, ordinal) DO UPDATE"
-    " SET state = excluded.state, requests = excluded.requests, body = excluded.body"
+    "INSERT INTO sidecar_handles (requests, asked_at, last_status, updated_at, body, uid, ordinal, agent, state)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (uid, ordinal) DO UPDATE"
+    " SET state = excluded.state, requests = excluded.requests, asked_at = excluded.asked_at,"
+    " last_status = excluded.last_status, updated_at = excluded.updated_at, body = excluded.body"
 )
 _LABEL = "INSERT INTO sidecar_labels (uid, label) VALUES (?, ?)"
 _NO_LABELS = "DELETE FROM sidecar_labels WHERE uid = ?"
@@ -60,12 +64,16 @@ def _session_row(session: SessionRow, position: int) -> Statement:
     return (_NEW_SESSION, (*row, session.id, session.view.account or None)) if position == 1 else (_SESSION, row)
 
 
-def _handle_row(row: HandleRow) -> Statement:
+def handle_values(row: HandleRow) -> tuple[Any, ...]:
+    """In the order of the columns of `HANDLE`."""
     view = row.view
-    body = codec.encode(row.view)
-    if row.state_changed:
-        return HANDLE, (view.session_uid, view.ordinal, view.agent, view.state.value, row.open_requests, body)
-    return VIEW, (row.open_requests, body, view.session_uid, view.ordinal)
+    changing = (row.open_requests, row.asked_time, view.last_status and view.last_status.value, view.update_time)
+    return *changing, codec.encode(view), view.session_uid, view.ordinal, view.agent, view.state.value
+
+
+def _handle_row(row: HandleRow) -> Statement:
+    values = handle_values(row)
+    return (HANDLE, values) if row.state_changed else (VIEW, values[:-2])
 
 
 def erasing(uid: str, last_rows: Iterable[HandleRow]) -> list[Statement]:

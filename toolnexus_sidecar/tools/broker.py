@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -121,6 +122,12 @@ class Broker:
 
     def worker_count(self, name: str) -> int:
         return len(self._workers.get(name, ()))
+
+    def waiting_calls(self) -> dict[str, int]:
+        waiting = Counter[str]()
+        for need, queue in self._queues.items():
+            waiting[need.spec.name] += sum(1 for _ in queue)
+        return waiting
 
     def attach(self, worker: Worker) -> None:
         for name in worker.tools:

@@ -113,6 +113,8 @@ def _invocation_ended(session: Session, record: r.InvocationEnded) -> None:
             ran_ms = session.time - invocation.dispatch_time if invocation.attempt else 0
             call.ran_ms += ran_ms
             call.waited_ms += session.time - invocation.open_time - ran_ms
+        else:
+            call.guard_ms = (call.guard_ms or 0) + session.time - invocation.open_time
     else:
         task.verifier_id = ""
         if task.steering:
@@ -130,7 +132,9 @@ def _request_opened(session: Session, record: r.RequestOpened) -> None:
     task = task_of(session, record)
     request = record.request
     session.serial += 1
-    session.requests[request.id] = CallRequest(request, task.id, task.run, record.stage, record.invocation_id)
+    session.requests[request.id] = CallRequest(
+        request, task.id, task.run, record.stage, record.invocation_id, session.time
+    )
     if record.stage is Stage.EARLIER_OUTCOME:
         doubt = session.handles[record.handle].doubts[request.call_id]
         task.open_calls[doubt.call_id] = Call(ModelCall(doubt.name, doubt.arguments_json, id=doubt.call_id))
@@ -207,6 +211,7 @@ def _call_finished(session: Session, record: r.CallFinished) -> None:
         session.time,
         ran_ms=session.ran_ms(call) if call.started else None,
         waited_ms=call.waited_ms,
+        guard_ms=finished.guard_ms,
         sequence=session.sequence,
         suspended=call.asked_by is not None,
         stopped_work=stopped_work,

@@ -179,14 +179,14 @@ def _task_settled(session: Session, record: r.TaskSettled) -> None:
         show_steering(session, task)
     task.framing = handle.framing if task.entries else None
     task.doubts = tuple(handle.doubts.values())
-    task.compacting = None
+    task.compacting = task.put_off_by = None
     session.update_time = session.time
     session.unsettled_tasks -= 1
     session.open_bytes -= task.content_bytes
     ending = record.result.ending
     handle.last_status = ending.status
     handle.last_limit = ending.limit
-    handle.last_error_code = ending.failure.code if ending.failure else None
+    handle.last_failure = ending.failure
     if record.task in handle.queue:
         handle.queue.remove(record.task)
     if record.inbox_restored:

@@ -37,6 +37,7 @@ def _model_requested(session: Session, record: r.ModelRequested) -> None:
     handle = session.handles[record.handle]
     handle.model = record.model
     task.awaits_funds_since = 0
+    task.put_off_by = None
     if reservation := record.reservation:
         session.reservations[reservation.id] = reservation
     if task.compacting is None:
@@ -99,6 +100,7 @@ def _model_retried(session: Session, record: r.ModelRetried) -> None:
     if record.rules_out:
         ruled_out += (task.last_request.model,)
     task.setbacks = Setbacks(failed_models, record.next_models or next_models, since, ruled_out)
+    task.put_off_by = record.failure
     set_phase(session, task, Phase.BACKING_OFF)
     session.timers.set((TimerKind.RETRY, *task.id), session.time + record.delay_ms)
 
@@ -106,6 +108,11 @@ def _model_retried(session: Session, record: r.ModelRetried) -> None:
 @folds(r.BackoffEnded)
 def _backoff_ended(session: Session, record: r.BackoffEnded) -> None:
     set_phase(session, task_of(session, record), Phase.READY)
+
+
+@folds(r.CoolDownAwaited)
+def _cool_down_awaited(session: Session, record: r.CoolDownAwaited) -> None:
+    task_of(session, record).put_off_by = record.cause
 
 
 @folds(r.CompactionMoved)
@@ -148,6 +155,7 @@ def _go_on_compacting(session: Session, task: Task, compacting: Compacting | Non
     """Sets the compaction's state. The next request is a new one, so its attempts start at zero."""
     task.compacting = compacting
     task.awaits_funds_since = 0
+    task.put_off_by = None
     task.attempts = 0
     task.setbacks = NO_SETBACKS
     set_phase(session, task, Phase.READY)

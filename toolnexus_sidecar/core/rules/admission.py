@@ -1,4 +1,4 @@
-"""What the engine's gates say of a task's next model request: it may be sent, it must wait for funds, or it fails."""
+"""What the engine's gates say of a task's next model request: it may be sent, it must wait, or it fails."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.model_requests import ModelRequestId
 from toolnexus_sidecar.core.phases import Phase
 from toolnexus_sidecar.core.records import (
+    CoolDownAwaited,
     FundsAwaited,
     ModelRequested,
     ModelRetried,
@@ -63,6 +64,19 @@ class AwaitFunds(Input[None]):
     def rule(self, step: Step) -> None:
         if (task := _task_without_request(step, self.task)) and not task.awaits_funds_since:
             step.emit(FundsAwaited(*task.id))
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitCoolDown(Input[None]):
+    """As BeginModelRequest, but the request must wait for its model to have cooled down. This only says why."""
+
+    task: TaskId
+    cause: Failure
+
+    def rule(self, step: Step) -> None:
+        task = step.session.unsettled_task(self.task)
+        if task and task.needs_reply and task.phase is Phase.READY and not task.put_off_by:
+            step.emit(CoolDownAwaited(*task.id, self.cause))
 
 
 def _task_without_request(step: Step, task_id: TaskId) -> Task | None:

@@ -187,7 +187,7 @@ class Resume(Input[CallRequest]):
             calls.answer(step, asked, self.answer)
         elif asked.lapsed:
             raise Refusal(Code.CLOSED, f"the Request {name} is closed: {asked.answer.reason}", **where)
-        elif asked.answer != self.answer:
+        elif not asked.answer.says_the_same(self.answer):
             raise Refusal(Code.CONFLICT, f"the Request {name} was already given a different Answer", **where)
         return asked
 

@@ -37,7 +37,7 @@ def finish_call(step: Step, task: Task, call: Call, outcome: Outcome) -> None:
     made = call.made
     bounds = step.session.agent_of(task).bounds
     duration_ms = step.session.ran_ms(call)
-    record = ToolRecord(made.id, made.name, call.arguments_json, outcome, duration_ms, call.answers)
+    record = ToolRecord(made.id, made.name, call.arguments_json, outcome, duration_ms, call.answers, call.guard_ms)
     if outcome.code is Code.EVIDENCE_TOO_LARGE or task.evidence_bytes + record.size > bounds.evidence_cap:
         if outcome.code is not Code.TOOL_CANCELLED:
             doubts.keep_dropped_result(step, task, call, outcome)

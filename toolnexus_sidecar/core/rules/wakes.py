@@ -53,6 +53,8 @@ class WakeResult(NamedTuple):
     repeat: bool = False
     # Its input went to a task that was running already.
     steered: bool = False
+    # It interrupted the tasks that its handle had.
+    interrupted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,6 +267,7 @@ def _wake(step: Step, handle: Handle, given: TaskInput, if_busy: IfBusy, key: Ke
     if interrupts and handle.delegation:
         message = f"{handle.id} serves a task call, and an interrupt would close it"
         raise Refusal(Code.BUSY, message, handle_id=handle.id)
+    interrupted = interrupts and bool(handle.tasks)
     if interrupts:
         Interrupt(handle.id, everything=True).rule(step)
     elif tasks.must_wait(step, handle):
@@ -273,7 +276,7 @@ def _wake(step: Step, handle: Handle, given: TaskInput, if_busy: IfBusy, key: Ke
     queued = task.phase is Phase.QUEUED
     if key:
         step.emit(KeyUsed(*task.id, *key, sequence, queued))
-    return WakeResult(step.session.uid, task.id, queued, sequence)
+    return WakeResult(step.session.uid, task.id, queued, sequence, interrupted=interrupted)
 
 
 def _set_timeout(step: Step, task_id: TaskId, timeout_ms: int) -> None:

@@ -37,7 +37,7 @@ class CoolDown:
         self._config = config
         # The pause that the provider asked for, and the one that we guess it needs.
         self.asked = self.guessed = Pause()
-        self.cause = Failure(Code.MODEL_UNAVAILABLE, "")
+        self._cause = Failure(Code.MODEL_UNAVAILABLE, "")
         # It asked for a wait that no task sits out. Until this time, only those with no other model go to it.
         self._shunned_until = 0
         self.success_time = 0
@@ -45,6 +45,10 @@ class CoolDown:
 
     def avoided_until(self, jitter: float) -> int:
         return max(self.asked.end(jitter), self.guessed.end(jitter), self._shunned_until)
+
+    def explained(self, message: str) -> Failure:
+        """The message, with the failure that began the cool-down."""
+        return Failure(Code.MODEL_UNAVAILABLE, f"{message}: {self._cause.message}", self._cause.http_status)
 
     def succeeded(self, sent_time: int, now: int) -> None:
         self.success_time = now
@@ -59,13 +63,15 @@ class CoolDown:
             return False
         was_cooling = self.avoided_until(0) > now
         self._failures = self._failures + 1
+        if not was_cooling:
+            self._cause = failure
         if error.wait_ms is not None and error.wait_ms > LONGEST_WAIT_MS:
             self._shunned_until = now + LONGEST_WAIT_MS
             self._cool_down_began = now
         elif error.wait_ms and now + error.wait_ms > self.asked.until:
             length_ms = math.ceil(error.wait_ms)
             self.asked = Pause(now + length_ms, length_ms)
-            self.cause = failure
+            self._cause = failure
         needs_a_pause = self._failures >= _RUN_OF_FAILURES or error.status == 429
         # Requests that were in flight together fail together, and are one piece of news.
         if needs_a_pause and not error.wait_ms and sent_time >= self._cool_down_began:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.rules.turns import Retry
 from toolnexus_sidecar.core.state import Setbacks
 from toolnexus_sidecar.core.values import Failure
@@ -33,6 +32,8 @@ class ModelTicket:
     setbacks: Setbacks
     deadline: int
     on_ready: Callable[[], None]
+    # Called, with the reason, each time that a cool-down holds it back.
+    on_held: Callable[[Failure], None]
     session_id: str = ""
     # About how much memory the request takes while it is in flight.
     request_bytes: int = 0
@@ -89,6 +90,10 @@ class ModelGates:
         now = self._clock.now()
         return min(models, key=lambda name: max(self._gates[name].cool_down.avoided_until(jitter), now))
 
+    def cooling_down(self) -> dict[str, bool]:
+        now = self._clock.now()
+        return {name: gate.cool_down.avoided_until(0) > now for name, gate in self._gates.items()}
+
     def enter(self, ticket: ModelTicket, *, has_waited_for_memory: bool = False) -> bool:
         """True where the ticket is ready now. Otherwise its `on_ready` is called when it is."""
         now = self._clock.now()
@@ -101,14 +106,14 @@ class ModelGates:
             ticket.held_time = ticket.held_time or now
             if (held_until := self._held_until(ticket, gate.cool_down, now)) is None:
                 message = f'the model "{ticket.model}" is cooling down for longer than the task can wait'
-                cause = gate.cool_down.cause
-                ticket.refusal = Failure(Code.MODEL_UNAVAILABLE, f"{message}: {cause.message}", cause.http_status)
+                ticket.refusal = gate.cool_down.explained(message)
                 return True
             if held_until > now:
                 # Those behind it in its account's queue may have a model that serves.
                 self._withdraw_claim(ticket)
                 delay = (held_until - now + 1) / 1000
                 ticket.timer = asyncio.get_running_loop().call_later(delay, self._enter_again, ticket)
+                ticket.on_held(gate.cool_down.explained(f'the model "{ticket.model}" is cooling down'))
                 return False
         if claim := ticket.claim:
             # It keeps its funds while it waits for a slot, so that its account's other requests can pass it.

@@ -15,7 +15,7 @@ from toolnexus_sidecar.core.definitions import Bounds
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.estimates import Estimate
 from toolnexus_sidecar.core.model_requests import ModelRequest, ModelRequestId
-from toolnexus_sidecar.core.rules.admission import AwaitFunds, BeginModelRequest
+from toolnexus_sidecar.core.rules.admission import AwaitCoolDown, AwaitFunds, BeginModelRequest
 from toolnexus_sidecar.core.rules.turns import (
     ModelRequestAborted,
     ModelRequestEnded,
@@ -81,8 +81,8 @@ class ModelEffects:
         self.bulk_reads = BulkReads(audience.takes_deltas)
         # An ordered set of the attempts whose tickets are ready, and whose requests have yet to be recorded.
         self._admitted: dict[_Attempt, None] = {}
-        # Likewise, of those that wait for funds, which has yet to be recorded.
-        self._short_of_funds: dict[_Attempt, None] = {}
+        # The attempts that must wait, each with the input that has yet to record why.
+        self._waits: dict[_Attempt, AwaitFunds | AwaitCoolDown] = {}
 
     def task_ids(self) -> Iterable[TaskId]:
         return self._attempts
@@ -135,16 +135,23 @@ class ModelEffects:
         setbacks = wanted.setbacks
         if setbacks.since:
             setbacks = setbacks._replace(since=setbacks.since - lead_ms)
-        on_ready = partial(self._admit, task)
         claim = None
         if wanted.estimate:
             since = wanted.awaits_funds_since or self._context.clock.now()
-            claim = Claim(wanted.estimate, since, partial(self._await_funds, task))
-        deadline = wanted.deadline - lead_ms
-        return ModelTicket(policy, setbacks, deadline, on_ready, self._mailbox.session_id, wanted.request_bytes, claim)
+            claim = Claim(wanted.estimate, since, partial(self._note_wait, AwaitFunds(task)))
+        return ModelTicket(
+            policy,
+            setbacks,
+            wanted.deadline - lead_ms,
+            on_ready=partial(self._admit, task),
+            on_held=lambda cause: self._note_wait(AwaitCoolDown(task, cause)),
+            session_id=self._mailbox.session_id,
+            request_bytes=wanted.request_bytes,
+            claim=claim,
+        )
 
-    def _await_funds(self, task: TaskId) -> None:
-        self._short_of_funds[self._attempts[task]] = None
+    def _note_wait(self, wait: AwaitFunds | AwaitCoolDown) -> None:
+        self._waits[self._attempts[wait.task]] = wait
         self._mailbox.request_write_step()
 
     def _admit(self, task: TaskId) -> None:
@@ -153,13 +160,13 @@ class ModelEffects:
 
     @property
     def has_grants(self) -> bool:
-        return bool(self._admitted or self._short_of_funds)
+        return bool(self._admitted or self._waits)
 
     def take_grants(self) -> list[Input[None]]:
-        waits = [AwaitFunds(attempt.task) for attempt in self._short_of_funds if attempt not in self._admitted]
-        grants = [*waits, *map(_grant, self._admitted)]
+        waits = [wait for attempt, wait in self._waits.items() if attempt not in self._admitted]
+        grants: list[Input[None]] = [*waits, *map(_grant, self._admitted)]
         self._admitted = {}
-        self._short_of_funds = {}
+        self._waits = {}
         return grants
 
     # After the commit
@@ -196,7 +203,7 @@ class ModelEffects:
     def _drop(self, attempt: _Attempt, status: TurnStatus | None = None) -> None:
         del self._attempts[attempt.task]
         self._admitted.pop(attempt, None)
-        self._short_of_funds.pop(attempt, None)
+        self._waits.pop(attempt, None)
         if attempt.ticket:
             self._context.gates.leave(attempt.ticket)
         if attempt.runner:

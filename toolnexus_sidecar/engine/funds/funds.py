@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from toolnexus_sidecar.core.accounts import NOTHING, Account, Amount
 from toolnexus_sidecar.core.errors import Code, Refusal, quoted
 from toolnexus_sidecar.core.records import Charged, ModelRequested, Page
-from toolnexus_sidecar.core.values import Usage
+from toolnexus_sidecar.core.values import Failure, Usage
 from toolnexus_sidecar.engine.clock import WallClock
 from toolnexus_sidecar.engine.cluster.base import Cluster
 from toolnexus_sidecar.engine.funds.ledger import Claim, Ledger
@@ -22,6 +22,7 @@ from toolnexus_sidecar.store.periods import day_of, period_start
 from toolnexus_sidecar.store.statements import Statement
 
 _IDLE_SECONDS = 60.0
+_EXHAUSTED_SECONDS = 600.0
 
 
 def _no_account(field: str, account_id: str, advice: str = "") -> Refusal:
@@ -45,6 +46,8 @@ class Funds:
         self._models = models
         self._default = default
         self._ledgers: dict[str, Ledger] = {}
+        # When each exhausted account last refused a request, on the monotonic clock.
+        self._refused_at: dict[str, float] = {}
         # With `read_balance` and `tell_peers`, these are the Books of each ledger.
         self.now = clock.now
         self.store_failed = health.failed
@@ -69,6 +72,8 @@ class Funds:
     async def tidy(self) -> None:
         before = time.monotonic() - _IDLE_SECONDS
         self._ledgers = {key: each for key, each in self._ledgers.items() if not each.is_idle or each.read_at > before}
+        before = time.monotonic() - _EXHAUSTED_SECONDS
+        self._refused_at = {key: at for key, at in self._refused_at.items() if at > before}
 
     def close(self) -> None:
         for ledger in self._ledgers.values():
@@ -77,7 +82,17 @@ class Funds:
     # Admission
 
     def offer(self, claim: Claim, model: str) -> bool:
-        return self._ledger(claim.estimate.account).offer(claim, model, self._models[model])
+        account_id = claim.estimate.account
+        has_verdict = self._ledger(account_id).offer(claim, model, self._models[model])
+        if isinstance(claim.verdict, Failure):
+            self._refused_at[account_id] = time.monotonic()
+        elif has_verdict:
+            self._refused_at.pop(account_id, None)
+        return has_verdict
+
+    def exhausted_count(self) -> int:
+        """An account never quite reaches its ceiling, so only a refusal shows that it is exhausted."""
+        return len(self._refused_at)
 
     def withdraw(self, claim: Claim) -> None:
         self._ledger(claim.estimate.account).withdraw(claim)
@@ -112,6 +127,7 @@ class Funds:
 
     async def put(self, account: Account) -> AccountView:
         await self._store.write(accounts.putting(account, self.now()))
+        self._refused_at.pop(account.id, None)
         if ledger := self._ledgers.get(account.id):
             await ledger.read()
         return await self.get(account.id)
@@ -132,6 +148,7 @@ class Funds:
         except AccountRefused:
             message = f"sessions still name the account {quoted(account_id)}; ListSessions finds them"
             raise Refusal(Code.BUSY, message, field="id") from None
+        self._refused_at.pop(account_id, None)
         await self._ledger(account_id).read()
 
     async def spend(self, account_id: str, since: int, first: SpendKey, most: int) -> list[tuple[SpendKey, Usage]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from toolnexus_sidecar.core.errors import Code, Refusal
 from toolnexus_sidecar.core.values import HandleView
 from toolnexus_sidecar.engine.watch.events import pause_between_writes
-from toolnexus_sidecar.store.queries import HandleFilter, HandleKey
+from toolnexus_sidecar.store.handle_list import HandleFilter, HandleKey
 
 # Views are shared between followers, and one that waits is replaced by its successor.
 _BACKLOG = 20_000
