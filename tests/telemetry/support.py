@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_Tr
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.contract import eventually
+from tests.support.model import Bytes, frames
 
 TRACE, HOST_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACED = [("traceparent", f"00-{TRACE}-{HOST_SPAN}-01")]
@@ -43,6 +44,21 @@ def samples(text):
 
 def scrape(daemon):
     return samples(get(daemon, "/metrics").raise_for_status().text)
+
+
+def counted(series):
+    return {labels: value for labels, value in series.items() if value}
+
+
+def detailed_reply(text="fine"):
+    """Of its 1000 tokens of prompt, 600 were read from the cache and 300 written. Of its 50 more, 20 are reasoning."""
+    usage = {
+        "prompt_tokens": 1000,
+        "completion_tokens": 50,
+        "prompt_tokens_details": {"cached_tokens": 600, "cache_write_tokens": 300},
+        "completion_tokens_details": {"reasoning_tokens": 20},
+    }
+    return Bytes(frames({"choices": [{"delta": {"content": text}, "finish_reason": "stop"}], "usage": usage}, "[DONE]"))
 
 
 class Receiver:

@@ -51,6 +51,26 @@ def test_each_settled_task_and_failed_rpc_has_one_line_with_ids_and_no_content(d
     assert "SECRET" not in daemon.log()
 
 
+def test_each_retry_has_one_line_with_its_model_and_codes_and_a_task_has_its_account(daemons, model):
+    models = {"default": model.settings(fallback=["backup"]), "backup": model.settings(model="spare")}
+    daemon = daemons(models=models, default_account={}).start()
+    model.plays(Bytes([b"SECRET"], 401), Bytes([b"SECRET"], 503, {"retry-after-ms": "7"}), Bytes([]), "fine")
+    daemon.Run(session_id="s", account="acme", prompt="SECRET", metadata=TRACED)
+    daemon.Run(prompt="no account pays for this")
+
+    paid, unpaid = eventually(lambda: len(found := lines(daemon, "task settled")) == 2 and found)
+    assert paid["account"] == "acme" and "account" not in unpaid
+    retries = lines(daemon, "model request retried")
+    assert [(line["attempt"], line["model"], line["reason"], line.get("http_status")) for line in retries] == [
+        (1, "default", "MODEL_REJECTED", 401),
+        (2, "backup", "MODEL_UNAVAILABLE", 503),
+        (3, "backup", "MODEL_UNAVAILABLE", None),
+    ]
+    ids = {key: paid[key] for key in ("session_id", "handle_id", "task", "agent")}
+    assert (ids | {"level": "warning", "delay_ms": 7, "trace_id": TRACE}).items() <= retries[1].items()
+    assert "SECRET" not in daemon.log()
+
+
 def test_metrics_and_traces_are_not_imported_unless_configured(daemons):
     daemon = daemons({"environment": {"PYTHONPROFILEIMPORTTIME": "1", "OTEL_EXPORTER_OTLP_ENDPOINT": ""}}).start()
     daemon.ask(daemon.handle())

@@ -1,22 +1,19 @@
 """Spans of a real daemon, as an OTLP receiver gets them."""
 
 import socket
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.contract import eventually
 from tests.support.model import COMPLETION_TOKENS, KEY, PROMPT_TOKENS, Bytes, calls, hang
-from tests.telemetry.support import HOST_SPAN, TRACE, TRACED, Receiver, lines
+from tests.telemetry.support import HOST_SPAN, TRACE, TRACED, detailed_reply, lines
+from toolnexus_sidecar.config.models import ModelConfig, Rule
 from toolnexus_sidecar.config.telemetry import otlp_protocol
+from toolnexus_sidecar.models import make_model
+from toolnexus_sidecar.telemetry.model_history import ModelFacts
 
 CHAT = ("chat mock",)
-
-
-@pytest.fixture
-def receiver():
-    receiver = Receiver()
-    yield receiver
-    receiver.close()
 
 
 @pytest.mark.sqlite
@@ -69,6 +66,38 @@ def test_the_hosts_trace_goes_through_tasks_requests_and_calls_and_back_to_its_t
     assert receiver.named("execute_tool pay").attributes["gen_ai.tool.call.id"] == host.invocation(1).call.id
     assert (boss.attributes["toolnexus.status"], boss.resource["service.name"]) == ("done", "toolnexus-sidecar")
     assert b"SECRET" not in receiver.raw and KEY.encode() not in receiver.raw
+
+
+@pytest.mark.sqlite
+def test_a_request_has_its_server_and_each_kind_of_token_and_no_more_of_the_url(daemons, model, receiver):
+    models = {"default": model.settings(base_url=f"{model.url}/SECRET?key=SECRET")}
+    daemon = daemons(receiver.options(), models=models).start()
+    model.plays(detailed_reply())
+    daemon.Run(prompt="go")
+    usage = {
+        "gen_ai.usage.input_tokens": 1000,
+        "gen_ai.usage.cache_read.input_tokens": 600,
+        "gen_ai.usage.cache_write.input_tokens": 300,
+        "gen_ai.usage.output_tokens": 50,
+        "gen_ai.usage.reasoning.output_tokens": 20,
+    }
+    server = {"server.address": "127.0.0.1", "server.port": urlsplit(model.url).port}
+    assert usage.items() <= receiver.named("invoke_agent assistant").attributes.items()
+    assert (usage | server).items() <= receiver.named("chat mock").attributes.items()
+    assert "SECRET" in model.request().path and b"SECRET" not in receiver.raw
+
+
+@pytest.mark.parametrize(
+    ("config", "server"),
+    [
+        (ModelConfig("anthropic", model="m"), ("api.anthropic.com", 443)),
+        (ModelConfig("openai", "http://[::1]/v1", "m"), ("::1", 80)),
+        (ModelConfig("scripted", rules=(Rule(),)), (None, None)),
+    ],
+)
+def test_a_server_has_the_port_of_its_scheme_and_a_scripted_model_has_no_server(config, server):
+    facts = ModelFacts.of(make_model(config))
+    assert (facts.address, facts.port) == server
 
 
 def test_a_trace_with_no_host_context_is_whole_across_an_approval_and_a_kill(daemons, model, receiver):

@@ -6,29 +6,50 @@ from collections.abc import Iterable, Mapping
 from prometheus_client import (
     CollectorRegistry,
     Counter,
+    Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
+from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.records import CallFinished, Page, RequestOpened, Spent, Stage, TaskSettled
-from toolnexus_sidecar.core.state import Session, Task
-from toolnexus_sidecar.core.values import Status, Usage
+from toolnexus_sidecar.core.state import SentRequest, Session, Task
+from toolnexus_sidecar.core.values import Status
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store.errors import Raced, StoreFailed, Unreadable
-from toolnexus_sidecar.telemetry.pages import UNKNOWN, PageCalls, ended_requests, failed, task_of
+from toolnexus_sidecar.telemetry import gauges
+from toolnexus_sidecar.telemetry.labels import BoundedLabel
+from toolnexus_sidecar.telemetry.model_history import ModelHistory
+from toolnexus_sidecar.telemetry.pages import (
+    UNKNOWN,
+    EndedRequest,
+    PageCalls,
+    ended_requests,
+    failed,
+    request_of,
+    task_of,
+)
+from toolnexus_sidecar.telemetry.spend import Spend
 
 _DURATIONS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _COMMITS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
-# Hosts may register any number of tools.
-MOST_TOOLS = 500
-_OTHER = "(other)"
 _COUNT_SECONDS = 3
+# The outcomes of the requests that ended with no reply. For any other cause, the sidecar itself ended the request.
+_OUTCOMES: dict[str, str] = {
+    Code.MODEL_UNAVAILABLE: "unavailable",
+    Code.MODEL_REJECTED: "rejected",
+    Code.CONTEXT_OVERFLOW: "too_long",
+    # The provider did reply, with a Summary that was of no use.
+    Code.NO_ANSWER: "ok",
+    Code.OUTPUT_TRUNCATED: "ok",
+}
+_ABORTED = "aborted"
 
 
 class _Histogram(Histogram):
@@ -54,9 +75,9 @@ class Metrics(Observer):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        # The config's names, since a provider may answer with any.
-        self._models = {name: model.label for name, model in models.items()}
-        self._tools: set[str] = set()
+        self._models = ModelHistory(models)
+        self._tools = BoundedLabel()
+        self._spend = Spend()
         # Scrapes take turns, so that they leave the store's readers to the work.
         self._counting = asyncio.Lock()
 
@@ -67,9 +88,7 @@ class Metrics(Observer):
             return _Histogram(name, text, labels, "toolnexus", registry=registry, buckets=buckets)
 
         self._requests = counter("llm_requests_total", "Model requests that ended.", "model", "status")
-        tokens = counter("llm_tokens_total", "Tokens, those of failed requests included.", "type")
-        self._prompt_tokens = tokens.labels("prompt")
-        self._completion_tokens = tokens.labels("completion")
+        self._outcomes = counter("llm_request_outcomes_total", "Model requests, by why they ended.", "model", "outcome")
         self._request_seconds = histogram("llm_request_duration_seconds", "Model request time.", _DURATIONS, "model")
         self._calls = counter(
             "tool_calls_total", "Tool calls that finished or suspended.", "tool", "source", "is_error", "pending"
@@ -78,27 +97,48 @@ class Metrics(Observer):
         self._errors = counter("run_errors_total", "Tasks that failed or passed a run's timeout.", "model")
         self._tasks = counter("tasks_total", "Tasks that settled.", "status", "limit")
         self._commit_seconds = histogram("commit_duration_seconds", "Time to store one step.", _COMMITS)
-        # A series that starts at one has no rate, so an alert would miss the first error.
-        for label in self._models.values():
-            self._errors.labels(label)
+        self._reload_succeeded = Gauge(
+            "toolnexus_config_last_reload_successful", "0 where the last reload was refused.", registry=registry
+        )
+        self._reload_succeeded.set(1)
+        self._start_at_zero(models)
+
+    def _start_at_zero(self, models: Mapping[str, Model]) -> None:
+        """A series that starts at one has no rate, so an alert would miss the first error."""
+        for model in models.values():
+            self._errors.labels(model.label)
             for status in ("ok", "error"):
-                self._requests.labels(label, status)
+                self._requests.labels(model.label, status)
+            for outcome in (*_OUTCOMES.values(), _ABORTED):
+                self._outcomes.labels(model.label, outcome)
         for status in (Status.DONE, Status.ERROR):
             self._tasks.labels(status, "")
 
+    def reloaded(self, models: Mapping[str, Model]) -> None:
+        self._reload_succeeded.set(1)
+        self._models.reloaded(models)
+        self._start_at_zero(models)
+
+    def reload_failed(self) -> None:
+        self._reload_succeeded.set(0)
+
     def committed(self, session: Session, page: Page, seconds: float) -> None:
         self._commit_seconds.observe(seconds)
+        self._models.note_page(page.time)
         for request in ended_requests(session, page):
-            model = self._model(request.sent.model)
+            model = self._models.find(request.sent).label
             self._requests.labels(model, "ok" if request.reply else "error").inc()
+            self._outcomes.labels(model, _outcome(request)).inc()
             if not request.lost:
                 self._request_seconds.labels(model).observe((page.time - request.sent.time) / 1000)
             if request.reply:
-                self._spent(request.reply.usage)
+                self._spend.add(model, session.handle_of(request.task).agent, request.reply.usage)
         calls = PageCalls()
         for record in page.records:
-            if type(record) is Spent:
-                self._spent(record.usage)
+            if type(record) is Spent and record.request:
+                task = task_of(session, record)
+                model = self._models.find(request_of(task, record)).label
+                self._spend.add(model, session.handle_of(task).agent, record.usage)
             elif type(record) is RequestOpened and record.stage is not Stage.EARLIER_OUTCOME:
                 task = task_of(session, record)
                 name = calls.find(task, record.request.call_id).made.name
@@ -115,38 +155,38 @@ class Metrics(Observer):
                 self._tasks.labels(ending.status, ending.limit or "").inc()
                 if failed(ending):
                     task = task_of(session, record)
-                    self._errors.labels(self._model(task.last_request.model or task.model_name)).inc()
-
-    def _spent(self, usage: Usage) -> None:
-        if usage.total_tokens:
-            self._prompt_tokens.inc(usage.prompt_tokens)
-            self._completion_tokens.inc(usage.completion_tokens)
-
-    def _model(self, name: str) -> str:
-        return self._models.get(name, UNKNOWN)
+                    last = task.last_request if task.last_request.model else SentRequest(page.time, task.model_name)
+                    self._errors.labels(self._models.find(last).label).inc()
 
     def _tool(self, session: Session, task: Task, name: str) -> tuple[str, str]:
         """The labels for a call of this name: its tool, and that tool's source."""
         spec = session.toolset_of(task).by_name.get(name)
         if spec is None:
             return UNKNOWN, "custom"
-        if len(self._tools) < MOST_TOOLS:
-            self._tools.add(spec.name)
-        return spec.name if spec.name in self._tools else _OTHER, spec.source
+        return self._tools.value(spec.name), spec.source
 
     async def scrape(self, engine: Engine) -> bytes:
-        """The gauges are counted in the store, where every session is. They are left out while it does not answer."""
-        gauges: list[Metric] = []
+        stored = await self._read_store(engine)
+        vitals = gauges.of_process(engine.vitals(), engine.models, self._tools)
+        return generate_latest(_Families([*self._registry.collect(), *self._spend.collect(), *vitals, *stored]))
+
+    async def _read_store(self, engine: Engine) -> Iterable[Metric]:
+        """Some gauges are counted in the store, where every session is. They are left out while it does not answer."""
         try:
             async with asyncio.timeout(_COUNT_SECONDS), self._counting:
-                by_state, open_requests = await engine.count_handles()
+                counts = await engine.stored_counts()
+                catalog = await engine.catalog()
         except StoreFailed as error:
             engine.store_failed(error)
+            return ()
         except (Unreadable, Raced, TimeoutError):
-            pass
-        else:
-            handles = GaugeMetricFamily("toolnexus_handles", "Handles in the store.", labels=["state"])
-            for state, count in by_state.items():
-                handles.add_metric([state.value], count)
-            gauges = [handles, GaugeMetricFamily("toolnexus_open_requests", "Requests with no Answer.", open_requests)]
-        return generate_latest(_Families([*self._registry.collect(), *gauges]))
+            return ()
+        self._spend.start_at_zero(catalog, engine.models)
+        return gauges.of_store(counts)
+
+
+def _outcome(request: EndedRequest) -> str:
+    if request.reply:
+        return "ok"
+    # The journal gives a lost request the code MODEL_UNAVAILABLE, though the provider had no part in it.
+    return _ABORTED if request.lost else _OUTCOMES.get(request.error, _ABORTED)

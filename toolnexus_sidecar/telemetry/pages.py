@@ -13,6 +13,7 @@ from toolnexus_sidecar.core.records import (
     ModelRetried,
     Page,
     Record,
+    Spent,
     TaskSettled,
 )
 from toolnexus_sidecar.core.state import SentRequest, Session, Task
@@ -30,8 +31,13 @@ class EndedRequest(NamedTuple):
     reply: Reply | None = None
     # Why there is no reply.
     error: str = ""
-    # With its process, at a time that nobody knows.
-    lost: bool = False
+    # Set where the turn is tried again.
+    retry: ModelRetried | None = None
+
+    @property
+    def lost(self) -> bool:
+        """It ended with its process, at a time that nobody knows."""
+        return self.retry is not None and self.retry.lost
 
 
 class CallInReply(NamedTuple):
@@ -72,6 +78,13 @@ def cause(ending: Ending) -> str:
     return str(ending.failure.code if ending.failure else ending.status)
 
 
+def request_of(task: Task, spent: Spent) -> SentRequest:
+    """The request that cost this. A task remembers its last two, so the model of an older one has no name."""
+    if spent.request == task.model_requests:
+        return task.last_request
+    return task.earlier_request if spent.request == task.model_requests - 1 else SentRequest()
+
+
 def ended_requests(session: Session, page: Page) -> Iterator[EndedRequest]:
     # Read backwards, since the state is of a task's next request where the same page has one.
     asked_again: set[Task] = set()
@@ -87,7 +100,7 @@ def ended_requests(session: Session, page: Page) -> Iterator[EndedRequest]:
         elif isinstance(record, ModelReplied):
             yield EndedRequest(task, *which, record.reply)
         elif isinstance(record, ModelRetried):
-            yield EndedRequest(task, *which, error=str(record.failure.code), lost=record.lost)
+            yield EndedRequest(task, *which, error=str(record.failure.code), retry=record)
         elif isinstance(record, Compacted):
             yield EndedRequest(task, *which, Reply(record.text, usage=record.usage))
         elif isinstance(record, CompactionMoved):

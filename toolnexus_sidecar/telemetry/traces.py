@@ -11,11 +11,12 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags, set_span_in_context
 
 from toolnexus_sidecar.core.records import CallFinished, InvocationEnded, Page, Stage, TaskSettled
-from toolnexus_sidecar.core.state import Invocation, Session, Task
+from toolnexus_sidecar.core.state import Invocation, SentRequest, Session, Task
 from toolnexus_sidecar.core.values import Finish, TaskResult, Usage
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.telemetry import ids
+from toolnexus_sidecar.telemetry.model_history import UNKNOWN_MODEL, ModelFacts, ModelHistory
 from toolnexus_sidecar.telemetry.pages import (
     UNKNOWN,
     CallInReply,
@@ -50,7 +51,7 @@ class _GivenIds(IdGenerator):
 
 class Traces(Observer):
     def __init__(self, models: Mapping[str, Model], processor: SpanProcessor, resource: Resource) -> None:
-        self._models = models
+        self._models = ModelHistory(models)
         self._ids = _GivenIds()
         provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         provider.add_span_processor(processor)
@@ -63,7 +64,11 @@ class Traces(Observer):
         part = invocation.call_id if invocation.stage is Stage.TOOL else invocation.id
         return f"00-{trace_id:032x}-{ids.span_id(session, task.id, part):016x}-{self._sampled(task, trace_id):02x}"
 
+    def reloaded(self, models: Mapping[str, Model]) -> None:
+        self._models.reloaded(models)
+
     def committed(self, session: Session, page: Page, seconds: float) -> None:
+        self._models.note_page(page.time)
         for request in ended_requests(session, page):
             self._request(session, request)
         calls = PageCalls()
@@ -82,9 +87,10 @@ class Traces(Observer):
         ending = result.ending
         agent = session.handle_of(task).agent
         served = task.delegation
+        # A task that never started has no definition.
+        model = self._models.find(SentRequest(task.start_time, task.model_name)) if task.start_time else UNKNOWN_MODEL
         attributes = {
-            # A task that never started has no definition.
-            **self._model(task.model_name if task.start_time else ""),
+            **_model(model),
             # As the task's budget counts it: with all that it delegated.
             **_usage(result.usage),
             "gen_ai.agent.name": agent,
@@ -99,15 +105,20 @@ class Traces(Observer):
 
     def _request(self, session: Session, request: EndedRequest) -> None:
         task = request.task
-        attributes = self._model(request.sent.model) | {"error.type": request.error or None}
+        model = self._models.find(request.sent)
+        attributes = {
+            **_model(model),
+            "server.address": model.address,
+            "server.port": model.port,
+            "error.type": request.error or None,
+        }
         if reply := request.reply:
             attributes |= _usage(reply.usage) | {
                 "gen_ai.response.model": reply.model[:_MODEL_NAME] or None,
                 "gen_ai.response.finish_reasons": ["tool_call" if reply.calls else _FINISH_REASONS[reply.finish]],
             }
-        model = str(attributes.get("gen_ai.request.model", UNKNOWN))
         parent = ids.span_id(session, task.id)
-        self._span(session, task, request.number, parent, request.sent.time, "chat", model, attributes)
+        self._span(session, task, request.number, parent, request.sent.time, "chat", model.label, attributes)
 
     def _call(self, session: Session, task: Task, call: CallInReply) -> None:
         assert call.result is not None
@@ -136,12 +147,6 @@ class Traces(Observer):
         }
         parent = ids.span_id(session, task.id, invocation.call_id)
         self._span(session, task, invocation.id, parent, invocation.open_time, "execute_tool", name, attributes)
-
-    def _model(self, name: str) -> dict[str, Any]:
-        if (model := self._models.get(name)) is None:
-            return {}
-        provider = "openai" if model.style == "responses" else model.style
-        return {"gen_ai.provider.name": provider, "gen_ai.request.model": model.label}
 
     def _sampled(self, task: Task, trace_id: int) -> bool:
         """The SDK's samplers go by the trace id and the host's flag, so all of a task's spans get one answer."""
@@ -181,12 +186,18 @@ class Traces(Observer):
         span.end(session.time * 1_000_000)
 
 
+def _model(model: ModelFacts) -> dict[str, Any]:
+    if model is UNKNOWN_MODEL:
+        return {}
+    return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.label}
+
+
 def _usage(usage: Usage) -> dict[str, Any]:
     return {
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
         "gen_ai.usage.output_tokens": usage.completion_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
     }
 
