@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.properties import examples
+from toolnexus_sidecar.config.secrets import KeyHistory
 from toolnexus_sidecar.models.live_text import LiveText
 
 KEY = "sk-proj-sk-proj-7f3a9c51"
@@ -13,7 +14,8 @@ PARTS = st.sampled_from([KEY, KEY[:1], KEY[:7], KEY[:8], KEY[:16], KEY[:-1], KEY
 
 def watching():
     deltas = []
-    return LiveText(KEY, lambda *delta: deltas.append(delta)), deltas
+    keys = KeyHistory("sk-proj-sk-proj-rotated-1", KEY, "an-older-key-0123456789")
+    return LiveText(keys, lambda *delta: deltas.append(delta)), deltas
 
 
 @examples(1000)

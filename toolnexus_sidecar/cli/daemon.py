@@ -8,6 +8,7 @@ import uvloop
 
 from toolnexus_sidecar.cli.configuring import one_message, with_config
 from toolnexus_sidecar.config.load import Config
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.models.profiles import profile_of
 from toolnexus_sidecar.server import daemon
 from toolnexus_sidecar.server.listener import CannotListen
@@ -32,6 +33,6 @@ def serve(config: Config) -> None:
 @with_config
 def check(config: Config) -> None:
     """Validate a config without starting anything."""
-    sources = configured_sources(config)
+    sources = configured_sources(config, KeyRing())
     models = ", ".join(f"{name} ({profile_of(model).style})" for name, model in config.settings.models.items())
     click.echo(f"The config is valid. Models: {models}. Agents: {len(config.agents)}. Tool sources: {len(sources)}.")

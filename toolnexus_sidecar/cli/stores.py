@@ -42,7 +42,7 @@ def backup(copy: Path, path: Path | None, store: str | None) -> None:
 def migrate(url: str, path: Path | None, store: str | None) -> None:
     """Move a SQLite store into the PostgreSQL database at URL.
 
-    Stop the daemon first. The file is kept, and must not be served again: its tasks would run twice.
+    Stop the daemon first. The file is kept, and marked so that it cannot be served again: its tasks would run twice.
     """
     with one_message():
         source = _sqlite_file(path, store, "name the SQLite file with --store")
@@ -51,4 +51,4 @@ def migrate(url: str, path: Path | None, store: str | None) -> None:
         with postgres_extra():
             from toolnexus_sidecar.store.transfer import transfer
         count = asyncio.run(transfer(source, str(store_address(url, Path.cwd()))))
-    click.echo(f"Moved {count} sessions from {source}. Point `store` at the database, and do not serve the file again.")
+    click.echo(f"Moved {count} sessions from {source}. Point `store` at the database: the file cannot be served.")

@@ -4,13 +4,14 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import httpx
 from yaml import MappingNode
 
 from toolnexus_sidecar.config.addresses import TcpAddress, listen_address, store_address, tcp_address
 from toolnexus_sidecar.config.document import ConfigError, compose, read_text
+from toolnexus_sidecar.config.files import Stamps, file_stamp, skills_stamp
 from toolnexus_sidecar.config.overrides import Overrides as Overrides
 from toolnexus_sidecar.config.overrides import apply, mapping
 from toolnexus_sidecar.config.reader import FLAGS, Problem, Reader
@@ -22,6 +23,14 @@ from toolnexus_sidecar.transport import BadEnvironment, transport_for
 _T = TypeVar("_T")
 
 
+class Certificates(NamedTuple):
+    """What the files under `tls` had, as PEM."""
+
+    key: bytes
+    chain: bytes
+    client_ca: bytes | None
+
+
 @dataclass(frozen=True)
 class Config:
     settings: Settings
@@ -31,10 +40,21 @@ class Config:
     http_listen: TcpAddress | None
     store: Path | str = field(repr=False)
     agents: dict[str, Agent] = field(repr=False)
+    certificates: Certificates | None = field(repr=False)
+    # What it was read from, so that it can be read again.
+    path: Path | None
+    overrides: Overrides
+    stamps: Stamps = field(repr=False)
+    # Makes an error of a problem at one of its places, with that place's line.
+    error: Callable[[str, str], ConfigError] = field(repr=False)
 
 
-def load(path: Path | None, overrides: Overrides, environment: Mapping[str, str]) -> Config:
-    reader, settings = _read(path, overrides, environment)
+def load(
+    path: Path | None, overrides: Overrides, environment: Mapping[str, str], stamps: Stamps | None = None
+) -> Config:
+    """`stamps` gets the files that it comes across, even where it then fails."""
+    reader = Reader(path or FLAGS, environment, {} if stamps is None else stamps)
+    settings = _read(reader, path, overrides)
     if not settings.models:
         raise reader.error(
             "", "no model is configured: give `models` in a --config file, or --model and a provider key"
@@ -54,10 +74,14 @@ def load(path: Path | None, overrides: Overrides, environment: Mapping[str, str]
     if isinstance(listen, TcpAddress) and not listen.is_loopback and not guarded:
         remedy = "set auth.tokens or tls.client_ca, or pass --allow-unauthenticated"
         raise reader.error("listen", f"{listen} is not a loopback address, so anyone could call it; {remedy}")
-    if settings.tls:
-        _check_tls(reader, settings.tls)
+    certificates = _certificates(reader, settings.tls) if settings.tls else None
     http_listen = parsed("http_listen", lambda text, _: tcp_address(text)) if settings.http_listen else None
-    return Config(settings, folder, listen, http_listen, parsed("store", store_address), _agents(reader, settings))
+    store = parsed("store", store_address)
+    agents = _agents(reader, settings)
+    reader.stamps |= {(skills, skills_stamp): skills_stamp(skills) for skills in settings.skills}
+    return Config(
+        settings, folder, listen, http_listen, store, agents, certificates, path, overrides, reader.stamps, reader.error
+    )
 
 
 def load_store(path: Path | None, override: str | None, environment: Mapping[str, str]) -> Path | str:
@@ -72,17 +96,18 @@ def load_store(path: Path | None, override: str | None, environment: Mapping[str
         raise reader.error("store", str(error)) from None
 
 
-def _read(path: Path | None, overrides: Overrides, environment: Mapping[str, str]) -> tuple[Reader, Settings]:
+def _read(reader: Reader, path: Path | None, overrides: Overrides) -> Settings:
+    if path:
+        reader.stamps[path, file_stamp] = file_stamp(path)
     root = (compose(path, read_text(path)) if path else None) or mapping()
-    apply(root, overrides, environment)
-    reader = Reader(path or FLAGS, environment)
+    apply(root, overrides, reader.environment)
     settings = reader.read(root, Settings)
     if overrides.auth_token is not None:
         try:
-            settings.auth.tokens += (Token(overrides.auth_token, ("control",)),)
+            settings.auth.tokens += (Token(("control",), overrides.auth_token),)
         except Problem as problem:
             raise ConfigError(f"TOOLNEXUS_AUTH_TOKEN: the {problem}") from None
-    return reader, settings
+    return settings
 
 
 def _agents(reader: Reader, settings: Settings) -> dict[str, Agent]:
@@ -122,7 +147,7 @@ def _check_fallbacks(reader: Reader, settings: Settings) -> None:
                 raise reader.error(place, f'the model "{other}" would be tried twice')
 
 
-def _check_tls(reader: Reader, tls: Tls) -> None:
+def _certificates(reader: Reader, tls: Tls) -> Certificates:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     for key in ("cert", "key", "client_ca"):
         if (path := getattr(tls, key)) and not path.is_file():
@@ -131,5 +156,7 @@ def _check_tls(reader: Reader, tls: Tls) -> None:
         context.load_cert_chain(tls.cert, tls.key, password="")
         if tls.client_ca:
             context.load_verify_locations(tls.client_ca)
+        client_ca = tls.client_ca.read_bytes() if tls.client_ca else None
+        return Certificates(tls.key.read_bytes(), tls.cert.read_bytes(), client_ca)
     except OSError as error:
         raise reader.error("tls", f"these are not PEM certificates and their unencrypted key: {error}") from None

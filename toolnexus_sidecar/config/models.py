@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import httpx
 
 from toolnexus_sidecar.config.reader import Problem
+from toolnexus_sidecar.config.secrets import read_secret
 
 Style = Literal["openai", "responses", "anthropic", "scripted"]
 PromptCache = Literal["5m", "1h", "false"]
@@ -63,6 +65,8 @@ class ModelConfig:
     base_url: str = ""
     model: str = ""
     api_key: str = field(default="", repr=False)
+    # With it, `api_key` is what the file had when the config was read.
+    api_key_file: Path | None = None
     retries: int | None = None
     retry_for_ms: int | None = None
     retry_base_ms: int = 500
@@ -95,6 +99,10 @@ class ModelConfig:
         self.base_url = self.base_url.strip().rstrip("/")
         if self.base_url:
             check_url("base_url", self.base_url)
+        if self.api_key_file and self.api_key:
+            raise Problem("api_key_file", "may not be given beside api_key")
+        if self.api_key_file:
+            self.api_key = read_secret("api_key_file", self.api_key_file)
         if not _HEADER_VALUE.fullmatch(self.api_key):
             raise Problem("api_key", "has a character that cannot go in a header")
         self.headers = checked_headers("headers", self.headers)

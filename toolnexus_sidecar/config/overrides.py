@@ -49,6 +49,8 @@ def apply(root: Node, overrides: Overrides, environment: Mapping[str, str]) -> N
     for key in ("style", "base_url", "model", "api_key"):
         if (value := getattr(overrides, key)) is not None:
             _put(root, ["models", "default", key], _literal(value))
+    if overrides.api_key is not None:
+        _put(root, ["models", "default", "api_key_file"], _literal(""))
 
 
 def _from_provider_variables(overrides: Overrides, environment: Mapping[str, str]) -> Overrides:

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from toolnexus_sidecar.config.document import NO_BREAK, ConfigError, expand, has_required_variable, is_one_variable
+from toolnexus_sidecar.config.files import Stamps, file_stamp
 from toolnexus_sidecar.schemas.json_text import MAX_DEPTH, valid_unicode
 
 _T = TypeVar("_T")
@@ -38,6 +39,8 @@ class Problem(ValueError):
 class Reader:
     path: Path
     environment: Mapping[str, str]
+    # It gets every path that is read.
+    stamps: Stamps = dataclasses.field(default_factory=dict)
     # The line of every place that was read, such as "models.default.style".
     lines: dict[str, int] = dataclasses.field(default_factory=dict)
     # Aliases can make a short file stand for any number of nodes.
@@ -159,7 +162,9 @@ class Reader:
         if kind is Path:
             if "\0" in text:
                 raise self.error(place, "may not hold a control character")
-            return self.path.absolute().parent / os.path.expanduser(text.strip())
+            path = self.path.absolute().parent / os.path.expanduser(text.strip())
+            self.stamps[path, file_stamp] = file_stamp(path)
+            return path
         if kind is bool:
             if word not in _BOOLEANS:
                 raise self.error(place, "must be true or false")

@@ -8,25 +8,37 @@ from typing import Literal
 from toolnexus_sidecar.config.agents import AgentSettings
 from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.config.reader import Problem
+from toolnexus_sidecar.config.secrets import read_secret
 from toolnexus_sidecar.config.sources import SourceSettings
 from toolnexus_sidecar.config.telemetry import TelemetrySettings
 from toolnexus_sidecar.core.accounts import Account, Period
 
 Scope = Literal["watch", "read", "operate", "control"]
+_LONGEST_NAME = 128
 
 
 @dataclass
 class Token:
-    token: str = field(repr=False)
     scopes: tuple[Scope, ...]
+    # With a file, it is what the file had when the config was read.
+    token: str = field(default="", repr=False)
+    token_file: Path | None = None
     name: str = ""
 
     def __post_init__(self) -> None:
-        self.token = self.token.strip()
+        if self.token_file and self.token:
+            raise Problem("token_file", "may not be given beside token")
+        self.token = read_secret("token_file", self.token_file) if self.token_file else self.token.strip()
         if not re.fullmatch(r"[\x21-\x7e]+", self.token):
-            raise Problem("token", "must be printable ASCII without spaces, and not empty")
+            key = "token_file" if self.token_file else "token"
+            raise Problem(key, "must be printable ASCII without spaces, and not empty")
         if not self.scopes:
             raise Problem("scopes", "must have at least one of watch, read, operate, control")
+        self.name = self.name.strip()
+        if len(self.name) > _LONGEST_NAME or not self.name.isprintable():
+            raise Problem("name", f"must be at most {_LONGEST_NAME} printable characters")
+        if self.name == self.token:
+            raise Problem("name", "is logged, so it may not be the token itself")
 
 
 @dataclass

@@ -132,6 +132,11 @@ class Agent(Blob, frozen=True, tag="agent"):
         """About how much it adds to each request."""
         return utf8_size(self.soul) + utf8_size(self.completion.output_schema_json)
 
+    @property
+    def model_names(self) -> set[str]:
+        """All that its tasks may ask, without fallbacks."""
+        return {self.model_name, self.compaction.model or self.model_name}
+
     def on_model(self, name: str) -> "Agent":
         """The same agent on the model that a run chose. An empty name leaves it on its own."""
         return replace(self, model=name) if name else self

@@ -214,6 +214,23 @@ class InspectSession(Read[SessionView]):
 
 
 @dataclass(frozen=True, slots=True)
+class FindNeededModels(Read[set[str]]):
+    """Those that its unsettled tasks and schedules will ask, apart from those of agents yet to be looked up."""
+
+    def answer(self, session: Session) -> set[str]:
+        needed = set()
+        for handle in session.handles.values():
+            if handle.schedules and (agent := session.inline_agent(handle.inline)):
+                needed |= agent.model_names
+            for task in handle.tasks.values():
+                if agent := session.agent_of(task) if task.agent else session.inline_agent(task.inline):
+                    needed |= agent.on_model(task.choice.model).model_names
+                elif task.choice.model:
+                    needed.add(task.choice.model)
+        return needed
+
+
+@dataclass(frozen=True, slots=True)
 class FindInvocations(Read[dict[str, OpenInvocation | EndedInvocation]]):
     """How the invocations with these ids stand. One that the session never had counts as cancelled."""
 

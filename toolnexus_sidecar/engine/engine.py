@@ -17,12 +17,14 @@ from toolnexus_sidecar.engine.cluster.replicas import Replicas
 from toolnexus_sidecar.engine.cluster.single import Single
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.effects.model_gates import ModelGates
-from toolnexus_sidecar.engine.effects.sources import Sources, SourceStatus
+from toolnexus_sidecar.engine.effects.source_worker import SourceStatus
+from toolnexus_sidecar.engine.effects.sources import Sources
 from toolnexus_sidecar.engine.erasure import Eraser
 from toolnexus_sidecar.engine.funds.funds import Funds
 from toolnexus_sidecar.engine.health import StoreHealth
 from toolnexus_sidecar.engine.hosts import Hosts
 from toolnexus_sidecar.engine.load import Load
+from toolnexus_sidecar.engine.missing_models import warn_of_missing_models
 from toolnexus_sidecar.engine.observer import Observer
 from toolnexus_sidecar.engine.refusals import shutting_down, store_unavailable
 from toolnexus_sidecar.engine.registry import Registry
@@ -36,6 +38,7 @@ from toolnexus_sidecar.engine.watch.handles import Follower
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.store import handle_list
 from toolnexus_sidecar.store.base import Store
+from toolnexus_sidecar.store.errors import Raced, StoreFailed
 from toolnexus_sidecar.store.handle_list import HandleFilter, HandleKey, StoredCounts
 from toolnexus_sidecar.store.session_list import SessionKey
 from toolnexus_sidecar.store.shared import SharedStore
@@ -70,7 +73,7 @@ class Engine:
         self.load = Load(limits)
         self.models = dict(models)
         health = StoreHealth(store)
-        self.funds = Funds(store, health, clock, models, default_account)
+        self.funds = Funds(store, health, clock, default_account)
         self._context = context = Context(
             store=store,
             limits=limits,
@@ -97,6 +100,10 @@ class Engine:
         self.hosts = Hosts(context, sessions)
         self._eraser = Eraser(context, sessions)
         self._loops: list[asyncio.Task[None]] = []
+        # The models that a reload has replaced or dropped, until their requests have ended.
+        self._retired_models: list[Model] = []
+        # Set while stored work has yet to be held against the config's models.
+        self._may_miss_models = True
 
     # Its life
 
@@ -107,7 +114,8 @@ class Engine:
         context.sources.start()
         await context.cluster.start()
         upkeep = Upkeep(context, self._sessions)
-        chores = (upkeep.tidy, self.funds.tidy, upkeep.watch_clock, self._eraser.expire, self._eraser.finish_purges)
+        chores = [upkeep.tidy, self.funds.tidy, upkeep.watch_clock, self._eraser.expire, self._eraser.finish_purges]
+        chores += (context.sources.close_retired, self._close_retired_models, self._look_for_missing_models)
         self._loops = [asyncio.create_task(repeat(context.health, chore, _UPKEEP_SECONDS)) for chore in chores]
         hosts = repeat(context.health, self.hosts.upkeep, _HOSTS_SECONDS, self.hosts.changed)
         self._loops.append(asyncio.create_task(hosts))
@@ -162,8 +170,49 @@ class Engine:
         await self._last_steps()
         self.funds.close()
         self._context.health.close()
-        await asyncio.gather(self.checker.close(), *(model.close() for model in self.models.values()))
+        models = (*self.models.values(), *self._retired_models)
+        await asyncio.gather(self.checker.close(), *(model.close() for model in models))
         await self._context.store.close()
+
+    # Reloading
+
+    def reload(
+        self,
+        models: Mapping[str, Model],
+        agents: Mapping[str, Agent],
+        sources: Sequence[Source],
+        default_account: Account | None,
+    ) -> list[str]:
+        """Takes all of these at once, and names the sources that have changed. What is in flight ends as it began."""
+        context = self._context
+        self._retired_models += [model for name, model in self.models.items() if models.get(name) is not model]
+        self._may_miss_models |= not self.models.keys() <= models.keys()
+        self.models = context.models = dict(models)
+        self.funds.default = default_account
+        context.registry.configure(agents, models)
+        changed_sources = context.sources.reload(sources)
+        context.gates.set_models(models)
+        for observer in context.observers:
+            observer.reloaded(models)
+        return changed_sources
+
+    def reload_failed(self) -> None:
+        for observer in self._context.observers:
+            observer.reload_failed()
+
+    async def _close_retired_models(self) -> None:
+        for model in set(self._retired_models).difference(self._context.gates.models_in_use()):
+            await model.close()
+            self._retired_models.remove(model)
+
+    async def _look_for_missing_models(self) -> None:
+        if self._may_miss_models:
+            self._may_miss_models = False
+            try:
+                await warn_of_missing_models(self._context, self._sessions)
+            except (StoreFailed, Raced):
+                self._may_miss_models = True
+                raise
 
     # The store
 
@@ -194,9 +243,10 @@ class Engine:
             raise shutting_down()
         return Visit(self._context, self._sessions, session_id, new=new)
 
-    async def delete_session(self, session_id: str) -> None:
+    async def delete_session(self, session_id: str, on_erased: Callable[[], None]) -> None:
+        """`on_erased` is called once the session is gone, even where the caller has left by then."""
         with self.visit(session_id) as visit:
-            await self._eraser.delete(visit)
+            await self._eraser.delete(visit, on_erased)
 
     def _deliver(self, session_id: str, given: Input[Any]) -> None:
         self._sessions.get(session_id).mailbox.deliver(given)
@@ -257,9 +307,9 @@ class Engine:
         await self._context.cluster.refresh_registry()
         return self._context.registry.catalog
 
-    async def put_agent(self, agent: Agent) -> None:
+    async def put_agent(self, agent: Agent) -> bool:
         self.refuse_if_draining()
-        await asyncio.shield(self._context.registry.put_agent(agent, self._context.cluster))
+        return await asyncio.shield(self._context.registry.put_agent(agent, self._context.cluster))
 
     async def delete_agent(self, name: str) -> None:
         self.refuse_if_draining()

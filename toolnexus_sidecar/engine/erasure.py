@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import structlog
 
@@ -30,9 +30,9 @@ class Eraser:
         self._purging: set[str] = set()
         self._batch_slots = asyncio.Semaphore(_BATCHES_AT_ONCE)
 
-    async def delete(self, visit: Visit) -> None:
+    async def delete(self, visit: Visit, on_erased: Callable[[], None]) -> None:
         """Stops the session's work, and returns when nothing of it is left."""
-        await self._purge([await visit.erase(Close(ROOT, force=True))])
+        await self._purge([await visit.erase(Close(ROOT, force=True), lambda _: on_erased())])
 
     async def expire(self) -> None:
         """Erases the sessions that have been idle for `limits.retention_days`."""

@@ -53,16 +53,21 @@ class Envelope:
         return not self.withdrawn and self.session_uid in ("", session_uid)
 
     def settle(self, answer: Any) -> None:
-        if self.future is None or self.future.done():
+        future = self.future
+        if future is None:
+            return
+        # What a command has done stands though its caller has left, and may have to be logged.
+        is_wanted = not future.done() or (future.cancelled() and self.kind is not EnvelopeKind.READ)
+        if is_wanted and self.on_answer and not isinstance(answer, Refusal):
+            self.on_answer(answer)
+        if future.done():
             return
         if isinstance(answer, Refusal):
-            self.future.set_exception(answer)
+            future.set_exception(answer)
             # Its caller may be gone, and asyncio would then log an error that nobody has retrieved.
-            self.future.exception()
+            future.exception()
         else:
-            if self.on_answer:
-                self.on_answer(answer)
-            self.future.set_result(answer)
+            future.set_result(answer)
 
 
 class Batch(NamedTuple):

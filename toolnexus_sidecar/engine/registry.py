@@ -42,7 +42,6 @@ class Registry:
     ) -> None:
         """`process` names this one among its peers. `review_waits` is called when a wait for a source may be over."""
         self._store = store
-        self._configured = agents
         self._process = process
         self._review_waits = review_waits
         self._registered = Registered(-1, {}, {}, {})
@@ -57,8 +56,15 @@ class Registry:
         self._reads_begun = self._read_taken = 0
         self._writing = asyncio.Lock()
         self.served = ServedTools()
+        self.catalog = Catalog({}, {}, frozenset())
+        self.configure(agents, models)
+
+    def configure(self, agents: Mapping[str, Agent], models: Mapping[str, Model]) -> None:
+        """Takes the config's agents and models, for the tasks that start from now on."""
+        self._configured = agents
         windows = {name: tokens for name, model in models.items() if (tokens := model.config.context_tokens)}
-        self.catalog = Catalog(agents, {}, frozenset(models), context_tokens=windows)
+        self.catalog = replace(self.catalog, models=frozenset(models), context_tokens=windows)
+        self._renew_catalog()
 
     @property
     def has_streams(self) -> bool:
@@ -123,7 +129,8 @@ class Registry:
 
     # Agents
 
-    async def put_agent(self, agent: Agent, peers: Peers) -> None:
+    async def put_agent(self, agent: Agent, peers: Peers) -> bool:
+        """Whether that changed anything."""
         self._check_not_configured("agent.name", agent.name)
         async with self._writing:
             await peers.refresh_registry()
@@ -132,6 +139,7 @@ class Registry:
                 agents = known.agents | {agent.name: agent}
                 _check_count(len(agents))
                 await self._write(statements.registering([agent]), known._replace(agents=agents), peers)
+            return known.agents.get(agent.name) != agent
 
     async def delete_agent(self, name: str, peers: Peers) -> None:
         self._check_not_configured("name", name)

@@ -59,7 +59,8 @@ class Visit:
     def submit(self, given: Input[_T], on_answer: Callable[[_T], None] | None = None) -> asyncio.Future[_T]:
         """Answers once the step is stored. Cancelling the future does not take the input back.
 
-        `on_answer` runs before the step's events are published, so a reader that it opens gets them from memory.
+        `on_answer` runs before the step's events are published, so a reader that it opens gets them from memory. It
+        runs even where the future was cancelled.
         """
         return self._send(EnvelopeKind.COMMAND, given, on_answer)
 
@@ -76,12 +77,12 @@ class Visit:
         """For an input whose sender will not be there to try again. It is kept until it is stored."""
         self._live.mailbox.deliver(given, session_uid)
 
-    def erase(self, how: Input[str] | Expire) -> asyncio.Future[str]:
+    def erase(self, how: Input[str] | Expire, on_answer: Callable[[str], None] | None = None) -> asyncio.Future[str]:
         """Answers with the uid of the session that is now gone, or with nothing where it has not expired."""
-        return self._send(EnvelopeKind.ERASE, how)
+        return self._send(EnvelopeKind.ERASE, how, on_answer)
 
     def read(self, question: Read[_T], on_answer: Callable[[_T], None] | None = None) -> asyncio.Future[_T]:
-        """`on_answer` runs before the session changes any further."""
+        """`on_answer` runs before the session changes any further, unless the future was cancelled."""
         return self._send(EnvelopeKind.READ, question, on_answer)
 
     def until(self, session_uid: str, handle_id: str, question: Read[_T | None]) -> asyncio.Future[_T]:

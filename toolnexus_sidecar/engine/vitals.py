@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from toolnexus_sidecar.engine.effects.sources import SourceStatus
+from toolnexus_sidecar.engine.effects.source_worker import SourceStatus
 
 
 class Vitals(NamedTuple):

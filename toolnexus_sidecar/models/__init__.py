@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.config.secrets import KeyHistory
 from toolnexus_sidecar.models.anthropic import AnthropicModel
 from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.openai import OpenAIModel
@@ -11,16 +12,16 @@ from toolnexus_sidecar.models.responses import ResponsesModel
 from toolnexus_sidecar.models.scripted import ScriptedModel
 
 
-def make_model(config: ModelConfig) -> Model:
+def make_model(config: ModelConfig, keys: KeyHistory | None = None) -> Model:
     style = profile_of(config).style
     match style:
         case "openai":
-            return OpenAIModel(config)
+            return OpenAIModel(config, keys)
         case "responses":
-            return ResponsesModel(config)
+            return ResponsesModel(config, keys)
         case "anthropic":
-            return AnthropicModel(config)
+            return AnthropicModel(config, keys)
         case "scripted":
-            return ScriptedModel(config)
+            return ScriptedModel(config, keys)
         case _:
             assert_never(style)

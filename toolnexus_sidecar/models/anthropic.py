@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
@@ -44,13 +43,13 @@ _THINKING = ("thinking", "redacted_thinking")
 
 
 class AnthropicModel(Endpoint):
+    path = b"/messages"
     call_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
     effort_place = ("output_config", "effort")
     format_place = ("output_config", "format")
 
-    def __init__(self, config: ModelConfig) -> None:
-        key = {"x-api-key": config.api_key} if config.api_key else {}
-        super().__init__(config, b"/messages", {"anthropic-version": _VERSION} | key)
+    def headers(self, key: str) -> dict[str, str]:
+        return {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
 
     def assembler(self, draft: Draft) -> Assembler:
         return _Assembler(draft)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.config.secrets import KeyHistory
 from toolnexus_sidecar.core.prompts import Prompt
 from toolnexus_sidecar.core.step import Progress
 from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply, Reservation
@@ -24,11 +25,14 @@ class Model(ABC):
     # As in Reply.
     origin = ""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, keys: KeyHistory | None = None) -> None:
+        """`keys` has those that earlier configs gave this model."""
         self.config = config
         self.profile = profile_of(config)
         self.style = self.profile.style
-        self.redactor = Redactor(config)
+        self._keys = keys or KeyHistory()
+        self._keys.add(config.api_key)
+        self.redactor = Redactor(config, self._keys)
         self.tariff = Tariff.of(config, self.profile)
 
     @property
@@ -45,8 +49,8 @@ class Model(ABC):
         on_draft: OnDraft,
     ) -> Draft:
         """`make_prompt` gives the same prompt again."""
-        live = LiveText(self.redactor.key, on_text)
-        drafts = LiveDrafts(self.redactor.key, on_draft)
+        live = LiveText(self._keys, on_text)
+        drafts = LiveDrafts(self._keys, on_draft)
         return Draft(prompt, make_prompt, cap, self.config.prices, self.profile.prompt_cache, live, drafts)
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """One HTTP request to a model, streamed or not, for any wire style."""
 
 import asyncio
+import contextlib
 import hashlib
 import re
 import time
@@ -14,6 +15,8 @@ import httpx
 import msgspec
 
 from toolnexus_sidecar.config.models import ModelConfig
+from toolnexus_sidecar.config.reader import Problem
+from toolnexus_sidecar.config.secrets import KeyHistory, read_secret
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.messages import Message
 from toolnexus_sidecar.core.prompts import Prompt
@@ -32,6 +35,7 @@ from toolnexus_sidecar.schemas.output import enforceable
 from toolnexus_sidecar.schemas.portable import shown_schema
 from toolnexus_sidecar.transport import inflates_within_bounds
 
+_COMMON_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "toolnexus-sidecar"}
 _RENDERED_TOOLS = 1024
 _COMPRESSED_BYTES = 16 << 10
 _ERROR_BODY = 64 << 10
@@ -48,24 +52,23 @@ _STALE_SECONDS = 1.0
 _BROKEN = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
-def bearer(config: ModelConfig) -> dict[str, str]:
-    return {"authorization": f"Bearer {config.api_key}"} if config.api_key else {}
-
-
 class Endpoint(Model):
+    # What follows `base_url` in the URL of a request.
+    path: ClassVar[bytes]
     # The ids of calls that the style takes back.
     call_id: ClassVar[re.Pattern[str]]
     # Where in a request the style has the reasoning effort, and the output schema.
     effort_place: ClassVar[request_body.Place]
     format_place: ClassVar[request_body.Place]
 
-    def __init__(self, config: ModelConfig, path: bytes, headers: dict[str, str]) -> None:
-        super().__init__(config)
+    def __init__(self, config: ModelConfig, keys: KeyHistory | None = None) -> None:
+        super().__init__(config, keys)
         base = httpx.URL(config.endpoint)
         stem, mark, query = base.raw_path.partition(b"?")
-        self.url = base.copy_with(raw_path=stem.rstrip(b"/").removesuffix(path) + path + mark + query, fragment=None)
-        common = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "toolnexus-sidecar"}
-        self._http_client = ModelHttpClient(self.url, httpx.Headers(common | headers | config.headers))
+        path = stem.rstrip(b"/").removesuffix(self.path) + self.path
+        self.url = base.copy_with(raw_path=path + mark + query, fragment=None)
+        self._http_client = ModelHttpClient(self.url)
+        self._use_key(config.api_key)
         identity = f"{self.style} {base.copy_with(query=None)} {config.model}"
         self.origin = hashlib.blake2b(identity.encode(), digest_size=6).hexdigest()
         self._rendered_tool = lru_cache(_RENDERED_TOOLS)(
@@ -89,6 +92,10 @@ class Endpoint(Model):
 
     @abstractmethod
     def assembler(self, draft: Draft) -> Assembler: ...
+
+    def headers(self, key: str) -> dict[str, str]:
+        """Those that are the style's own. The key may be empty."""
+        return {"authorization": f"Bearer {key}"} if key else {}
 
     def explained(self, error: ModelError) -> ModelError:
         """The error, with what the operator can do about it where the style knows."""
@@ -139,12 +146,32 @@ class Endpoint(Model):
         # The reply may take minutes, and the prompt's strings may take four times the size of the body.
         del prompt, rendered
         try:
-            await self._exchange(body, assembler)
+            await self._exchange_with_fresh_key(body, assembler)
         except ModelError as error:
             if error.remedy is not Remedy.ASK_AGAIN:
                 raise self.explained(error) from None
             return self._reply(assembler, Finish.UNREADABLE, (), b"")
         return self.reply(assembler)
+
+    def _use_key(self, key: str) -> None:
+        self._key = key
+        self._keys.add(key)
+        self._http_client.set_headers(httpx.Headers(_COMMON_HEADERS | self.headers(key) | self.config.headers))
+
+    async def _exchange_with_fresh_key(self, body: bytes, assembler: Assembler) -> None:
+        """Where the key is refused and its file has another by now, the request is sent once more."""
+        sent_key = self._key
+        try:
+            await self._exchange(body, assembler)
+        except ModelError as error:
+            if not (error.is_key_refused and self.config.api_key_file):
+                raise
+            # A file that is being replaced may be missing or empty.
+            with contextlib.suppress(Problem):
+                self._use_key(await asyncio.to_thread(read_secret, "api_key_file", self.config.api_key_file))
+            if self._key == sent_key:
+                raise
+            await self._exchange(body, assembler)
 
     async def _exchange(self, body: bytes, assembler: Assembler) -> None:
         idle = self.config.idle_timeout_ms / 1000

@@ -42,6 +42,8 @@ class ModelError(Exception):
         self.wait_ms = wait_ms
         # The provider had taken the request and did not say that it failed, so it may bill more than has arrived.
         self.is_cut_off = False
+        # The response's status refused the credentials, so nothing of a reply has come.
+        self.is_key_refused = False
 
     @property
     def transient(self) -> bool:
@@ -89,9 +91,11 @@ class _Complaint(NamedTuple):
 def classify(body: Any, status: int = 0, headers: Mapping[str, str] | None = None) -> ModelError:
     """`body` is parsed JSON, or text. Without a status, the error came inside an HTTP 200."""
     headers, complaint = headers or {}, _read_body(body)
+    has_status = bool(status)
     status = status or _implied_status(complaint.names)
     reason, words = complaint.reason, " ".join([*complaint.names, complaint.reason])
-    if status in (401, 403) or (status == 400 and wordings.BAD_KEY.search(words)):
+    is_key_refused = status in (401, 403) or (status == 400 and bool(wordings.BAD_KEY.search(words)))
+    if is_key_refused:
         # Such bodies quote parts of the key.
         code, remedy, reason = Code.MODEL_REJECTED, Remedy.FALLBACK, "it refused the credentials"
     elif 300 <= status < 400:
@@ -108,7 +112,9 @@ def classify(body: Any, status: int = 0, headers: Mapping[str, str] | None = Non
     if wait_ms is None:
         wait_ms = _wait_in_body(complaint, status)
     answered = f"the provider answered {status}" if status else "the provider sent an error"
-    return ModelError(code, f"{answered}: {reason}" if reason else answered, remedy, status, wait_ms)
+    error = ModelError(code, f"{answered}: {reason}" if reason else answered, remedy, status, wait_ms)
+    error.is_key_refused = is_key_refused and has_status
+    return error
 
 
 def _meaning(status: int, names: list[str], words: str) -> tuple[Code, Remedy]:

@@ -1,4 +1,4 @@
-"""The HTTP client of one model endpoint. It POSTs to one URL with one set of headers.
+"""The HTTP client of one model endpoint. It POSTs to one URL with headers that seldom change.
 
 So the head of its requests is written once. aiohttp's connector opens and pools the connections, with their TLS, and
 `http_exchange.py` uses them. A request through a proxy goes through httpx-aiohttp instead.
@@ -20,16 +20,19 @@ _FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class ModelHttpClient:
-    def __init__(self, url: httpx.URL, headers: httpx.Headers) -> None:
-        """The config has checked that the headers hold no line break."""
+    def __init__(self, url: httpx.URL) -> None:
         self._transport = transport_for(url)
         self._url = url
-        self._headers = headers
-        sent = {b"host": url.netloc, b"accept": b"*/*"} | dict(headers.raw)
-        lines = b"".join(b"%s: %s\r\n" % header for header in sent.items() if header[0] not in _FRAMING)
-        self._head = b"POST %s HTTP/1.1\r\n%scontent-length: " % (url.raw_path, lines)
+        self.set_headers(httpx.Headers())
         # It is never sent, and only tells the connector where to connect.
         self._destination: aiohttp.ClientRequest | None = None
+
+    def set_headers(self, headers: httpx.Headers) -> None:
+        """The config has checked that they hold no line break."""
+        self._headers = headers
+        sent = {b"host": self._url.netloc, b"accept": b"*/*"} | dict(headers.raw)
+        lines = b"".join(b"%s: %s\r\n" % header for header in sent.items() if header[0] not in _FRAMING)
+        self._head = b"POST %s HTTP/1.1\r\n%scontent-length: " % (self._url.raw_path, lines)
 
     async def post(self, body: bytes) -> httpx.Response:
         """This and the response's stream may raise errors of httpx or of aiohttp. The caller closes the stream.

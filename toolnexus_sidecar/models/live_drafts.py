@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from toolnexus_sidecar.config.secrets import KeyHistory
 from toolnexus_sidecar.models.live_text import LiveText, hold_half_pair
 from toolnexus_sidecar.schemas.json_text import valid_unicode
 
@@ -24,8 +25,8 @@ OnDraft = Callable[[Part, str, int], None]
 
 
 class LiveDrafts:
-    def __init__(self, key: str, on_draft: OnDraft) -> None:
-        self._key = key
+    def __init__(self, keys: KeyHistory, on_draft: OnDraft) -> None:
+        self._keys = keys
         self._on_draft = on_draft
         # These three go by a part's call_index.
         self._parts: dict[int | None, Part] = {}
@@ -50,7 +51,7 @@ class LiveDrafts:
         index = part.call_index
         self._parts[index] = part
         if index not in self._texts:
-            self._texts[index] = LiveText(self._key, partial(_pass_on, self._on_draft, self._parts, index))
+            self._texts[index] = LiveText(self._keys, partial(_pass_on, self._on_draft, self._parts, index))
         if (held := self._held.get(index, "")) or not text.isascii():
             text, self._held[index] = hold_half_pair(held + text)
         self._texts[index].add(text)

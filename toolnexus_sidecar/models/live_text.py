@@ -1,7 +1,9 @@
 """A reply's text as watchers get it while it arrives, without a key that comes in pieces."""
 
+import re
 from collections.abc import Callable
 
+from toolnexus_sidecar.config.secrets import KeyHistory
 from toolnexus_sidecar.core.values import utf8_size
 from toolnexus_sidecar.models.redaction import MARK
 from toolnexus_sidecar.schemas.json_text import valid_unicode
@@ -11,9 +13,10 @@ _TELLING = 8
 
 
 class LiveText:
-    def __init__(self, key: str, on_text: Callable[[str, int], None]) -> None:
+    def __init__(self, keys: KeyHistory, on_text: Callable[[str, int], None]) -> None:
         """`on_text` gets each piece of text, and the byte offset at which it starts."""
-        self._key, self._opening, self._on_text = key, key[:_TELLING], on_text
+        self._keys = keys
+        self._on_text = on_text
         self._parts: list[str] = []
         self._offset = 0
         # The end of the text in which a key may have begun, and how many of its characters were passed on.
@@ -24,7 +27,7 @@ class LiveText:
         return "".join(self._parts)
 
     def add(self, text: str) -> None:
-        self._pass_on(self._safe_part(text) if self._key else text)
+        self._pass_on(self._safe_part(text) if self._keys.real else text)
 
     def finish(self) -> None:
         self._pass_on(self._tail[self._passed :])
@@ -32,11 +35,12 @@ class LiveText:
 
     def _safe_part(self, text: str) -> str:
         rest, passed, safe, held = self._tail + text, self._passed, "", 0
-        if self._opening in rest:
-            *before, rest = rest.split(self._key)
+        keys = [key for key in self._keys.real if key[:_TELLING] in rest]
+        if keys:
+            *before, rest = re.split("|".join(map(re.escape, keys)), rest)
             if before:
                 safe, passed = MARK.join([before[0][passed:], *before[1:], ""]), 0
-            held = next((n for n in range(len(self._key), _TELLING - 1, -1) if rest.endswith(self._key[:n])), 0)
+            held = max(_begun(key, rest) for key in keys)
         end = max(passed, len(rest) - held)
         self._tail = rest[-(held or _TELLING - 1) :]
         self._passed = len(self._tail) - (len(rest) - end)
@@ -47,6 +51,11 @@ class LiveText:
             self._parts.append(text)
             self._on_text(text, self._offset)
             self._offset += utf8_size(text)
+
+
+def _begun(key: str, text: str) -> int:
+    """How much of the key the text ends with, or zero where that is too little to tell."""
+    return next((length for length in range(len(key), _TELLING - 1, -1) if text.endswith(key[:length])), 0)
 
 
 def hold_half_pair(text: str) -> tuple[str, str]:

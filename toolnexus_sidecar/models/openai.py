@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code
@@ -16,7 +15,7 @@ from toolnexus_sidecar.models import prompt_cache, replay, wordings
 from toolnexus_sidecar.models.body import Assembler
 from toolnexus_sidecar.models.conversation import Shown, ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
-from toolnexus_sidecar.models.endpoint import Endpoint, bearer
+from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import ModelError, classify, rejected, transient
 from toolnexus_sidecar.models.openai_calls import CallAssembler, merge
 from toolnexus_sidecar.models.parts import Spelling
@@ -41,12 +40,10 @@ _SPELLING = Spelling(
 
 
 class OpenAIModel(Endpoint):
+    path = b"/chat/completions"
     call_id = re.compile(r"[\x21-\x7e]{1,40}")
     effort_place = ("reasoning_effort",)
     format_place = ("response_format",)
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config, b"/chat/completions", bearer(config))
 
     def assembler(self, draft: Draft) -> Assembler:
         return _Assembler(draft)

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from toolnexus_sidecar.config.models import ModelConfig
 from toolnexus_sidecar.core import texts
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.messages import UserMessage
@@ -16,7 +15,7 @@ from toolnexus_sidecar.models import replay
 from toolnexus_sidecar.models.body import Assembler
 from toolnexus_sidecar.models.conversation import Shown, ShownReply, alternating
 from toolnexus_sidecar.models.draft import Draft
-from toolnexus_sidecar.models.endpoint import Endpoint, bearer
+from toolnexus_sidecar.models.endpoint import Endpoint
 from toolnexus_sidecar.models.errors import classify, rejected, transient
 from toolnexus_sidecar.models.parts import ContentPart, Spelling
 from toolnexus_sidecar.models.rendered import Item, Items
@@ -41,12 +40,10 @@ _SPELLING = Spelling(
 
 
 class ResponsesModel(Endpoint):
+    path = b"/responses"
     call_id = re.compile(r"[\x21-\x7e]{1,64}")
     effort_place = ("reasoning", "effort")
     format_place = ("text", "format")
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config, b"/responses", bearer(config))
 
     def assembler(self, draft: Draft) -> Assembler:
         return _Assembler(draft)

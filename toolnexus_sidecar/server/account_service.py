@@ -63,7 +63,11 @@ class AccountService:
         self._funds = engine.funds
 
     async def PutAccount(self, request: pb.PutAccountRequest, rpc: Rpc) -> pb.PutAccountResponse:
-        return pb.PutAccountResponse(account=_message(await self._funds.put(_account(request.account))))
+        account = _account(request.account)
+        ceilings = {"max_cost_micros": account.max_cost_micros, "max_tokens": account.max_tokens}
+        putting = self._funds.put(account)
+        await rpc.audited(putting, "put account", account=account.id, **ceilings, period=account.period)
+        return pb.PutAccountResponse(account=_message(await self._funds.get(account.id)))
 
     async def GetAccount(self, request: pb.GetAccountRequest, rpc: Rpc) -> pb.GetAccountResponse:
         return pb.GetAccountResponse(account=_message(await self._funds.get(account_id("id", request.id))))
@@ -75,7 +79,7 @@ class AccountService:
         return pb.ListAccountsResponse(accounts=page, next_page_token=paging.token("accounts", rest))
 
     async def DeleteAccount(self, request: pb.DeleteAccountRequest, rpc: Rpc) -> pb.DeleteAccountResponse:
-        await self._funds.delete(account_id("id", request.id))
+        await rpc.audited(self._funds.delete(account_id("id", request.id)), "delete account", account=request.id)
         return pb.DeleteAccountResponse()
 
     async def ListSpend(self, request: pb.ListSpendRequest, rpc: Rpc) -> pb.ListSpendResponse:

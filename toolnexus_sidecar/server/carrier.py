@@ -217,4 +217,6 @@ class CarrierService:
                     return
             elif self._engine.stopped and not carrier.calls:
                 raise shutting_down()
+            elif rpc.revocation and not carrier.calls:
+                raise rpc.revocation
             await rpc.keep_alive()

@@ -1,23 +1,28 @@
-"""The daemon's life: start, serve until a signal, drain, stop."""
+"""The daemon's life: start, serve and reload until a signal, drain, stop."""
 
 import asyncio
 import contextlib
 import gc
 import signal
 import socket
+from functools import partial
 
 import structlog
 
 from toolnexus_sidecar.config.addresses import TcpAddress
 from toolnexus_sidecar.config.load import Config
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.engine.engine import Engine
-from toolnexus_sidecar.models import make_model
-from toolnexus_sidecar.server.listener import CannotListen, listen
+from toolnexus_sidecar.server.access import Access
+from toolnexus_sidecar.server.listener import CannotListen, ServerTls, listen
+from toolnexus_sidecar.server.parts import make_parts
+from toolnexus_sidecar.server.pipeline import RpcPipeline
+from toolnexus_sidecar.server.reloading import Reloader
 from toolnexus_sidecar.server.rpc import KEEP_ALIVE_SECONDS, Streams
 from toolnexus_sidecar.server.services import Health, add_services, new_server
 from toolnexus_sidecar.store import open_store
 from toolnexus_sidecar.telemetry import wiring
-from toolnexus_sidecar.tools.configured import configured_sources
+from toolnexus_sidecar.telemetry.audit import AnswerAudit
 
 _log = structlog.get_logger()
 # How long the open calls get to send their last status.
@@ -31,20 +36,22 @@ async def serve(config: Config) -> None:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signalled.set)
-    sources = configured_sources(config)
-    models = {name: make_model(model) for name, model in settings.models.items()}
+    hung_up = asyncio.Event()
+    loop.add_signal_handler(signal.SIGHUP, hung_up.set)
+    keys = KeyRing()
+    models, agents, sources, default_account = make_parts(config, keys, {})
+    tls = ServerTls(config.certificates) if config.certificates else None
     server = new_server()
     streams = Streams()
     health = Health(server)
     async with contextlib.AsyncExitStack() as running:
-        address = listen(server, config.listen, settings, running.enter_context(contextlib.ExitStack()))
+        address = listen(server, config, tls, running.enter_context(contextlib.ExitStack()))
         http = running.enter_context(_listen_http(config.http_listen)) if config.http_listen else None
-        observers = wiring.observers(models, running)
+        observers = [AnswerAudit(), *wiring.observers(models, running)]
         store = await open_store(config.store, settings.limits.lease_ms)
-        default_account = settings.default_account.ceilings if settings.default_account else None
-        engine = Engine(store, settings.limits, models, config.agents, sources, observers, default_account)
+        engine = Engine(store, settings.limits, models, agents, sources, observers, default_account)
         running.push_async_callback(engine.close)
-        add_services(server, engine, settings, streams)
+        pipeline = add_services(server, engine, settings, streams)
         web = wiring.serving_metrics(http, engine) if http else contextlib.nullcontext()
         await engine.start()
         changed = asyncio.Event()
@@ -63,7 +70,10 @@ async def serve(config: Config) -> None:
         http_address = {"http_address": str(TcpAddress(*http.getsockname()[:2]))} if http else {}
         _log.info("serving", address=address, **http_address, models=styles)
 
+        reloader = Reloader(config, keys, engine, partial(_guard, pipeline, streams, tls))
+        reloading = asyncio.create_task(reloader.run(hung_up))
         await signalled.wait()
+        reloading.cancel()
         _log.info("draining", running_tasks=engine.load.running_tasks)
         engine.begin_drain()
         changed.set()
@@ -77,6 +87,13 @@ async def serve(config: Config) -> None:
         streams.wake_all()
         await server.stop(_LAST_WORDS_SECONDS)
     _log.info("stopped")
+
+
+def _guard(pipeline: RpcPipeline, streams: Streams, tls: ServerTls | None, config: Config) -> None:
+    if tls and config.certificates:
+        tls.certificates = config.certificates
+    pipeline.set_access(Access(config.settings.auth.tokens))
+    streams.wake_all()
 
 
 def _listen_http(address: TcpAddress) -> socket.socket:

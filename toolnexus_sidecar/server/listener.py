@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 
 from toolnexus_sidecar.config.addresses import TcpAddress
-from toolnexus_sidecar.config.settings import Settings, Tls
+from toolnexus_sidecar.config.load import Certificates, Config
 from toolnexus_sidecar.store.sqlite_file import lock
 
 
@@ -16,22 +16,46 @@ class CannotListen(Exception):
     """One message for the operator."""
 
 
-def listen(server: grpc.aio.Server, address: TcpAddress | Path, settings: Settings, held: contextlib.ExitStack) -> str:
+class ServerTls:
+    """The certificates that new connections get. Those that are open keep theirs."""
+
+    def __init__(self, certificates: Certificates) -> None:
+        self.certificates = self._given = certificates
+        self.credentials = grpc.dynamic_ssl_server_credentials(
+            _configuration(certificates),
+            self._fetch,  # type: ignore[arg-type]
+            require_client_authentication=certificates.client_ca is not None,
+        )
+
+    def _fetch(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC calls it before each handshake, on a thread of its own. None says that nothing has changed."""
+        if (certificates := self.certificates) == self._given:
+            return None
+        self._given = certificates
+        return _configuration(certificates)
+
+
+def _configuration(certificates: Certificates) -> grpc.ServerCertificateConfiguration:
+    return grpc.ssl_server_certificate_configuration([(certificates.key, certificates.chain)], certificates.client_ca)
+
+
+def listen(server: grpc.aio.Server, config: Config, tls: ServerTls | None, held: contextlib.ExitStack) -> str:
     """Gives the address as clients name it. `held` gets what must last as long as the daemon."""
+    address = config.listen
     try:
         if isinstance(address, TcpAddress):
             _check_port(address)
-            return str(TcpAddress(address.host, _bind(server, str(address), settings.tls)))
+            return str(TcpAddress(address.host, _bind(server, str(address), tls)))
         address.parent.mkdir(parents=True, exist_ok=True)
         # gRPC would remove a live socket, and take its place.
         held.callback(os.close, lock(address))
         _check_socket(address)
         mask = os.umask(0o177)
         try:
-            _bind(server, f"unix:{address}", settings.tls)
+            _bind(server, f"unix:{address}", tls)
         finally:
             os.umask(mask)
-        address.chmod(int(settings.socket_mode, 8))
+        address.chmod(int(config.settings.socket_mode, 8))
     except BlockingIOError:
         raise CannotListen(f"cannot listen on unix:{address}: it is in use by another toolnexus-sidecar") from None
     except OSError as error:
@@ -54,12 +78,8 @@ def _check_socket(path: Path) -> None:
             raise OSError("another process listens there")
 
 
-def _bind(server: grpc.aio.Server, target: str, tls: Tls | None) -> int:
+def _bind(server: grpc.aio.Server, target: str, tls: ServerTls | None) -> int:
     try:
-        if tls is None:
-            return server.add_insecure_port(target)
-        roots = tls.client_ca.read_bytes() if tls.client_ca else None
-        pair = (tls.key.read_bytes(), tls.cert.read_bytes())
-        return server.add_secure_port(target, grpc.ssl_server_credentials([pair], roots, roots is not None))
+        return server.add_secure_port(target, tls.credentials) if tls else server.add_insecure_port(target)
     except RuntimeError:
         raise OSError("the address cannot be bound") from None

@@ -1,5 +1,6 @@
 """What every RPC passes through: access, caps, decoding, and the mapping of errors."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,6 +44,33 @@ class RpcPipeline:
         self._access = access
         self._caps = caps
         self._on_store_failure = on_store_failure
+        # The open streams, each with its RPC's name and a timeout that does not expire until it is revoked.
+        self._streams: dict[Rpc, tuple[str, asyncio.Timeout]] = {}
+
+    def set_access(self, access: Access) -> None:
+        """Ends the streams that it does not allow. A call with one response was allowed when it came, and finishes."""
+        self._access = access
+        for rpc, (name, timeout) in self._streams.items():
+            if timeout.when() is not None:
+                continue
+            try:
+                self._authorize(name, rpc)
+                rpc.revocation = None
+            except Refusal as refusal:
+                rpc.revocation = Refusal(refusal.code, f"the config was reloaded, and {refusal.message}")
+                # A carrier ends by itself, once the calls that it carries have.
+                if name != "Carry":
+                    timeout.reschedule(0)
+
+    async def _serve_stream(self, route: Route, request: Message, rpc: Rpc) -> None:
+        try:
+            async with asyncio.timeout(None) as timeout:
+                self._streams[rpc] = (route.name, timeout)
+                await route.serve(request, rpc)
+        except TimeoutError as error:
+            raise rpc.revocation or error from None
+        finally:
+            del self._streams[rpc]
 
     async def call(self, route: Route, data: bytes, rpc: Rpc) -> bytes | GrpcStatus | None:
         """Gives the response, or the status that the RPC fails with. A stream that ends well gives None."""
@@ -52,7 +80,8 @@ class RpcPipeline:
             self._authorize(name, rpc)
             with self._caps.admit(name, route.streaming, rpc.scopes, len(data)):
                 request = decode(route.request_type, data, any_size=name in _OF_ANY_SIZE)
-                response = await route.serve(request, rpc)
+                serving = self._serve_stream(route, request, rpc) if route.streaming else route.serve(request, rpc)
+                response = await serving
                 return None if response is None else response.SerializeToString()
         except Exception as error:
             status = _logged_status(name, rpc, request, self._refusal(name, error))
@@ -136,6 +165,8 @@ def _logged_status(name: str, rpc: Rpc, request: Message | None, refusal: Refusa
     status = status_of(Refusal(refusal.code, refusal.message, **metadata))
     # The message may quote a prompt or a tool's result, so it stays out of the log.
     ids = {key: value[:300] for key, value in metadata.items()}
+    if rpc.token_name:
+        ids["token_name"] = rpc.token_name
     trace_id = rpc.traceparent[3:35]
     _log.warning("rpc failed", method=name, code=status.code.name, reason=refusal.code, trace_id=trace_id, **ids)
     return status

@@ -19,12 +19,12 @@ class AgentService:
 
     async def PutAgent(self, request: agent_pb2.PutAgentRequest, rpc: Rpc) -> agent_pb2.PutAgentResponse:
         agent = await inbound.agent("agent", request.agent, self._engine.checker)
-        await self._engine.put_agent(agent)
+        await rpc.audited(self._engine.put_agent(agent), "put agent", agent=agent.name)
         return agent_pb2.PutAgentResponse()
 
     async def DeleteAgent(self, request: agent_pb2.DeleteAgentRequest, rpc: Rpc) -> agent_pb2.DeleteAgentResponse:
         check_name("name", request.name)
-        await self._engine.delete_agent(request.name)
+        await rpc.audited(self._engine.delete_agent(request.name), "delete agent", agent=request.name)
         return agent_pb2.DeleteAgentResponse()
 
     async def ListAgents(self, request: agent_pb2.ListAgentsRequest, rpc: Rpc) -> agent_pb2.ListAgentsResponse:

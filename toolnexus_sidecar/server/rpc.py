@@ -5,16 +5,19 @@ import contextlib
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
+from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.server.access import ALL_SCOPES, may_read_content
+from toolnexus_sidecar.telemetry.audit import audit
 
 GrpcContext = grpc.aio.ServicerContext[Any, Any]
 
+_T = TypeVar("_T")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 # A quiet stream gets an empty message about this often.
 KEEP_ALIVE_SECONDS = 15.0
@@ -23,13 +26,13 @@ KEEP_ALIVE_SECONDS = 15.0
 class Rpc(ABC):
     """It is the same to a servicer whether it has a gRPC stream to itself, or shares a carrier."""
 
-    __slots__ = ("is_revoked", "scopes", "token_name", "where")
+    __slots__ = ("revocation", "scopes", "token_name", "where")
 
     def __init__(self) -> None:
         self.scopes = ALL_SCOPES
         self.token_name = ""
-        # A reload has taken its token's right away, so the sidecar ends it.
-        self.is_revoked = False
+        # Set on a stream whose token a reload has revoked, which then ends with this.
+        self.revocation: Refusal | None = None
         # For the ErrorInfo, should the RPC fail from here on.
         self.where: dict[str, str] = {}
 
@@ -47,6 +50,20 @@ class Rpc(ABC):
     @abstractmethod
     async def keep_alive(self) -> None:
         """Sends an empty message, where the stream has been quiet for long."""
+
+    def audit(self, action: str, **fields: object) -> None:
+        audit(action, self.token_name, **fields)
+
+    async def audited(self, change: Awaitable[_T], action: str, **fields: object) -> _T:
+        """Makes a change and logs it, even where the caller leaves meanwhile. One that gives False changed nothing."""
+
+        def log(done: asyncio.Future[_T]) -> None:
+            if not done.cancelled() and not done.exception() and done.result() is not False:
+                self.audit(action, **fields)
+
+        changing = asyncio.ensure_future(change)
+        changing.add_done_callback(log)
+        return await asyncio.shield(changing)
 
     @property
     def traceparent(self) -> str:

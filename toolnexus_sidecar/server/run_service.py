@@ -18,6 +18,7 @@ from toolnexus_sidecar.engine.watch.events import Delta, Deltas, Event, Reader
 from toolnexus_sidecar.server import events, inbound, inbound_answers, inbound_history, outbound
 from toolnexus_sidecar.server.account_service import named_account
 from toolnexus_sidecar.server.rpc import Rpc, Streams
+from toolnexus_sidecar.server.runtime_service import audit_wake
 from toolnexus_sidecar.v1 import run_pb2 as pb
 
 _RUN_STATUSES = (Status.DONE, Status.PENDING, Status.INCOMPLETE)
@@ -96,10 +97,11 @@ class _Run:
         self.reader: Reader | None = None
         self._is_open = True
         self._outcome: asyncio.Future[TaskReport] | None = None
-        self._starting = self.visit.submit(command.given, partial(self._follow, deltas) if deltas else None)
+        self._starting = self.visit.submit(command.given, partial(self._on_start, deltas))
 
-    def _follow(self, deltas: Deltas, wake: WakeResult) -> None:
-        if self._is_open:
+    def _on_start(self, deltas: Deltas | None, wake: WakeResult) -> None:
+        audit_wake(self._rpc, self.visit.session_id, wake)
+        if deltas and self._is_open:
             self.reader = self.visit.follow(wake.after_sequence, deltas)
 
     def __enter__(self) -> None:
@@ -111,9 +113,11 @@ class _Run:
             self.reader.close()
         # A caller may leave as soon as it has its result, and a pending task must outlive that.
         was_answered = self._outcome is not None and self._outcome.done() and not self._outcome.cancelled()
-        if kind is asyncio.CancelledError and self._owns_task and not was_answered:
+        # Where the sidecar ends the call, its task goes on.
+        has_left = kind is asyncio.CancelledError and not self._rpc.revocation
+        if has_left and self._owns_task and not was_answered:
             # The wake may be stored only after the caller has gone, and must then be interrupted all the same.
-            self._starting.add_done_callback(partial(_interrupt, self._engine, self.visit))
+            self._starting.add_done_callback(partial(_interrupt, self._engine, self.visit, self._rpc))
         else:
             self.visit.close()
 
@@ -147,12 +151,13 @@ class _Run:
         return outbound.run_result(report, self.visit.session_id, wake.task.handle, label)
 
 
-def _interrupt(engine: Engine, visit: Visit, starting: asyncio.Future[WakeResult]) -> None:
+def _interrupt(engine: Engine, visit: Visit, rpc: Rpc, starting: asyncio.Future[WakeResult]) -> None:
     with visit:
         if not (starting.cancelled() or starting.exception() or engine.stopped):
             wake = starting.result()
             if not wake.steered:
                 visit.deliver(Interrupt(*wake.task), wake.session_uid)
+                rpc.audit("cancel run", session_id=visit.session_id, handle_id=wake.task.handle, task=wake.task.number)
 
 
 class RunService:

@@ -1,19 +1,39 @@
 """RuntimeService: the host's verbs."""
 
 import asyncio
+from functools import partial
+
+from msgspec.structs import asdict
 
 from toolnexus_sidecar.core.errors import invalid, quoted
 from toolnexus_sidecar.core.reads import FindTask, IsClosed, ReportTask
 from toolnexus_sidecar.core.rules import commands, schedules
-from toolnexus_sidecar.core.rules.wakes import Wake
+from toolnexus_sidecar.core.rules.wakes import Wake, WakeResult
+from toolnexus_sidecar.core.state import TaskId
 from toolnexus_sidecar.core.validation import check_name
-from toolnexus_sidecar.core.values import ROOT
+from toolnexus_sidecar.core.values import NO_BUDGET, ROOT
 from toolnexus_sidecar.engine.engine import Engine
 from toolnexus_sidecar.engine.visit import Visit
 from toolnexus_sidecar.server import inbound, inbound_answers, inbound_history, outbound
 from toolnexus_sidecar.server.account_service import named_account
 from toolnexus_sidecar.server.rpc import Rpc
 from toolnexus_sidecar.v1 import runtime_pb2 as pb
+
+
+def audit_interrupt(rpc: Rpc, session_id: str, task: TaskId, *, everything: bool) -> None:
+    rpc.audit("interrupt", session_id=session_id, handle_id=task.handle, task=task.number or None, all=everything)
+
+
+def audit_wake(rpc: Rpc, session_id: str, wake: WakeResult) -> None:
+    if wake.interrupted:
+        audit_interrupt(rpc, session_id, TaskId(wake.task.handle, 0), everything=True)
+
+
+def _audit_update(rpc: Rpc, session_id: str, update: commands.UpdateSession) -> None:
+    if update.budget != NO_BUDGET or update.account:
+        budget = {name: ceiling for name, ceiling in asdict(update.budget).items() if ceiling is not None}
+        account = update.account and update.account.id
+        rpc.audit("update session", session_id=session_id, budget=budget or None, account=account)
 
 
 class RuntimeService:
@@ -34,7 +54,8 @@ class RuntimeService:
         return pb.CreateSessionResponse(session_id=session.id)
 
     async def DeleteSession(self, request: pb.DeleteSessionRequest, rpc: Rpc) -> pb.DeleteSessionResponse:
-        await self._engine.delete_session(inbound.session_id(request.session_id))
+        session_id = inbound.session_id(request.session_id)
+        await self._engine.delete_session(session_id, lambda: rpc.audit("delete session", session_id=session_id))
         return pb.DeleteSessionResponse()
 
     async def UpdateSession(self, request: pb.UpdateSessionRequest, rpc: Rpc) -> pb.UpdateSessionResponse:
@@ -46,7 +67,7 @@ class RuntimeService:
         update = commands.UpdateSession(labels, removed, budget, await named_account(self._engine, request.account))
         with self._visit(request.session_id) as visit:
             self._engine.refuse_if_draining()
-            view = await visit.submit(update)
+            view = await visit.submit(update, lambda _: _audit_update(rpc, request.session_id, update))
         return pb.UpdateSessionResponse(session=outbound.session(view))
 
     async def Spawn(self, request: pb.SpawnRequest, rpc: Rpc) -> pb.SpawnResponse:
@@ -81,7 +102,7 @@ class RuntimeService:
         with self._visit(request.session_id) as visit:
             handle_id = inbound.agent_handle_id(request.handle_id)
             self._engine.refuse_if_draining()
-            result = await visit.submit(Wake(handle_id, task, if_busy, key))
+            result = await visit.submit(Wake(handle_id, task, if_busy, key), partial(audit_wake, rpc, visit.session_id))
         return pb.WakeResponse(task=result.task.number, queued=result.queued)
 
     async def Wait(self, request: pb.WaitRequest, rpc: Rpc) -> pb.WaitResponse:
@@ -104,16 +125,21 @@ class RuntimeService:
         if key and (request.handle_id or task):
             raise invalid("idempotency_key", "stands in place of handle_id and task, not beside them")
         with self._visit(request.session_id or (key and inbound.session_id_of_key(key))) as visit:
+            interrupt: commands.Interrupt | commands.InterruptByKey
             if key:
-                await visit.submit(commands.InterruptByKey(key, request.all))
+                interrupt = commands.InterruptByKey(key, request.all)
             else:
-                await visit.submit(commands.Interrupt(inbound.agent_handle_id(request.handle_id), task, request.all))
+                interrupt = commands.Interrupt(inbound.agent_handle_id(request.handle_id), task, request.all)
+            await visit.submit(interrupt, partial(audit_interrupt, rpc, visit.session_id, everything=request.all))
         return pb.InterruptResponse()
 
     async def CloseHandle(self, request: pb.CloseHandleRequest, rpc: Rpc) -> pb.CloseHandleResponse:
         handle_id = request.handle_id or ROOT
         with self._visit(request.session_id) as visit:
-            uid = await visit.submit(commands.Close(handle_id, request.force))
+            uid = await visit.submit(
+                commands.Close(handle_id, request.force),
+                lambda _: rpc.audit("close", session_id=visit.session_id, handle_id=handle_id, force=request.force),
+            )
             await visit.until(uid, handle_id, IsClosed(handle_id))
         return pb.CloseHandleResponse()
 
@@ -140,5 +166,9 @@ class RuntimeService:
     async def DeleteSchedule(self, request: pb.DeleteScheduleRequest, rpc: Rpc) -> pb.DeleteScheduleResponse:
         check_name("name", request.name)
         with self._visit(request.session_id) as visit:
-            await visit.submit(schedules.DeleteSchedule(inbound.agent_handle_id(request.handle_id), request.name))
+            handle_id = inbound.agent_handle_id(request.handle_id)
+            ids = {"session_id": visit.session_id, "handle_id": handle_id, "schedule": request.name}
+            await visit.submit(
+                schedules.DeleteSchedule(handle_id, request.name), lambda _: rpc.audit("delete schedule", **ids)
+            )
         return pb.DeleteScheduleResponse()

@@ -81,7 +81,7 @@ class Health:
             await self._servicer.set(name, status)
 
 
-def add_services(server: grpc.aio.Server, engine: Engine, settings: Settings, streams: Streams) -> None:
+def add_services(server: grpc.aio.Server, engine: Engine, settings: Settings, streams: Streams) -> RpcPipeline:
     pipeline = RpcPipeline(Access(settings.auth.tokens), RpcCaps(settings.limits, engine.load), engine.store_failed)
     servicers = [AccountService(engine), AgentService(engine), RuntimeService(engine), VocabularyService()]
     servicers += [RunService(engine, streams), ToolService(engine, streams), WatchService(engine, streams)]
@@ -97,6 +97,7 @@ def add_services(server: grpc.aio.Server, engine: Engine, settings: Settings, st
     handlers = {carry.name: pipeline.two_way_handler(carry)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_CARRIER.full_name, handlers)])
     _add_reflection(server, pipeline)
+    return pipeline
 
 
 def _add_reflection(server: grpc.aio.Server, pipeline: RpcPipeline) -> None:
@@ -106,6 +107,8 @@ def _add_reflection(server: grpc.aio.Server, pipeline: RpcPipeline) -> None:
     async def reflect(requests: AsyncIterator[Any], context: GrpcContext) -> AsyncIterator[Any]:
         await pipeline.check("ServerReflectionInfo", context)
         async for response in servicer.ServerReflectionInfo(requests, context):
+            # Its token may have been revoked since.
+            await pipeline.check("ServerReflectionInfo", context)
             yield response
 
     decode, encode = (

@@ -79,11 +79,11 @@ class ToolService:
 
     async def DeleteTool(self, request: pb.DeleteToolRequest, rpc: Rpc) -> pb.DeleteToolResponse:
         check_name("name", request.name)
-        await self._engine.delete_tool(request.name)
+        await rpc.audited(self._engine.delete_tool(request.name), "delete tool", tool=request.name)
         return pb.DeleteToolResponse()
 
     async def CompleteToolCall(self, request: pb.CompleteToolCallRequest, rpc: Rpc) -> pb.CompleteToolCallResponse:
-        return _receipt(await self._submit(*_completion(request)))
+        return _receipt(await self._submit(*_completion(request, rpc)))
 
     async def CompleteToolCalls(self, request: pb.CompleteToolCallsRequest, rpc: Rpc) -> pb.CompleteToolCallsResponse:
         if len(request.results) > _MOST_RESULTS:
@@ -91,7 +91,7 @@ class ToolService:
         completions = []
         for index, result in enumerate(request.results):
             try:
-                completions.append(_completion(result))
+                completions.append(_completion(result, rpc))
             except Refusal as refusal:
                 entry = f"results[{index}]"
                 field = f"{entry}.{refusal.metadata['field']}"
@@ -121,12 +121,12 @@ def _add_invocations(message: pb.ServeToolsResponse, host: HostStream) -> None:
         size += invocation.ByteSize()
 
 
-def _completion(request: pb.CompleteToolCallRequest) -> tuple[str, Complete]:
+def _completion(request: pb.CompleteToolCallRequest, rpc: Rpc) -> tuple[str, Complete]:
     invocation_id = request.invocation_id
     result = inbound.tool_result(request.result)
     if not invocation_id:
         raise invalid("invocation_id", "is required")
-    return inbound.session_id(request.session_id), Complete(invocation_id, result)
+    return inbound.session_id(request.session_id), Complete(invocation_id, result, token_name=rpc.token_name)
 
 
 def _receipt(receipt: Receipt) -> pb.CompleteToolCallResponse:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import sqlite3
+from enum import IntEnum
 from pathlib import Path
 
 from toolnexus_sidecar.store.errors import CannotOpen
@@ -11,6 +12,21 @@ from toolnexus_sidecar.store.schema import MIGRATIONS, pending_statements
 
 _APPLICATION_ID = int.from_bytes(b"tnxs")
 _PRIVATE = 0o600
+
+
+class Move(IntEnum):
+    """How far `migrate` has got with a file. Only one that it has not begun with may be served."""
+
+    NONE = 0
+    # PostgreSQL may or may not have committed the copy.
+    BEGUN = 1
+    DONE = 2
+
+
+_MOVED = {
+    Move.BEGUN: "was being moved to PostgreSQL, and may be there: run `migrate` to that database again",
+    Move.DONE: "was moved to PostgreSQL by `migrate`, and its tasks would run twice: point `store` at that database",
+}
 
 
 def lock(path: Path) -> int:
@@ -47,13 +63,25 @@ def stored_format(connection: sqlite3.Connection, path: Path) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def stored_move(connection: sqlite3.Connection) -> Move:
+    row = connection.execute("SELECT number FROM sidecar_meta WHERE name = 'moved'").fetchone()
+    return Move(row[0]) if row else Move.NONE
+
+
+def mark_move(connection: sqlite3.Connection, move: Move) -> None:
+    connection.execute("INSERT OR REPLACE INTO sidecar_meta (name, number) VALUES ('moved', ?)", (int(move),))
+
+
+def open_for_writing(path: Path, *, furthest_move: Move = Move.NONE) -> sqlite3.Connection:
     try:
         # SQLite gives its other files the mode of this one.
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, _PRIVATE))
         # Read-only, since even closing a connection that may write would change a store that is then refused.
         with contextlib.closing(connect(path, "ro")) as reader:
-            migration = pending_statements(stored_format(reader, path), postgres=False, where=f"the store {path}")
+            found = stored_format(reader, path)
+            migration = pending_statements(found, postgres=False, where=f"the store {path}")
+            if found and (move := stored_move(reader)) > furthest_move:
+                raise CannotOpen(f"the store {path} {_MOVED[move]}")
         connection = connect(path)
         if migration:
             # It takes effect only in a file that has no tables yet.

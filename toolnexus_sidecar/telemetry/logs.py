@@ -23,9 +23,26 @@ _ABOUT_CODE = (AttributeError, ImportError, NameError, RecursionError, TypeError
 # These libraries quote a payload or a header after a colon.
 _QUOTING = ("mcp", "client", "root", "opentelemetry.util")
 _LIBRARY_MESSAGE = 300
+# The event of the audit trail's lines, which no level hides.
+AUDIT = "audit"
+_LEVELS = ("debug", "info", "warning", "error")
+# Loggers are cached at their first use, so a level that a reload can change cannot be built into them.
+_hidden_levels: set[str] = set()
+
+
+def set_log_level(level: str) -> None:
+    _hidden_levels.clear()
+    _hidden_levels.update(_LEVELS[: _LEVELS.index(level)])
+
+
+def _drop_hidden(_: Any, method: str, fields: EventDict) -> EventDict:
+    if method in _hidden_levels and fields.get("event") != AUDIT:
+        raise structlog.DropEvent
+    return fields
 
 
 def configure_logs(level: str) -> None:
+    set_log_level(level)
     # A process that starts with no standard error soon has another file under its number.
     descriptor = 2 if sys.__stderr__ else os.open(os.devnull, os.O_WRONLY)
     render = _Plain() if os.isatty(descriptor) else _as_json
@@ -39,8 +56,8 @@ def configure_logs(level: str) -> None:
     sink = Sink(descriptor, lambda count: line(None, "warning", {"event": "log lines were lost", "count": count}))
     atexit.register(sink.flush, 1)
     structlog.configure(
-        processors=[line],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        processors=[_drop_hidden, line],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
         logger_factory=lambda *_: _Logger(sink),
         cache_logger_on_first_use=True,
     )

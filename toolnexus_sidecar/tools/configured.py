@@ -7,8 +7,10 @@ from pathlib import Path
 import httpx
 
 from toolnexus_sidecar.config.document import ConfigError
+from toolnexus_sidecar.config.files import skills_stamp
 from toolnexus_sidecar.config.load import Config
 from toolnexus_sidecar.config.mcp import McpServer, mcp_servers
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.config.settings import Settings
 from toolnexus_sidecar.core.definitions import TASK_TOOL
 from toolnexus_sidecar.core.errors import Refusal
@@ -24,8 +26,8 @@ from toolnexus_sidecar.tools.source import Source
 from toolnexus_sidecar.transport import BadEnvironment, transport_for
 
 
-def configured_sources(config: Config) -> list[Source]:
-    """Checks their settings and starts nothing. Raises ConfigError."""
+def configured_sources(config: Config, keys: KeyRing) -> list[Source]:
+    """Checks their settings and starts nothing. Raises ConfigError. They redact whatever `keys` has at the time."""
     settings = config.settings
     servers = mcp_servers(settings.mcp, config.folder, os.environ) if settings.mcp else []
     _check_extras(settings, servers)
@@ -33,11 +35,10 @@ def configured_sources(config: Config) -> list[Source]:
     for name in settings.a2a.keys() & {server.name for server in servers}:
         raise ConfigError(f"a2a.{name}: an MCP server has the same name")
     names = names_for([*(server.name for server in servers), *settings.a2a], _fixed_names(settings))
-    keys = _own_keys(settings)
     sources: list[Source] = [McpSource(server, names[server.name], keys) for server in servers]
     sources += [RemoteAgent(name, agent, names[name], keys) for name, agent in settings.a2a.items()]
     if settings.skills:
-        sources.append(Skills(settings.skills))
+        sources.append(Skills(settings.skills, [config.stamps[folder, skills_stamp] for folder in settings.skills]))
     if settings.http_tools:
         sources.append(HttpTools(settings.http_tools, keys))
     if settings.builtins.tools:
@@ -81,9 +82,9 @@ def _fixed_names(settings: Settings) -> set[str]:
     return taken | set(settings.http_tools)
 
 
-def _own_keys(settings: Settings) -> list[str]:
-    """No source is given these, but a tool that reads files may come across them."""
-    keys = [token.token for token in settings.auth.tokens]
-    for model in settings.models.values():
-        keys += [model.api_key, *credentials_in(model.headers, [model.base_url])]
-    return keys
+def remember_own_keys(settings: Settings, keys: KeyRing) -> None:
+    """No source is given these, but a tool that reads files may come across them. Each model adds its own key."""
+    for index, token in enumerate(settings.auth.tokens):
+        keys.at(f"auth.tokens[{index}]").add(token.token)
+    for name, model in settings.models.items():
+        keys.at(f"headers of {name}").add(*credentials_in(model.headers, [model.base_url]))

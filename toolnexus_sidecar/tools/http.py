@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from urllib.parse import quote, unquote, unquote_plus, urlencode, urlsplit
 
 import httpx
@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolnexus_sidecar.config.http_tools import PLACEHOLDER, HttpToolSettings
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code, quoted
 from toolnexus_sidecar.core.values import OUTCOME_UNKNOWN, Outcome
@@ -38,8 +39,8 @@ class BadArgument(Exception):
 class HttpTools(Source):
     name, kind, prefix = "http_tools", "http", ""
 
-    def __init__(self, tools: Mapping[str, HttpToolSettings], keys: Sequence[str]) -> None:
-        self._tools = tools
+    def __init__(self, tools: Mapping[str, HttpToolSettings], keys: KeyRing) -> None:
+        self.made_from = self._tools = tools
         self._redactors = {name: Redactor(tool.headers, [tool.url], keys) for name, tool in tools.items()}
         self._transports: dict[str, httpx.AsyncBaseTransport] = {}
 

@@ -31,6 +31,11 @@ class Names:
         self._originals: dict[str, str] = {}
         self.prefix = start[:_STEM]
 
+    @property
+    def rules(self) -> object:
+        """All that the names which it gives depend on, beside the source's own."""
+        return self._start, {name for name in self._reserved if name.startswith(self.prefix)}, set(self._yields_to)
+
     def original(self, name: str) -> str:
         return self._originals[name]
 

@@ -5,6 +5,7 @@ import os
 import re
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import quote, unquote
 
@@ -45,16 +46,19 @@ class Redactor:
     """A problem loses every header and env value. An output loses only credentials: the rest may well be its data."""
 
     def __init__(self, values: Mapping[str, str], words: Sequence[str], keys: Iterable[str]) -> None:
-        """`values` are the source's headers or env, `words` its URLs or command, and `keys` the sidecar's own."""
-        credentials = [*keys, *credentials_in(values, words)]
-        self._in_output = _spellings(credentials, _SHORTEST_IN_OUTPUT)
-        self._in_problem = _spellings([*credentials, *values.values()], _SHORTEST_IN_PROBLEM)
+        """`values` are the source's headers or env, and `words` its URLs or command.
+
+        `keys` are the sidecar's own. They are gone through at each use, since a rotation adds to them.
+        """
+        self._values = list(values.values())
+        self._credentials = credentials_in(values, words)
+        self._keys = keys
 
     def output(self, text: str) -> str:
-        return _without(text, self._in_output)
+        return _without(text, _spellings((*self._keys, *self._credentials), _SHORTEST_IN_OUTPUT))
 
     def problem(self, text: str) -> str:
-        return _without(text, self._in_problem)
+        return _without(text, _spellings((*self._keys, *self._credentials, *self._values), _SHORTEST_IN_PROBLEM))
 
     def line(self, text: str) -> str:
         """For a log or a status."""
@@ -69,7 +73,8 @@ def origin(error: Exception) -> dict[str, str]:
     return {"error": type(error).__name__, "frames": "".join(traceback.format_tb(error.__traceback__))}
 
 
-def _spellings(secrets: Iterable[str], shortest: int) -> list[str]:
+@lru_cache(256)
+def _spellings(secrets: tuple[str, ...], shortest: int) -> list[str]:
     """The longest first, so that a secret which contains another goes whole."""
     bare = {form for secret in map(valid_unicode, secrets) for form in (secret, _SCHEME.sub("", secret))}
     forms = {form for each in bare for form in (each, json.dumps(each)[1:-1], quote(each, safe=""), unquote(each))}

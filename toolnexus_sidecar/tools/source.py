@@ -4,7 +4,7 @@ To the core a source is a host like any other, so its calls get the same journal
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from toolnexus_sidecar.core.definitions import ToolSpec
@@ -36,7 +36,9 @@ class Source(ABC):
     kind: str
     # How the names of its tools begin. Until it has been up, a task that may name such a tool waits for it.
     prefix: str
-    # Once it is down and the daemon has run for this long, tasks wait no more.
+    # A reload keeps it running where the new config's source of the same kind and name has an equal one.
+    made_from: object
+    # Once it is down and has run for this long, tasks wait no more.
     wait_seconds: float = DEFAULT_WAIT_SECONDS
 
     @abstractmethod
@@ -49,6 +51,11 @@ class Source(ABC):
 
         An error has the code TOOL_FAILED. After a Request is answered ok, the call comes again, with `job.answer`.
         """
+
+    @property
+    def open_questions(self) -> Collection[tuple[str, str]]:
+        """The session's and the Request's id, for each call that only this very source can go on with."""
+        return ()
 
     def declined(self, session_id: str, answer: Answer) -> None:  # noqa: B027
         """Some Request, perhaps one of this source's, was declined, cancelled or expired."""

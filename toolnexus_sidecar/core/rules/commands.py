@@ -24,7 +24,7 @@ from toolnexus_sidecar.core.rules import calls, charges, handles, idempotency, p
 from toolnexus_sidecar.core.rules.endings import close_now, drop_queue, end_task
 from toolnexus_sidecar.core.rules.idempotency import Key
 from toolnexus_sidecar.core.rules.pasts import GivenPast
-from toolnexus_sidecar.core.state import CallRequest, Session, no_task
+from toolnexus_sidecar.core.state import CallRequest, Session, TaskId, no_task
 from toolnexus_sidecar.core.step import Input, Step
 from toolnexus_sidecar.core.values import (
     NO_BUDGET,
@@ -193,7 +193,9 @@ class Resume(Input[CallRequest]):
 
 
 @dataclass(frozen=True, slots=True)
-class Interrupt(Input[None]):
+class Interrupt(Input[TaskId]):
+    """Answers with the task that it interrupted, whose number is zero where there was none."""
+
     handle_id: str
     # Zero stands for the handle's current task or, where it has none, its first queued one.
     task: int = 0
@@ -203,7 +205,7 @@ class Interrupt(Input[None]):
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield HistoryKey(Kind.HANDLE, self.handle_id)
 
-    def rule(self, step: Step) -> None:
+    def rule(self, step: Step) -> TaskId:
         handle = step.session.handle(self.handle_id)
         if self.task > handle.last_accepted:
             raise no_task(handle.id, self.task)
@@ -212,10 +214,11 @@ class Interrupt(Input[None]):
             end_task(step, task, texts.INTERRUPTED)
         if self.everything:
             drop_queue(step, handle, texts.INTERRUPTED)
+        return task.id if task else TaskId(handle.id, 0)
 
 
 @dataclass(frozen=True, slots=True)
-class InterruptByKey(Input[None]):
+class InterruptByKey(Input[TaskId]):
     """Interrupts the task of the Run or Wake that had this idempotency key. One that only steered a task has none."""
 
     key: str
@@ -224,13 +227,14 @@ class InterruptByKey(Input[None]):
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield HistoryKey(Kind.IDEMPOTENCY_KEY, self.key)
 
-    def rule(self, step: Step) -> None:
+    def rule(self, step: Step) -> TaskId:
         step.session.require()
         used = step.session.find_key(self.key)
         if used is None or not used.task:
             raise Refusal(Code.NOT_FOUND, f"no Run or Wake had the key {quoted(self.key)}", field="idempotency_key")
         if used.handle in step.session.handles and not used.steered:
-            Interrupt(used.handle, used.task, self.everything).rule(step)
+            return Interrupt(used.handle, used.task, self.everything).rule(step)
+        return TaskId(used.handle, 0)
 
 
 @dataclass(frozen=True, slots=True)

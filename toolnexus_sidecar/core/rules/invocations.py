@@ -65,6 +65,8 @@ class Complete(Input[Receipt]):
     result: Outcome | Request
     # False where it comes from a source of tools in the config.
     by_host: bool = True
+    # For the Answer that a late result gives to the Request for its outcome.
+    token_name: str = ""
 
     def needs(self, session: Session) -> Iterator[HistoryKey]:
         yield HistoryKey(Kind.INVOCATION, self.invocation_id)
@@ -83,7 +85,7 @@ class Complete(Input[Receipt]):
         if invocation.phase is not InvocationPhase.ENDED:
             _end(step, invocation, None, _with_attachments(step, result) if isinstance(result, Outcome) else result)
         elif (handle := outcomes.awaiting_handle(step.session, invocation)) and isinstance(result, Outcome):
-            outcomes.take_late_result(step, handle, invocation, _with_attachments(step, result))
+            outcomes.take_late_result(step, handle, invocation, _with_attachments(step, result), self.token_name)
         ended = step.session.find_invocation(self.invocation_id)
         assert ended is not None
         return Receipt(ended.code is None, ended.request)

@@ -90,14 +90,15 @@ def _open_question(session: Session, handle: Handle, invocation: Invocation) -> 
     return asked if asked and asked.asks_for_outcome and asked.invocation_id == invocation.id else None
 
 
-def take_late_result(step: Step, handle: Handle, invocation: Invocation, outcome: Outcome) -> None:
+def take_late_result(step: Step, handle: Handle, invocation: Invocation, outcome: Outcome, token_name: str) -> None:
     """`handle` is from `awaiting_handle`."""
     if is_unknown(invocation, outcome):
         return
     step.emit(LateResultTaken(handle.id, 0, invocation.id))
     if asked := _open_question(step.session, handle, invocation):
         reason = "declined" if outcome.code else ""
-        step.emit(RequestAnswered(*asked.task, Answer(asked.request.id, ok=not reason, reason=reason, actor="host")))
+        answer = Answer(asked.request.id, ok=not reason, reason=reason, actor="host", token_name=token_name)
+        step.emit(RequestAnswered(*asked.task, answer))
         settle(step, asked, outcome)
     else:
         _keep_news(step, handle, invocation.call_id, outcome)

@@ -32,6 +32,10 @@ class Pause(NamedTuple):
         return self.until + int(jitter * self.spread_ms)
 
 
+def _service(config: ModelConfig) -> tuple[object, ...]:
+    return config.endpoint, config.model, config.api_key, config.headers
+
+
 class CoolDown:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
@@ -42,6 +46,13 @@ class CoolDown:
         self._shunned_until = 0
         self.success_time = 0
         self._cool_down_began = self._failures = self._doublings = 0
+
+    def under(self, config: ModelConfig) -> "CoolDown":
+        """This one with a reload's settings, or a new one where those name another service or key."""
+        if _service(config) != _service(self._config):
+            return CoolDown(config)
+        self._config = config
+        return self
 
     def avoided_until(self, jitter: float) -> int:
         return max(self.asked.end(jitter), self.guessed.end(jitter), self._shunned_until)

@@ -30,13 +30,14 @@ from toolnexus_sidecar.core.step import Input, Progress
 from toolnexus_sidecar.core.values import NO_USAGE, Failure, Reply, Reservation
 from toolnexus_sidecar.core.work import TurnStatus, WantedReply
 from toolnexus_sidecar.engine.context import Context
-from toolnexus_sidecar.engine.effects.model_gates import ModelTicket
+from toolnexus_sidecar.engine.effects.model_gates import ModelTicket, model_gone
 from toolnexus_sidecar.engine.effects.reading import read_attachments, read_tasks
 from toolnexus_sidecar.engine.effects.review import review
 from toolnexus_sidecar.engine.funds.ledger import Claim
 from toolnexus_sidecar.engine.mailbox import Envelope, Mailbox
 from toolnexus_sidecar.engine.watch.audience import Audience
 from toolnexus_sidecar.engine.watch.events import Delta
+from toolnexus_sidecar.models.base import Model
 from toolnexus_sidecar.models.bulk_reads import BulkReads
 from toolnexus_sidecar.models.draft import Draft
 from toolnexus_sidecar.models.errors import ModelError, Remedy
@@ -71,6 +72,12 @@ class _Attempt:
     # The delivery that says how it ended.
     result: Envelope | None = None
 
+    @property
+    def model(self) -> Model:
+        """The one that admitted it, whatever a reload has done since."""
+        assert self.ticket and self.ticket.target
+        return self.ticket.target
+
 
 class ModelEffects:
     def __init__(self, context: Context, mailbox: Mailbox, audience: Audience) -> None:
@@ -103,9 +110,9 @@ class ModelEffects:
         return self._progress_of(attempt) if attempt else None
 
     def _progress_of(self, attempt: _Attempt) -> Progress | None:
-        if attempt.ticket is None or attempt.draft is None:
+        if attempt.draft is None:
             return None
-        progress = self._context.models[attempt.ticket.model].progress(attempt.draft, attempt.reservation)
+        progress = attempt.model.progress(attempt.draft, attempt.reservation)
         if attempt.result and isinstance(ended := attempt.result.content, ModelRequestEnded):
             return progress._replace(billable=ended.charged)
         return progress
@@ -257,12 +264,12 @@ class ModelEffects:
         tasks = await read_tasks(context, source.transcript)
         try:
             completion = await self._prepare_completion(attempt, request, tasks)
-            reply = await self._await_reply(attempt.ticket, completion)
+            reply = await self._await_reply(attempt.ticket, attempt.model, completion)
         except ModelError as error:
             return self._failure(attempt, attempt.ticket, request, tasks, error)
         if request.compacting:
             return ReplyArrived(request.id, reply.usage, reply, Review({}, reply.text))
-        dialect = context.models[request.model].profile.dialect
+        dialect = attempt.model.profile.dialect
         reply, reviewed = await review(context.checker, source.agent, source.toolset, dialect, reply)
         return ReplyArrived(request.id, reply.usage, reply, reviewed)
 
@@ -270,7 +277,7 @@ class ModelEffects:
         self, attempt: _Attempt, request: ModelRequest, tasks: list[Task]
     ) -> Awaitable[Reply]:
         """Hands the prompt to the model, which lets go of it once it is encoded."""
-        model = self._context.models[request.model]
+        model = attempt.model
         agent = request.source.agent
         feed = self._audience.feed
         clock = self._context.clock
@@ -299,14 +306,14 @@ class ModelEffects:
         attempt.draft.bulk_reads = self.bulk_reads
         return model.complete(agent.name, prompt, attempt.draft, rendering.history)
 
-    async def _await_reply(self, ticket: ModelTicket, completion: Awaitable[Reply]) -> Reply:
+    async def _await_reply(self, ticket: ModelTicket, model: Model, completion: Awaitable[Reply]) -> Reply:
         """Afterwards the gates learn how it went, and get their room back."""
         gates = self._context.gates
         began = time.monotonic()
         try:
             reply = await completion
         except ModelError as error:
-            gates.failed(ticket, error, self._context.models[ticket.model].failure(error))
+            gates.failed(ticket, error, model.failure(error))
             raise
         else:
             gates.succeeded(ticket)
@@ -318,7 +325,7 @@ class ModelEffects:
         self, attempt: _Attempt, ticket: ModelTicket, request: ModelRequest, tasks: list[Task], error: ModelError
     ) -> ModelRequestEnded:
         context = self._context
-        failure = context.models[ticket.model].failure(error)
+        failure = attempt.model.failure(error)
         text, usage, billable = self._progress_of(attempt) or _NO_PROGRESS
         if error.remedy is Remedy.DROP_SEALS:
             return SealsRefused(request.id, usage, failure, text, ticket.models)
@@ -334,8 +341,7 @@ class ModelEffects:
 
 def _grant(attempt: _Attempt) -> BeginModelRequest:
     if attempt.ticket is None:
-        failure = Failure(Code.NOT_FOUND, f'the model "{attempt.model_name}" is no longer in the config')
-        return BeginModelRequest(attempt.task, attempt.model_name, failure)
+        return BeginModelRequest(attempt.task, attempt.model_name, model_gone(attempt.model_name))
     ticket = attempt.ticket
     return BeginModelRequest(attempt.task, ticket.model, ticket.refusal, ticket.claim.verdict if ticket.claim else None)
 

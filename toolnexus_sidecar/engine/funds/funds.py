@@ -1,7 +1,6 @@
 """All the accounts that this process has in use, and what the RPCs do with accounts."""
 
 import time
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -33,18 +32,10 @@ class Funds:
     # The engine sets it, once it has one.
     cluster: Cluster
 
-    def __init__(
-        self,
-        store: Store,
-        health: StoreHealth,
-        clock: WallClock,
-        models: Mapping[str, Model],
-        default: Account | None,
-    ) -> None:
+    def __init__(self, store: Store, health: StoreHealth, clock: WallClock, default: Account | None) -> None:
         """`default` has the ceilings of an account that a session names and nobody has put."""
         self._store = store
-        self._models = models
-        self._default = default
+        self.default = default
         self._ledgers: dict[str, Ledger] = {}
         # When each exhausted account last refused a request, on the monotonic clock.
         self._refused_at: dict[str, float] = {}
@@ -81,9 +72,9 @@ class Funds:
 
     # Admission
 
-    def offer(self, claim: Claim, model: str) -> bool:
+    def offer(self, claim: Claim, name: str, model: Model) -> bool:
         account_id = claim.estimate.account
-        has_verdict = self._ledger(account_id).offer(claim, model, self._models[model])
+        has_verdict = self._ledger(account_id).offer(claim, name, model)
         if isinstance(claim.verdict, Failure):
             self._refused_at[account_id] = time.monotonic()
         elif has_verdict:
@@ -117,20 +108,19 @@ class Funds:
         """The account that a call names for its session, as it is to be created where it does not exist."""
         ledger = self._ledger(account_id)
         is_known = ledger.exists and time.monotonic() - ledger.read_at < self.cluster.account_trust_seconds
-        if not (is_known or await ledger.read() or self._default):
+        if not (is_known or await ledger.read() or self.default):
             raise _no_account("account", account_id, "; put it first, or set default_account in the config")
         return self._as_new(account_id)
 
     def _as_new(self, account_id: str) -> Account:
         """Without a default, only an account that is deleted while a call names it is created so. It pays nothing."""
-        return replace(self._default, id=account_id) if self._default else Account(account_id, max_tokens=0)
+        return replace(self.default, id=account_id) if self.default else Account(account_id, max_tokens=0)
 
-    async def put(self, account: Account) -> AccountView:
+    async def put(self, account: Account) -> None:
         await self._store.write(accounts.putting(account, self.now()))
         self._refused_at.pop(account.id, None)
         if ledger := self._ledgers.get(account.id):
             await ledger.read()
-        return await self.get(account.id)
 
     async def get(self, account_id: str) -> AccountView:
         found = await self.listed(account_id, 1)

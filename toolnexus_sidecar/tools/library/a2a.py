@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import httpx
 
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.config.sources import RemoteAgentSettings
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.values import Outcome, Request
@@ -26,9 +26,10 @@ _CARD_SECONDS, _CARD_BYTES, _MOST_SKILLS = 10, 1 << 20, 2000
 class RemoteAgent(Source):
     kind = "a2a"
 
-    def __init__(self, name: str, settings: RemoteAgentSettings, names: Names, keys: Sequence[str]) -> None:
+    def __init__(self, name: str, settings: RemoteAgentSettings, names: Names, keys: KeyRing) -> None:
         self.name, self.prefix = name, names.prefix
         self.wait_seconds = min(self.wait_seconds, settings.timeout_ms / 1000)
+        self.made_from = (settings, names.rules)
         self._settings, self._names = settings, names
         self._redactor = Redactor(settings.headers, [settings.card, settings.url], keys)
         self._library: Library | None = None

@@ -1,8 +1,8 @@
 """The built-in tools of `toolnexus` that the config names."""
 
 import os
-from collections.abc import Sequence
 
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.config.sources import BuiltinSettings
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.values import Outcome, Request
@@ -18,8 +18,9 @@ _WITHOUT_EFFECT = ("read", "grep", "glob", "question", "todowrite")
 class Builtins(Source):
     name, kind = "builtins", "builtin"
 
-    def __init__(self, settings: BuiltinSettings, keys: Sequence[str]) -> None:
+    def __init__(self, settings: BuiltinSettings, keys: KeyRing) -> None:
         self.prefix = settings.tools[0] if len(settings.tools) == 1 else ""
+        self.made_from = settings
         self._settings, self._base_dir = settings, str(settings.base_dir or "")
         self._variables = FOR_HTTP if "webfetch" in settings.tools else ()
         self._redactor = Redactor({}, [os.environ.get(name, "") for name in self._variables], keys)

@@ -3,7 +3,6 @@
 It skips a file that begins with a byte-order mark or a blank line, and one that is not UTF-8 fails all the others too.
 """
 
-import os
 import re
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ import toolnexus
 import yaml
 
 from toolnexus_sidecar.config.document import ConfigError, read_text
+from toolnexus_sidecar.config.files import skill_files
 
 _FENCED = re.compile(r"\s*---[ \t]*\n(.*?)\n[ \t]*(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 # With the colour codes of text that was pasted from a terminal. YAML refuses them all.
@@ -30,7 +30,7 @@ def read_skills(folders: list[str]) -> tuple[Any, list[str]]:
     """The library's SkillSource, and what is wrong with the files that are not in it or not in its catalogue."""
     problems, originals = [], {}
     with _scratch_folder() as copies:
-        for index, path in enumerate(dict.fromkeys(path for folder in folders for path in _files(folder))):
+        for index, path in enumerate(dict.fromkeys(path for folder in folders for path in skill_files(folder))):
             try:
                 text = _tidied(read_text(path))
             except ConfigError as error:
@@ -54,20 +54,6 @@ def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
     except OSError:
         # A container with a read-only root still has this.
         return tempfile.TemporaryDirectory(dir="/dev/shm")
-
-
-def _files(folder: str) -> list[Path]:
-    """In the library's order, where the first of a name wins: the shallowest, then by path."""
-    found, seen = [], {os.path.realpath(folder)}
-    for parent, children, files in os.walk(folder, followlinks=True):
-        found += [Path(parent, name) for name in files if name.lower() == "skill.md"]
-        fresh = []
-        for child in sorted(set(children) - {"node_modules", ".git"}):
-            if (real := os.path.realpath(os.path.join(parent, child))) not in seen:
-                seen.add(real)
-                fresh.append(child)
-        children[:] = fresh
-    return sorted((path for path in found if path.is_file()), key=lambda path: (len(path.parts), str(path)))
 
 
 def _tidied(text: str) -> str:

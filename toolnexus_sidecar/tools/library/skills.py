@@ -1,4 +1,4 @@
-"""The `skill` tool. The skills are read once, at the start."""
+"""The `skill` tool. The skills are read once, when the source starts."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,9 @@ SKILL_TOOL = "skill"
 class Skills(Source):
     name, kind, prefix = "skills", "skill", SKILL_TOOL
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Path], stamps: Sequence[object]) -> None:
+        """`stamps` say how the SKILL.md files of each folder stand."""
+        self.made_from = (folders, stamps)
         self._folders, self._redactor = folders, Redactor({}, (), ())
         self._pages: dict[str, str] = {}
 

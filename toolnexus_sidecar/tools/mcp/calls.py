@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 from mcp import McpError, types
@@ -67,6 +68,10 @@ class Calls:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._suspended: dict[tuple[str, str], _Call] = {}
+
+    @property
+    def open_questions(self) -> Collection[tuple[str, str]]:
+        return self._suspended
 
     async def start(self, session_id: str, connection: Connection, tool: str, arguments_json: str) -> Outcome | Request:
         call = _Call(connection, tool, json.loads(valid_unicode_json(arguments_json)), self._redactor)

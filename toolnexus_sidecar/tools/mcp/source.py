@@ -1,10 +1,11 @@
 """An MCP server as a source of tools."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from toolnexus_sidecar.config.mcp import McpServer
+from toolnexus_sidecar.config.secrets import KeyRing
 from toolnexus_sidecar.core.values import Answer, Outcome, Request
 from toolnexus_sidecar.core.views import Job
 from toolnexus_sidecar.tools.names import Names
@@ -25,10 +26,11 @@ def _import_server() -> "type[Server]":
 class McpSource(Source):
     kind = "mcp"
 
-    def __init__(self, settings: McpServer, names: Names, keys: Sequence[str]) -> None:
+    def __init__(self, settings: McpServer, names: Names, keys: KeyRing) -> None:
         self.name, self.prefix = settings.name, names.prefix
         if settings.timeout_ms:
             self.wait_seconds = settings.timeout_ms / 1000
+        self.made_from = (settings, names.rules)
         self._settings, self._names = settings, names
         self._redactor = Redactor({**settings.env, **settings.headers}, [*settings.command, settings.url], keys)
         self._server: Server | None = None
@@ -40,6 +42,10 @@ class McpSource(Source):
     async def call(self, job: Job) -> Outcome | Request:
         assert self._server
         return await self._server.call(job)
+
+    @property
+    def open_questions(self) -> Collection[tuple[str, str]]:
+        return self._server.calls.open_questions if self._server else ()
 
     def declined(self, session_id: str, answer: Answer) -> None:
         if self._server:

@@ -1,0 +1,33 @@
+"""What the engine runs with, made from a config at the start and at each reload."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from toolnexus_sidecar.config.load import Config
+from toolnexus_sidecar.config.secrets import KeyRing
+from toolnexus_sidecar.core.accounts import Account
+from toolnexus_sidecar.core.definitions import Agent
+from toolnexus_sidecar.models import make_model
+from toolnexus_sidecar.models.base import Model
+from toolnexus_sidecar.tools.configured import configured_sources, remember_own_keys
+from toolnexus_sidecar.tools.source import Source
+
+
+class Parts(NamedTuple):
+    models: dict[str, Model]
+    agents: dict[str, Agent]
+    sources: list[Source]
+    default_account: Account | None
+
+
+def make_parts(config: Config, keys: KeyRing, running: Mapping[str, Model]) -> Parts:
+    """Starts and opens nothing, and raises ConfigError. A running model that has not changed is kept."""
+    settings = config.settings
+    sources = configured_sources(config, keys)
+    remember_own_keys(settings, keys)
+    models = {}
+    for name, model in settings.models.items():
+        is_same = name in running and running[name].config == model
+        models[name] = running[name] if is_same else make_model(model, keys.at(f"models.{name}"))
+    default_account = settings.default_account.ceilings if settings.default_account else None
+    return Parts(models, config.agents, sources, default_account)

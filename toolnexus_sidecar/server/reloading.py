@@ -1,0 +1,98 @@
+"""Reads the config again on SIGHUP and when one of its files changes, and takes all of it or none."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+import structlog
+
+from toolnexus_sidecar.config.changes import changed_places, check_needs_no_restart
+from toolnexus_sidecar.config.document import ConfigError
+from toolnexus_sidecar.config.files import Stamps, stamped_again
+from toolnexus_sidecar.config.load import Config, load
+from toolnexus_sidecar.config.secrets import KeyRing
+from toolnexus_sidecar.engine.engine import Engine
+from toolnexus_sidecar.server.parts import make_parts
+from toolnexus_sidecar.telemetry.logs import set_log_level
+
+_log = structlog.get_logger()
+# Files are polled, since the kernel's notices miss network mounts and a swap of a symlink further up.
+_POLL_SECONDS = 0.5
+# A large folder of skills is polled less often, so that it takes no more than this share of a core.
+_POLL_SHARE = 0.01
+# A file may be written in pieces, and a key before its certificate. So they must first be left alone for this long.
+_QUIET_SECONDS = 0.25
+_MOST_QUIET_WAITS = 20
+_REFUSED = "the config was not reloaded, and nothing has changed"
+
+
+class Reloader:
+    def __init__(self, config: Config, keys: KeyRing, engine: Engine, guard: Callable[[Config], None]) -> None:
+        """`guard` gives the server a config's tokens and certificates."""
+        self._config = config
+        self._keys = keys
+        self._engine = engine
+        self._guard = guard
+        # How the files stood when they were last read, whether or not that config was taken.
+        self._stamps = config.stamps
+
+    async def run(self, signalled: asyncio.Event) -> None:
+        while True:
+            try:
+                await self._wait_for_cause(signalled)
+                cause = "SIGHUP" if signalled.is_set() else "a file changed"
+                signalled.clear()
+                await self._reload(cause)
+            except Exception:
+                _log.exception("a reload failed unexpectedly")
+                self._engine.reload_failed()
+
+    async def _wait_for_cause(self, signalled: asyncio.Event) -> None:
+        stamps = self._stamps
+        pause = _POLL_SECONDS
+        while stamps == self._stamps:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(signalled.wait(), pause)
+                return
+            stamps, seconds = await asyncio.to_thread(_stamped_and_timed, stamps)
+            pause = max(_POLL_SECONDS, seconds / _POLL_SHARE)
+        for _ in range(_MOST_QUIET_WAITS):
+            await asyncio.sleep(_QUIET_SECONDS)
+            earlier, stamps = stamps, await asyncio.to_thread(stamped_again, stamps)
+            if stamps == earlier:
+                return
+
+    async def _reload(self, cause: str) -> None:
+        old = self._config
+        # A config that fails may not get as far as all the files of the one in force, and may name others.
+        watched = await asyncio.to_thread(stamped_again, old.stamps)
+        read: Stamps = {}
+        try:
+            new = await asyncio.to_thread(_read_again, old, read)
+            check_needs_no_restart(old, new)
+            parts = make_parts(new, self._keys, self._engine.models)
+        except ConfigError as error:
+            _log.error(_REFUSED, cause=cause, error=str(error))
+            self._engine.reload_failed()
+            return
+        finally:
+            self._stamps = watched | read
+        self._config = new
+        self._stamps = new.stamps
+        sources = self._engine.reload(*parts)
+        self._guard(new)
+        set_log_level(new.settings.log_level)
+        _log.info("the config was reloaded", cause=cause, changed=changed_places(old, new), changed_sources=sources)
+
+
+def _stamped_and_timed(stamps: Stamps) -> tuple[Stamps, float]:
+    began = time.thread_time()
+    return stamped_again(stamps), time.thread_time() - began
+
+
+def _read_again(old: Config, stamps: Stamps) -> Config:
+    if old.path and old.path.exists() and not old.path.is_file():
+        raise ConfigError(f"{old.path} is not a regular file, so it cannot be read again")
+    return load(old.path, old.overrides, os.environ, stamps)
