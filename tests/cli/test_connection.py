@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from tests.cli.driving import invoke
-from tests.server.test_access import certificate
+from tests.support.certificates import certificate
 from tests.support.contract import eventually
 from tests.support.daemon import clean_environment, free_port
 from tests.support.model import hang
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.sqlite
 CLIENTS = ["run x", "watch", "watch s", "ps", "inspect s", "transcript s h", "approve s r", "decline s r"]
 CLIENTS += ["interrupt s h", "close s", "tools", "vocabulary", "health"]
 CLIENTS += ["sessions", "delete -y s", "run --retry --session=s", "transcript s h --request"]
+CLIENTS += ["watch s --no-follow", "ps --failed", "close -l a=b", "interrupt -l a=b"]
 CLIENTS += ["account show", "account set a", "spend"]
 
 
@@ -97,10 +98,11 @@ def test_mutual_tls_needs_the_right_authority_and_certificate(daemons, tmp_path)
     ("command", "unwanted"),
     [
         ("health", ("rich", "toolnexus_sidecar.v1", "toolnexus_sidecar.core")),
-        ("serve", ("toolnexus_sidecar.cli.connection", "toolnexus_sidecar.cli.terminal")),
+        ("serve", ("toolnexus_sidecar.cli.connection", "toolnexus_sidecar.cli.terminal", "textual")),
+        ("watch", ("textual",)),
     ],
 )
-def test_health_and_serve_import_only_what_they_need(command, unwanted):
+def test_a_command_imports_only_what_it_needs(command, unwanted):
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import toolnexus_sidecar.__main__"
     done = subprocess.run(
         [sys.executable, "-c", script, command, "--help"],

@@ -177,3 +177,37 @@ def test_a_proxy_that_cannot_be_used_is_named(refusal, monkeypatch, proxy):
     monkeypatch.setenv("https_proxy", proxy)
     monkeypatch.setenv("no_proxy", "localhost")
     assert "HTTPS_PROXY must be" in refusal(SAMPLE)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_key_and_a_token_come_from_files_and_a_flag_overrides_the_keys(read, tmp_path, encoding):
+    (tmp_path / "secret").write_text(" sk-secret\r\n", encoding)
+    text = "models: {default: {model: m, apiKeyFile: secret}}\nauth: {tokens: {token_file: secret, scopes: read}}"
+    settings = read(text).settings
+    assert settings.models["default"].api_key == settings.auth.tokens[0].token == "sk-secret"
+    model = read(text, api_key="from-a-flag").settings.models["default"]
+    assert (model.api_key, model.api_key_file) == ("from-a-flag", None)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "problem"),
+    [
+        (None, "", "cannot read"),
+        ("\n", "", "is empty"),
+        ('{\n"token": "secret"\n}', "", "must have one line"),
+        ("secr\u00e9t", "", "must have one line"),
+        ("secret", "{}: secret,", "may not be given beside"),
+    ],
+)
+def test_a_bad_file_of_a_key_or_token_is_named_with_its_line(refusal, tmp_path, content, keys, problem):
+    if content:
+        (tmp_path / "f").write_text(content, "utf-8")
+    for text, place in (
+        (f"models:\n  default: {{model: m, {keys.format('api_key')} api_key_file: f}}", "models.default.api_key_file"),
+        (
+            f"{MODEL}auth: {{tokens: [{{scopes: read, {keys.format('token')} token_file: f}}]}}",
+            "auth.tokens[0].token_file",
+        ),
+    ):
+        message = refusal(text)
+        assert message.startswith(f"line 2: {place}: ") and problem in message

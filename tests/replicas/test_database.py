@@ -240,7 +240,13 @@ def test_migrate_moves_a_sqlite_store_whole_and_only_into_an_empty_database(daem
     assert "in use" in migrate().stderr
     old.kill()
     assert "Moved 2 sessions" in migrate().stdout
+    assert "was moved to PostgreSQL" in migrate().stderr
+    assert old.launch().process.wait(60) == 1 and "its tasks would run twice" in old.log()
+    # A file that is refused is not marked.
+    other = daemons(store=(source := f"sqlite:///{tmp_path}/other.db")).start()
+    other.kill()
     assert "has sessions already" in migrate().stderr
+    other.start()
     [new] = start_together([daemons()])
     assert (new.events(), new.result(running).text) == (events, "finished")
     assert new.Wake(**suspended, prompt="begin", idempotency_key="k").task == 1
@@ -251,6 +257,40 @@ def test_migrate_moves_a_sqlite_store_whole_and_only_into_an_empty_database(daem
     assert new.result(suspended).text == "finished"
     assert [each.call.arguments_json for each in host.invocations] == ['{"cents": 5}']
     assert check_store(store).keys() == {"s", "t"}
+
+
+@pytest.mark.parametrize("was_committed", [False, True])
+def test_a_migrate_that_is_killed_at_its_commit_leaves_the_file_marked_and_can_be_run_again(
+    daemons, store, tmp_path, was_committed
+):
+    path = tmp_path / "old.db"
+    old = daemons(store=f"sqlite:///{path}").start()
+    old.Run(session_id="s", prompt="go")
+    old.kill()
+    daemons().start().terminate()
+    # The commit waits in this trigger for a lock that the test holds.
+    query(
+        store,
+        "CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS"
+        " 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';"
+        " CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON sidecar_sessions INITIALLY DEFERRED"
+        " FOR EACH ROW EXECUTE FUNCTION wait()",
+    )
+    command = [*COMMAND, "migrate", store, "--store", f"sqlite:///{path}"]
+    with psycopg.connect(store, autocommit=True) as holder:
+        holder.execute("SELECT pg_advisory_lock(1)")
+        moving = subprocess.Popen(command, env=clean_environment())
+        waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()"
+        [backend] = eventually(lambda: holder.execute(waiting).fetchone())
+        moving.kill()
+        moving.wait()
+        if not was_committed:
+            holder.execute("SELECT pg_terminate_backend(%s, 30000)", [backend])
+    eventually(lambda: len(query(store, "SELECT 1 FROM sidecar_sessions")) == was_committed)
+
+    assert old.launch().process.wait(60) == 1 and "run `migrate` to that database again" in old.log()
+    assert "Moved 1 sessions" in subprocess.check_output(command, env=clean_environment(), text=True)
+    assert check_store(store).keys() == {"s"}
 
 
 def test_a_commit_that_a_crash_lost_is_not_acknowledged_however_late_its_connection_ends(daemons, postgres, store):

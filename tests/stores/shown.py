@@ -50,6 +50,7 @@ def check_same(daemon, shown, retried):
     fields = shown["fields"]
     listed = daemon.ListHandles(filter={"states": _EVERY_STATE}).handles
     assert {handle.session_id for handle in listed} == set(shown["events"])
+    _check_filters(daemon, listed)
     for session_id, expected in shown["events"].items():
         events = daemon.events(session_id)
         if session_id == retried:
@@ -60,6 +61,20 @@ def check_same(daemon, shown, retried):
         if request.get("filter", request).get("session_id") == retried and name != "Wait":
             answer, expected = _without_moved(answer), _without_moved(expected)
         assert answer == expected, (name, request)
+
+
+def _check_filters(daemon, listed):
+    """They go by columns that a store of format 1 did not have."""
+    middle = sorted(listed, key=lambda view: view.update_time.ToMilliseconds())[len(listed) // 2].update_time
+    cases = [({"updated_after": middle}, lambda view: view.update_time.ToMilliseconds() > middle.ToMilliseconds())]
+    for status in {view.last_status for view in listed} - {pb.TASK_STATUS_UNSPECIFIED}:
+        cases.append(({"last_statuses": [status]}, lambda view, status=status: view.last_status == status))
+    for wanted, matches in cases:
+        page = daemon.ListHandles(filter=wanted | {"states": _EVERY_STATE}, include_total=True)
+        expected = [(view.session_id, view.id) for view in listed if matches(view)]
+        assert [(view.session_id, view.id) for view in page.handles] == expected and page.total == len(expected) > 0
+    ended = [view for view in listed if view.state in (pb.HANDLE_STATE_IDLE, pb.HANDLE_STATE_CLOSED)]
+    assert [view.failure.code for view in ended] == [view.last_error_code for view in ended]
 
 
 def _fields_of(daemon, calls):

@@ -153,6 +153,21 @@ class Daemon(Client):
         self.kill()
         return self.start()
 
+    def reload(self, **changes):
+        """Changes top-level keys of the config, sends SIGHUP, and gives the line of the log that says how that went."""
+        before = len(self.reloads())
+        self.config = self.config | changes
+        self.config_path.write_text(json.dumps(self.config))
+        self.process.send_signal(signal.SIGHUP)
+        return eventually(lambda: self.reloads()[before:])[0]
+
+    def reloads(self):
+        return [line for line in self.lines() if "reloaded" in line["event"]]
+
+    def lines(self, event=None):
+        """The whole lines of the log, or those of one event."""
+        return [line for line in map(json.loads, self.log().split("\n")[:-1]) if event in (None, line["event"])]
+
     def terminate(self):
         """Gives the exit code."""
         self.process.send_signal(signal.SIGTERM)

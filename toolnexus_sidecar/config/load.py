@@ -44,9 +44,9 @@ class Config:
     # What it was read from, so that it can be read again.
     path: Path | None
     overrides: Overrides
-    stamps: Stamps = field(repr=False)
+    stamps: Stamps = field(repr=False, compare=False)
     # Makes an error of a problem at one of its places, with that place's line.
-    error: Callable[[str, str], ConfigError] = field(repr=False)
+    error: Callable[[str, str], ConfigError] = field(repr=False, compare=False)
 
 
 def load(

@@ -22,7 +22,7 @@ def read_secret(key: str, path: Path) -> str:
     if not secret:
         raise Problem(key, f"{path} is empty")
     if not (secret.isascii() and secret.isprintable()):
-        raise Problem(key, f"{path} must have the secret alone, as one line of printable ASCII")
+        raise Problem(key, f"{path} must have one line of printable ASCII, and nothing else")
     return secret
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolnexus_sidecar.core import budgets, texts
-from toolnexus_sidecar.core.phases import InvocationPhase
+from toolnexus_sidecar.core.phases import InvocationPhase, Phase
 from toolnexus_sidecar.core.records import Stage
 from toolnexus_sidecar.core.state import Handle, Invocation, Session, Task, Wait
 from toolnexus_sidecar.core.values import (
@@ -142,7 +142,9 @@ def _waiting_on(session: Session, handle: Handle) -> tuple[WaitingOn, ...]:
     if not task.open_calls:
         if task.awaits_funds_since:
             return WaitingOn.MODEL, WaitingOn.FUNDS
-        return (WaitingOn.MODEL, WaitingOn.RETRY) if task.put_off_by else (WaitingOn.MODEL,)
+        # A backoff that format 1 stored names no models, and shows here as it does in its stored view.
+        retrying = task.put_off_by and (task.setbacks.next_models or task.phase is Phase.READY)
+        return (WaitingOn.MODEL, WaitingOn.RETRY) if retrying else (WaitingOn.MODEL,)
     return tuple(shown for shown, waits in _WAITS if not task.waits.keys().isdisjoint(waits))
 
 
