@@ -44,7 +44,9 @@ class _WaitingOnEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitingOn.V
     WAITING_ON_SLOT: _WaitingOn.ValueType  # 6
     """Its parent is at maxConcurrent."""
     WAITING_ON_RETRY: _WaitingOn.ValueType  # 7
-    """Beside MODEL: the request failed, and will be sent again."""
+    """Beside MODEL: the request failed and will be sent again, or its model is
+    cooling down.
+    """
     WAITING_ON_SOURCE: _WaitingOn.ValueType  # 8
     """A source of its tools is starting or down. It waits for at most that
     source's timeout, and a * then matches none of its tools.
@@ -64,7 +66,9 @@ WAITING_ON_ANSWER: WaitingOn.ValueType  # 5
 WAITING_ON_SLOT: WaitingOn.ValueType  # 6
 """Its parent is at maxConcurrent."""
 WAITING_ON_RETRY: WaitingOn.ValueType  # 7
-"""Beside MODEL: the request failed, and will be sent again."""
+"""Beside MODEL: the request failed and will be sent again, or its model is
+cooling down.
+"""
 WAITING_ON_SOURCE: WaitingOn.ValueType  # 8
 """A source of its tools is starting or down. It waits for at most that
 source's timeout, and a * then matches none of its tools.

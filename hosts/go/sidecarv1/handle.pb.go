@@ -37,7 +37,8 @@ const (
 	WaitingOn_WAITING_ON_ANSWER WaitingOn = 5
 	// Its parent is at maxConcurrent.
 	WaitingOn_WAITING_ON_SLOT WaitingOn = 6
-	// Beside MODEL: the request failed, and will be sent again.
+	// Beside MODEL: the request failed and will be sent again, or its model is
+	// cooling down.
 	WaitingOn_WAITING_ON_RETRY WaitingOn = 7
 	// A source of its tools is starting or down. It waits for at most that
 	// source's timeout, and a * then matches none of its tools.

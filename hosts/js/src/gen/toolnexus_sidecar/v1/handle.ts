@@ -31,7 +31,10 @@ export const WaitingOn = {
   ANSWER: "WAITING_ON_ANSWER",
   /** SLOT - Its parent is at maxConcurrent. */
   SLOT: "WAITING_ON_SLOT",
-  /** RETRY - Beside MODEL: the request failed, and will be sent again. */
+  /**
+   * RETRY - Beside MODEL: the request failed and will be sent again, or its model is
+   * cooling down.
+   */
   RETRY: "WAITING_ON_RETRY",
   /**
    * SOURCE - A source of its tools is starting or down. It waits for at most that
