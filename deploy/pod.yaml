@@ -15,7 +15,7 @@ data:
       default:
         style: openai
         model: ${MODEL}
-        api_key: ${OPENAI_API_KEY}
+        api_key_file: ${KEYS}/openai-api-key
     limits:
       drain_ms: 20000
 ---
@@ -52,8 +52,7 @@ spec:
         # For `kubectl exec -c sidecar ... toolnexus-sidecar watch`.
         - {name: TOOLNEXUS_ADDRESS, value: "unix:/run/toolnexus/sidecar.sock"}
         - {name: MODEL, value: your-model}
-        - name: OPENAI_API_KEY
-          valueFrom: {secretKeyRef: {name: toolnexus, key: openai-api-key}}
+        - {name: KEYS, value: /etc/toolnexus-keys}
       ports:
         - {name: metrics, containerPort: 7412}
       startupProbe:
@@ -78,6 +77,7 @@ spec:
         capabilities: {drop: [ALL]}
       volumeMounts:
         - {name: config, mountPath: /etc/toolnexus, readOnly: true}
+        - {name: keys, mountPath: /etc/toolnexus-keys, readOnly: true}
         - {name: socket, mountPath: /run/toolnexus}
         - {name: data, mountPath: /data}
   containers:
@@ -93,5 +93,7 @@ spec:
         - {name: socket, mountPath: /run/toolnexus}
   volumes:
     - {name: config, configMap: {name: toolnexus-sqlite}}
+    # As a file, since a variable would not follow a change of the Secret.
+    - {name: keys, secret: {secretName: toolnexus}}
     - {name: socket, emptyDir: {medium: Memory}}
     - {name: data, persistentVolumeClaim: {claimName: toolnexus-data}}

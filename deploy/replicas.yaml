@@ -16,7 +16,7 @@ data:
       default:
         style: openai
         model: ${MODEL}
-        api_key: ${OPENAI_API_KEY}
+        api_key_file: ${KEYS}/openai-api-key
     limits:
       drain_ms: 20000
       lease_ms: 15000
@@ -59,8 +59,7 @@ spec:
             # For `kubectl exec -c sidecar ... toolnexus-sidecar watch`.
             - {name: TOOLNEXUS_ADDRESS, value: "unix:/run/toolnexus/sidecar.sock"}
             - {name: MODEL, value: your-model}
-            - name: OPENAI_API_KEY
-              valueFrom: {secretKeyRef: {name: toolnexus, key: openai-api-key}}
+            - {name: KEYS, value: /etc/toolnexus-keys}
             - name: DATABASE_URL
               valueFrom: {secretKeyRef: {name: toolnexus, key: database-url}}
           ports:
@@ -87,6 +86,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/toolnexus, readOnly: true}
+            - {name: keys, mountPath: /etc/toolnexus-keys, readOnly: true}
             - {name: socket, mountPath: /run/toolnexus}
             - {name: data, mountPath: /data}
       containers:
@@ -102,6 +102,8 @@ spec:
             - {name: socket, mountPath: /run/toolnexus}
       volumes:
         - {name: config, configMap: {name: toolnexus-postgres}}
+        # As a file, since a variable would not follow a change of the Secret.
+        - {name: keys, secret: {secretName: toolnexus}}
         - {name: socket, emptyDir: {medium: Memory}}
         # Scratch space only.
         - {name: data, emptyDir: {}}

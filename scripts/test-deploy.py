@@ -32,7 +32,8 @@ def run(*command: str | Path, environment: dict[str, str] | None = None) -> str:
 def check_sidecar(config: str, variables: list[str], grace_seconds: float, folder: Path) -> None:
     """The config is valid with just the variables that the container gets, and its drain fits."""
     (path := folder / "sidecar.yaml").write_text(config)
-    given = {name: VALUES[name] for name in variables if name in VALUES}
+    (folder / "openai-api-key").write_text("key")
+    given = {name: value for name, value in (VALUES | {"KEYS": str(folder)}).items() if name in variables}
     run("toolnexus-sidecar", "check", "--config", path, environment=given)
     if yaml.safe_load(config)["limits"]["drain_ms"] / 1000 + STOP_SECONDS > grace_seconds:
         sys.exit(f"a grace period of {grace_seconds} s does not fit drain_ms")
