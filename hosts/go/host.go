@@ -91,7 +91,7 @@ func (h *Host) Drain(ctx context.Context) error {
 }
 
 // Wait blocks until the Host has stopped. It returns nil after a Drain, and otherwise the cause: [ErrClientClosed], or
-// the refusal of a restarted sidecar, as where the token has changed.
+// the sidecar's refusal, as where the token was revoked.
 func (h *Host) Wait() error {
 	<-h.done
 	return h.err
