@@ -13,6 +13,7 @@ FLOOR_TESTS := \
   tests/tools/test_mcp_http.py::test_a_call_carries_the_headers \
   tests/tools/test_library.py::test_an_agent_with_the_skill_tool_has_the_catalogue_and_loads_a_skill \
   tests/cli/test_connection.py::test_an_unreachable_daemon_gets_one_line_that_says_what_to_try \
+  tests/cli/test_console.py::test_the_selection_and_the_page_stay_with_their_request_as_rows_move \
   tests/cli/test_demo.py::test_without_a_terminal_it_approves_by_itself_and_ignores_the_users_own_settings \
   tests/replicas/test_database.py::test_a_restart_gives_unavailable_and_then_the_task_goes_on
 

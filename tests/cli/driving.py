@@ -11,14 +11,18 @@ import subprocess
 import termios
 import threading
 
+import pyte
 from click.testing import CliRunner
 
 from tests.support.contract import eventually
 from tests.support.daemon import COMMAND, clean_environment
 from toolnexus_sidecar.cli import _group
 
-# All that the commands themselves send a terminal: colours, home, the cursor and the other screen.
-OWN_SEQUENCES = re.compile(r"\x1b\[(?:[0-9;]*m|H|\?25[hl]|\?1049[hl])")
+# All that the commands themselves send a terminal: colours, the cursor and the other screen.
+OWN_SEQUENCES = re.compile(r"\x1b\[(?:[0-9;]*m|\?25[hl]|\?1049[hl])")
+# The console also moves the cursor, and sets modes: wrapping, the pointer, focus, pastes and the keyboard's protocol.
+_CONSOLE_MODES = re.compile(r"\x1b\[(?:\?(?:7|100[0346]|1015|2004)[hl]|\?20(?:26|48)\$p|>\d+u|<u)|\x1b\]22;default\x07")
+_MOVE = r"\x1b\[\d+;\d+H"
 
 
 def invoke(*arguments, stdin=None, **environment):
@@ -62,6 +66,9 @@ class Process:
         )
         os.close(theirs)
         self._bytes = b""
+        self._screen = pyte.Screen(*reversed(size or (1, 1)))
+        self._emulator = pyte.Stream(self._screen)
+        self._emulated = 0
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -77,13 +84,17 @@ class Process:
 
     @property
     def text(self):
-        return OWN_SEQUENCES.sub("", self.raw)
+        text = OWN_SEQUENCES.sub("", self.raw)
+        return re.sub(_MOVE, "\n", _CONSOLE_MODES.sub("", text)) if "\x1b[?1049h" in self.raw else text
 
     @property
     def frame(self):
-        """The lines of the latest whole screen of `watch`."""
-        whole = [frame for frame in self.raw.split("\x1b[H") if "q quits" in frame]
-        return [line.rstrip() for line in OWN_SEQUENCES.sub("", whole[-1]).split("\n")] if whole else []
+        """The lines of the console's screen, after its latest whole update. Each ends with a move of the cursor."""
+        new = self._bytes[self._emulated :]
+        if re.search(f"{_MOVE}$".encode(), new):
+            self._emulator.feed(_CONSOLE_MODES.sub("", new.decode()))
+            self._emulated += len(new)
+        return [line.rstrip() for line in self._screen.display]
 
     def shows(self, wanted):
         self._until(lambda: wanted in self.text)
@@ -95,13 +106,20 @@ class Process:
         try:
             return eventually(look, 60)
         except AssertionError:
-            raise AssertionError(f"it never appeared in:\n{self.text[-3000:]}") from None
+            raise AssertionError(f"it never appeared in:\n{self.text[-3000:]}\n" + "\n".join(self.frame)) from None
 
     def echoes(self):
         return bool(termios.tcgetattr(self._ours)[3] & termios.ECHO)
 
     def press(self, keys):
-        os.write(self._ours, keys.encode())
+        os.write(self._ours, keys.encode(errors="surrogateescape"))
+
+    def number(self):
+        """The one that the console asks for."""
+        return re.search(r"Type (\d+) and Enter", "\n".join(self.draws("and Enter:")))[1]
+
+    def consent(self):
+        self.press(f"{self.number()}\r")
 
     def finish(self, number=None):
         """Gives the exit code, after sending any signal."""

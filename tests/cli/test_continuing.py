@@ -122,7 +122,7 @@ def test_nothing_new_is_sent_to_a_daemon_of_revision_zero(daemons, model):
     new = [f"run --session=s {flags}" for flags in ("--retry", "x --steer", "x --handle=a.1", f"--attach={__file__}")]
     new += ["approve s r --args={}", "approve s r --message=m", "decline s r --message=m", "run x --account=a"]
     new += ["account show", "account set a", "account stop a", "account delete -y a", "spend", "sessions --account=a"]
-    new += ["delete -y --tool=t", "delete -y --agent=a"]
+    new += ["delete -y --tool=t", "delete -y --agent=a", "close -l a=b"]
     for command in (*new, "sessions", "delete -y -l a=b", "transcript s assistant.1 --request"):
         result = cli(command)
         assert (result.exit_code, "needs contract revision 1" in result.stderr) == (1, True), command

@@ -73,7 +73,7 @@ def test_inspect_shows_a_sessions_request_once_with_a_command_that_answers_it(cl
 def test_inspect_json_has_the_protos_names_and_the_canonical_strings(cli, sidecar, session):
     sidecar.Run(session_id=session, agent="looper", prompt="x")
     [handle] = objects(cli("inspect", session, "looper.1", "--json").stdout)
-    assert list(handle) == [field.name for field in pb.Handle.DESCRIPTOR.fields]
+    assert list(handle) == [field.name for field in pb.Handle.DESCRIPTOR.fields if field.name != "failure"]
     assert (handle["state"], handle["last_status"], handle["last_limit"]) == ("idle", "incomplete", "maxToolCalls")
     assert handle["budget"]["max_tool_calls"] == 1
     assert "max_tokens" not in handle["budget"]

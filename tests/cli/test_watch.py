@@ -27,10 +27,12 @@ def test_the_tree_puts_requests_first_scrolls_through_500_handles_and_restores_t
     assert frame[6] == f'    ? approval {request.id} pay {{"cents":500}}'
     assert frame[8].startswith("├ assistant.1 ")
 
-    screen.press("\x1b[6~j")
-    screen.draws("rows 18-33 of 503")
+    screen.press("\x1b[6~")
+    screen.draws("rows 16-30 of 503")
+    screen.press("j" * 14)
+    screen.draws("rows 17-31 of 503")
     screen.press("G")
-    assert screen.draws("rows 488-503 of 503")[-2].startswith("└ assistant.498 ")
+    assert screen.draws("rows 489-503 of 503")[-3].startswith("└ assistant.498 ")
     sidecar.CloseHandle(session_id=f"{session}-a")
     assert screen.draws("2 handles in 1 session")[3].startswith(f"{session}-z")
 

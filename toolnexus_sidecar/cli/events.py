@@ -11,7 +11,7 @@ from toolnexus_sidecar.cli.canonical import word
 from toolnexus_sidecar.cli.lines import Lines, prose
 from toolnexus_sidecar.cli.replies import LiveReply
 from toolnexus_sidecar.cli.terminal import fitted, shown, spaced
-from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, suspension_pb2, watch_pb2
+from toolnexus_sidecar.v1 import attachment_pb2, handle_pb2, watch_pb2
 
 # `transcript` has the whole of a longer prompt, call or result.
 _MOST = 400
@@ -55,7 +55,8 @@ def describe(event: watch_pb2.Event, outcome_ids: Container[str] = ()) -> tuple[
             hint = phrases.aside(advice.on_request(request))
             return Text("asks", "bold yellow"), spaced(kind, request.id, _brief(request.prompt), request.url, hint)
         case "request_answered":
-            return Text("answer", "yellow"), _answer(event.request_answered, outcome_ids)
+            answer = event.request_answered
+            return Text("answer", "yellow"), phrases.answer(answer, of_outcome=answer.id in outcome_ids, most=_MOST)
         case "task_settled":
             return Text("settled", "bold"), phrases.ending(event.task_settled, _MOST)
     return None
@@ -63,13 +64,6 @@ def describe(event: watch_pb2.Event, outcome_ids: Container[str] = ()) -> tuple[
 
 def _brief(text: str) -> Text:
     return shown(text, "", _MOST)
-
-
-def _answer(answer: suspension_pb2.Answer, outcome_ids: Container[str]) -> Text:
-    verdict = phrases.verdict(answer, of_outcome=answer.id in outcome_ids)
-    edit = spaced("to", _brief(answer.arguments_json)) if answer.arguments_json else ""
-    head = spaced(verdict, answer.id, answer.actor and f"by {answer.actor}", edit)
-    return spaced(head, _brief(answer.message), gap=": ")
 
 
 def _input(given: handle_pb2.Input) -> Text:

@@ -25,11 +25,9 @@ class Lost:
 class Changes(NamedTuple):
     changed: list[handle_pb2.Handle]
     removed: list[handle_pb2.Handle]
-    # Whether the listing is complete.
-    synced: bool
 
 
-def _reconnecting(open_stream: Callable[[], Iterable[_Message]]) -> Iterator[_Message | Lost]:
+def reconnecting(open_stream: Callable[[], Iterable[_Message]]) -> Iterator[_Message | Lost]:
     """A daemon that never answered is an error: the address is more likely wrong than the daemon down."""
     reached = connected = False
     while True:
@@ -52,13 +50,30 @@ def session_events(connection: Connection, session_id: str, handle_id: str) -> I
     """Each stored event once, from the first, until the session is closed."""
     request = watch_pb2.WatchRequest(session_id=session_id, handle_id=handle_id, include_deltas=True)
     rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).Watch
-    for message in _reconnecting(lambda: connection.stream(rpc, request)):
+    for message in reconnecting(lambda: connection.stream(rpc, request)):
         if isinstance(message, Lost):
             yield message
             continue
         request.session_uid = message.session_uid or request.session_uid
         request.after_sequence = max([request.after_sequence, *(event.sequence for event in message.events)])
         yield list(message.events)
+
+
+def stored_events(connection: Connection, view: handle_pb2.Handle, after: int = 0) -> Iterator[watch_pb2.Event]:
+    """Those of the handle and its descendants, up to the moment of `view`."""
+    if after >= view.sequence:
+        return
+    # The stream is of the whole session, since one that the daemon narrows may never show that the end has passed.
+    request = watch_pb2.WatchRequest(session_id=view.session_id, session_uid=view.session_uid, after_sequence=after)
+    stream = connection.stream(watch_pb2_grpc.WatchServiceStub(connection.channel).Watch, request)
+    try:
+        for event in (event for message in stream for event in message.events):
+            if f"{event.handle_id}/".startswith(f"{view.id}/"):
+                yield event
+            if event.sequence >= view.sequence:
+                return
+    finally:
+        stream.cancel()
 
 
 def key(handle: handle_pb2.Handle) -> Key:
@@ -71,24 +86,23 @@ def handle_changes(connection: Connection, wanted: watch_pb2.HandleFilter) -> It
     rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).WatchHandles
     known: dict[Key, handle_pb2.Handle] = {}
     unconfirmed: set[Key] = set()
-    synced = False
-    for message in _reconnecting(lambda: connection.stream(rpc, request)):
+    for message in reconnecting(lambda: connection.stream(rpc, request)):
         if isinstance(message, Lost):
-            unconfirmed, synced = set(known), False
+            unconfirmed = set(known)
             yield message
             continue
-        # A part of a message keeps the whole of it in memory.
-        changed = [_copy(handle) for handle in message.handles if known.get(key(handle)) != handle]
+        changed = [detached(handle) for handle in message.handles if known.get(key(handle)) != handle]
         known.update((key(handle), handle) for handle in changed)
         unconfirmed.difference_update(map(key, message.handles))
         removed = list(message.removed)
         if message.synced:
             removed += [known[gone] for gone in unconfirmed]
-            unconfirmed, synced = set(), True
+            unconfirmed = set()
         for handle in removed:
             known.pop(key(handle), None)
-        yield Changes(changed, removed, synced)
+        yield Changes(changed, removed)
 
 
-def _copy(handle: handle_pb2.Handle) -> handle_pb2.Handle:
+def detached(handle: handle_pb2.Handle) -> handle_pb2.Handle:
+    """A copy to keep, since a part of a message holds the whole of it in memory."""
     return handle_pb2.Handle.FromString(handle.SerializeToString())

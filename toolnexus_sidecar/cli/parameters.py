@@ -67,6 +67,12 @@ def label_option(text: str) -> Callable[[Callable[..., None]], Callable[..., Non
     )
 
 
+def require_values(labels: dict[str, str]) -> None:
+    """For labels that choose what to act on. From a shell, an empty value is an unset variable."""
+    if not all(labels.values()):
+        raise click.UsageError("a label's value is empty")
+
+
 def account_option(text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option("--account", type=account_id, metavar="ID", help=text)
 

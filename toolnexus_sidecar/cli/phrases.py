@@ -118,11 +118,11 @@ def status(result: Message) -> Text:
 
 def ending(result: handle_pb2.TaskResult, most: int | None = None) -> Text:
     """A settled task's status, why it stopped short if it did, and what it spent."""
-    why = failure(result.failure) if result.HasField("failure") else result.text
-    if word(result, "status") in ("done", why):
-        why = ""
+    cause = failure(result.failure) if result.HasField("failure") else result.text
+    if word(result, "status") in ("done", cause):
+        cause = ""
     hint = aside(advice.on_error(result.failure.code))
-    return spaced(status(result), shown(why, "", most), hint, aside(spending(result.usage)))
+    return spaced(status(result), shown(cause, "", most), hint, aside(spending(result.usage)))
 
 
 def last_limit(handle: handle_pb2.Handle) -> str:
@@ -132,8 +132,8 @@ def last_limit(handle: handle_pb2.Handle) -> str:
 
 
 def last_ending(handle: handle_pb2.Handle) -> Text:
-    name, why = word(handle, "last_status"), last_limit(handle) or word(handle, "last_error_code")
-    return shown(f"{name} {why}".strip(), STYLES.get(name, ""))
+    name, cause = word(handle, "last_status"), last_limit(handle) or word(handle, "last_error_code")
+    return shown(f"{name} {cause}".strip(), STYLES.get(name, ""))
 
 
 def waiting_on(handle: handle_pb2.Handle) -> str:
@@ -157,18 +157,53 @@ def backlog(handle: handle_pb2.Handle) -> str:
 
 
 def failure(value: failure_pb2.Failure) -> str:
-    return f"{word(value, 'code')}: {value.message}"
+    """The message usually has the HTTP status already. A token that only watches gets no message."""
+    status = f" (HTTP {value.http_status})" if value.http_status and str(value.http_status) not in value.message else ""
+    return ": ".join(filter(None, (word(value, "code") + status, value.message)))
 
 
-def verdict(answer: suspension_pb2.Answer, *, of_outcome: bool) -> Text:
+def trouble(handle: handle_pb2.Handle) -> str:
+    """Why it waits for a retry, or why its latest task failed. The HTTP status leads, so that no cut loses it."""
+    if not handle.HasField("failure"):
+        return ""
+    cause = handle.failure
+    what = f"HTTP {cause.http_status}" if cause.http_status else word(cause, "code")
+    lead = f"retrying after {what}" if handle_pb2.WAITING_ON_RETRY in handle.waiting_on else what
+    said = cause.message.removeprefix(f"the provider answered {cause.http_status}: ")
+    return ": ".join(filter(None, (lead, said)))
+
+
+def why(handle: handle_pb2.Handle) -> Text:
+    """What its state and its waits leave unsaid: a failure, or the tools that it waits for."""
+    if failed := trouble(handle):
+        return shown(failed, "red")
+    # A Request and a child have rows of their own.
+    if handle.waiting_tools and {handle_pb2.WAITING_ON_TOOL, handle_pb2.WAITING_ON_HOST} & set(handle.waiting_on):
+        return shown(f"open calls: {', '.join(handle.waiting_tools)}", "dim")
+    return Text()
+
+
+def verdict(given: suspension_pb2.Answer, *, of_outcome: bool) -> Text:
     """An Answer does not say what kind of Request it is for, so the caller says whether that was an outcome."""
-    style = "green" if answer.ok else "red"
+    style = "green" if given.ok else "red"
     # A Request that was cancelled says nothing about the outcome.
-    if of_outcome and (answer.ok or answer.reason not in ("cancelled", "expired")):
-        return Text(outcomes.verdict(answer.ok), style)
-    if answer.ok:
-        return Text("edited" if answer.arguments_json else "ok", style)
-    return shown(answer.reason or "declined", style)
+    if of_outcome and (given.ok or given.reason not in ("cancelled", "expired")):
+        return Text(outcomes.verdict(given.ok), style)
+    if given.ok:
+        return Text("edited" if given.arguments_json else "ok", style)
+    return shown(given.reason or "declined", style)
+
+
+def answerer(given: suspension_pb2.Answer) -> str:
+    """The token's name is the sidecar's word, and the actor the caller's. The actor is last, so it cannot forge one."""
+    parts = (given.token_name and f"with token {given.token_name}", given.actor and f"by {given.actor}")
+    return " ".join(filter(None, parts))
+
+
+def answer(given: suspension_pb2.Answer, *, of_outcome: bool, most: int | None = None) -> Text:
+    edit = spaced("to", shown(given.arguments_json, "", most)) if given.arguments_json else ""
+    head = spaced(verdict(given, of_outcome=of_outcome), given.id, answerer(given), edit)
+    return spaced(head, shown(given.message, "", most), gap=": ")
 
 
 def tool_call(call: tool_pb2.ToolCall, most: int | None = None) -> Text:

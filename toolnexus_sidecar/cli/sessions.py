@@ -1,27 +1,21 @@
 """`sessions` and `delete`."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import click
 import grpc
 from rich.console import Console
 from rich.text import Text
 
-from toolnexus_sidecar.cli import canonical, definitions, parameters, phrases, revisions
+from toolnexus_sidecar.cli import canonical, definitions, listing, parameters, phrases, revisions
 from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
 from toolnexus_sidecar.cli.steering import report
 from toolnexus_sidecar.cli.terminal import open_console, print_records, require_consent, require_terminal
-from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc, watch_pb2, watch_pb2_grpc
+from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc
 
 # `delete --label` gives up after erasing this many listings, since an app may go on making such sessions.
 _MOST_ROUNDS = 3
-
-
-def _listed(connection: Connection, labels: dict[str, str], account: str = "") -> Iterator[handle_pb2.Session]:
-    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).ListSessions
-    for page in connection.pages(rpc, watch_pb2.ListSessionsRequest(labels=labels, account=account)):
-        yield from page.sessions
 
 
 def _columns(session: handle_pb2.Session, now: float) -> dict[str, Text | str]:
@@ -50,7 +44,7 @@ def _print_sessions(console: Console, listed: Sequence[handle_pb2.Session]) -> N
 def sessions(connection: Connection, labels: dict[str, str], account: str | None, as_json: bool) -> None:
     """List the sessions, closed and empty ones too."""
     revisions.require(connection, "`sessions`")
-    matching = _listed(connection, labels, account or "")
+    matching = listing.sessions(connection, labels, account or "")
     if as_json:
         for session in matching:
             canonical.print_json(session)
@@ -83,9 +77,7 @@ def delete(
     """
     if sum(map(bool, (session_ids, labels, tool, agent))) != 1:
         raise click.UsageError("give one of SESSION ids, --label, --tool and --agent")
-    if not all(labels.values()):
-        # From a shell, this is an unset variable, and the sessions that were meant would stay.
-        raise click.UsageError("a label's value is empty")
+    parameters.require_values(labels)
     if not yes:
         require_terminal()
     if tool:
@@ -100,8 +92,7 @@ def delete(
 
 def _delete_named(connection: Connection, session_ids: list[str], yes: bool, as_json: bool) -> None:
     # All are looked up first, so that a mistyped id fails the command before anything is erased.
-    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).Inspect
-    roots = [connection.call(rpc, watch_pb2.InspectRequest(session_id=each)).handle for each in session_ids]
+    roots = [listing.one(connection, each) for each in session_ids]
     if not yes:
         records: list[dict[str, Text | str]] = [
             {"SESSION": root.session_id, "TOKENS": phrases.tokens(root), "LABELS": phrases.labels(root.labels)}
@@ -116,7 +107,7 @@ def _delete_named(connection: Connection, session_ids: list[str], yes: bool, as_
 def _delete_labelled(connection: Connection, labels: dict[str, str], yes: bool, as_json: bool) -> None:
     """A listing may miss a session that is updated meanwhile, so this lists again until none is left."""
     revisions.require(connection, "`delete --label`")
-    listed = list(_listed(connection, labels))
+    listed = list(listing.sessions(connection, labels))
     if not listed:
         click.echo("No session matches.", err=True)
         return
@@ -126,7 +117,7 @@ def _delete_labelled(connection: Connection, labels: dict[str, str], yes: bool, 
             _ask(len(listed))
         for session in listed:
             _erase(connection, session.id, as_json)
-        if not (listed := list(_listed(connection, labels))):
+        if not (listed := list(listing.sessions(connection, labels))):
             return
     raise click.ClickException("new sessions with these labels keep appearing; stop what makes them, and delete again")
 

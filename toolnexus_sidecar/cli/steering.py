@@ -1,18 +1,22 @@
-"""`approve`, `decline`, `interrupt` and `close`. The last two make no other call, so the scope `operate` will do."""
+"""`approve` and `decline`."""
 
 import getpass
 from collections.abc import Callable
 
 import click
+import grpc
 from google.protobuf.message import Message
 
-from toolnexus_sidecar.cli import canonical, outcomes, parameters, revisions
-from toolnexus_sidecar.cli.connection import Connection, with_connection
+from toolnexus_sidecar.cli import canonical, escaping, listing, outcomes, parameters, revisions
+from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
 from toolnexus_sidecar.cli.terminal import open_console, shown
-from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2, watch_pb2_grpc
+from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2
+
+# A view lists no more of a handle's open Requests than this.
+_LISTED_REQUESTS = 32
 
 
-def _user() -> str:
+def user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -24,7 +28,9 @@ def _answering(command: Callable[..., None]) -> Callable[..., None]:
     for decorate in (
         with_connection,
         parameters.json_option,
-        click.option("--actor", type=parameters.utf8, default=_user, metavar="NAME", help="Default: your user name."),
+        click.option(
+            "--actor", type=parameters.utf8, default=user_name, metavar="NAME", help="Default: your user name."
+        ),
         click.option("--data", type=parameters.utf8, default="", metavar="JSON", help="For the tool; not arguments."),
         click.argument("request_id", type=parameters.utf8),
         parameters.session_argument,
@@ -45,15 +51,21 @@ def report(request: Message, text: str, as_json: bool) -> None:
         open_console().print(shown(text))
 
 
-def _open_request(connection: Connection, session: str, request_id: str) -> suspension_pb2.Request | None:
-    """None where it is not open, or comes after the first 32 of its handle."""
-    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).ListHandles
-    pages = connection.pages(rpc, watch_pb2.ListHandlesRequest(filter=watch_pb2.HandleFilter(session_id=session)))
-    requests = (request for page in pages for handle in page.handles for request in handle.open_requests)
-    return next((request for request in requests if request.id == request_id), None)
+def _completed(prefix: str, handles: list[handle_pb2.Handle]) -> str | None:
+    """The id of the one open Request that begins with `prefix`, or None where none does."""
+    ids = {request.id for handle in handles for request in handle.open_requests}
+    if not (prefix and (candidates := sorted(each for each in ids if each.startswith(prefix)))):
+        return None
+    if len(candidates) > 1:
+        problem = f"{prefix} begins {len(candidates)} open Requests: {', '.join(candidates)}"
+    elif any(len(handle.open_requests) >= _LISTED_REQUESTS for handle in handles):
+        problem = f"{prefix} may also begin a Request that is not listed, since so many are open; give the whole id"
+    else:
+        return candidates[0]
+    raise click.ClickException(escaping.line(problem))
 
 
-def _confirmation(session: str, answer: suspension_pb2.Answer, asked: suspension_pb2.Request | None) -> str:
+def confirmation(session: str, answer: suspension_pb2.Answer, asked: suspension_pb2.Request | None) -> str:
     where = f"{answer.id} in {session}"
     if answer.arguments_json:
         return f"Approved {where}, with the arguments {answer.arguments_json}."
@@ -62,13 +74,25 @@ def _confirmation(session: str, answer: suspension_pb2.Answer, asked: suspension
     return f"{'Approved' if answer.ok else 'Declined'} {where}."
 
 
-def _send(connection: Connection, session: str, answer: suspension_pb2.Answer, as_json: bool) -> None:
-    if answer.arguments_json or answer.message:
-        revisions.require(connection, "--args" if answer.arguments_json else "--message")
-    asked = None if as_json else _open_request(connection, session, answer.id)
-    request = runtime_pb2.ResumeRequest(session_id=session, answer=answer)
+def resume(connection: Connection, request: runtime_pb2.ResumeRequest) -> None:
+    if request.answer.arguments_json or request.answer.message:
+        revisions.require(connection, "--args" if request.answer.arguments_json else "--message")
     connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).Resume, request)
-    report(request, _confirmation(session, answer, asked), as_json)
+
+
+def _send(connection: Connection, session: str, answer: suspension_pb2.Answer, as_json: bool) -> None:
+    handles = list(listing.every(connection, watch_pb2.HandleFilter(session_id=session)))
+    request = runtime_pb2.ResumeRequest(session_id=session, answer=answer)
+    try:
+        # The id is tried as it is first. That of an answered Request may begin an open one's, as req_1 does req_12.
+        resume(connection, request)
+    except grpc.RpcError as error:
+        if error_info(error)[0] != "NOT_FOUND" or not (whole := _completed(answer.id, handles)):
+            raise
+        request.answer.id = whole
+        resume(connection, request)
+    asked = (each for handle in handles for each in handle.open_requests if each.id == request.answer.id)
+    report(request, confirmation(session, request.answer, next(asked, None)), as_json)
 
 
 @click.command()
@@ -93,6 +117,8 @@ def approve(
 ) -> None:
     """Let the call that waits on a Request go on.
 
+    REQUEST_ID may be a prefix that only one open Request of the session has.
+
     On a Request of the kind "outcome" nothing runs: this says that the call took effect, with --message as its output.
     """
     answer = suspension_pb2.Answer(
@@ -109,37 +135,9 @@ def decline(
 ) -> None:
     """Refuse the call that waits on a Request. Its model is told.
 
+    REQUEST_ID may be a prefix that only one open Request of the session has.
+
     On a Request of the kind "outcome", this says that the call did not take effect and no longer can.
     """
     answer = suspension_pb2.Answer(id=request_id, reason="declined", message=message, data_json=data, actor=actor)
     _send(connection, session, answer, as_json)
-
-
-@click.command()
-@parameters.session_argument
-@click.argument("handle", type=parameters.handle_id)
-@click.option("--task", type=parameters.positive, metavar="N", help="Only this task, current or queued.")
-@click.option("--all", "everything", is_flag=True, help="Also drop every queued task.")
-@parameters.json_option
-@with_connection
-def interrupt(
-    connection: Connection, session: str, handle: str, task: int | None, everything: bool, as_json: bool
-) -> None:
-    """Abort a handle's task and what it delegated. The handle lives on."""
-    request = runtime_pb2.InterruptRequest(session_id=session, handle_id=handle, task=task or 0, all=everything)
-    connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).Interrupt, request)
-    report(request, f"Interrupted {handle} in {session}, if it had work.", as_json)
-
-
-@click.command()
-@parameters.session_argument
-@click.argument("handle", type=parameters.handle_id, default="root")
-@click.option("--force", is_flag=True, help="Abort running tasks now, not after the daemon's close_grace_ms.")
-@parameters.json_option
-@with_connection
-def close(connection: Connection, session: str, handle: str, force: bool, as_json: bool) -> None:
-    """Close a handle and its descendants, or the whole session."""
-    request = runtime_pb2.CloseHandleRequest(session_id=session, handle_id=handle, force=force)
-    # It lasts as long as the daemon's grace, which may be any length.
-    connection.call(runtime_pb2_grpc.RuntimeServiceStub(connection.channel).CloseHandle, request, None)
-    report(request, f"Closed {session}." if handle == "root" else f"Closed {handle} in {session}.", as_json)

@@ -1,9 +1,11 @@
 """Where text meets the terminal. Others' text goes through `shown` or `escaping`, and is never read as markup."""
 
 import codecs
+import contextvars
 import io
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import click
 from rich.console import Console
@@ -12,6 +14,9 @@ from rich.text import Text
 from toolnexus_sidecar.cli import escaping
 
 _ASCII = str.maketrans("├└│─━╌…·↑↓", "|`|-#.~-^v")
+_AS_TEXT: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "soft_wrap": True}
+# While `captured` runs, this stands for the standard output in its thread.
+_capturing = contextvars.ContextVar[Console | None]("capturing", default=None)
 
 
 def _in_ascii(error: UnicodeError) -> tuple[str, int]:
@@ -26,12 +31,24 @@ codecs.register_error(__name__, _in_ascii)
 
 def open_console(*, stderr: bool = False) -> Console:
     """A pipe gets no colour, whatever the environment asks for."""
+    if not stderr and (console := _capturing.get()):
+        return console
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors=__name__)
-    return Console(
-        stderr=stderr, force_terminal=stream.isatty(), markup=False, emoji=False, highlight=False, soft_wrap=True
-    )
+    return Console(stderr=stderr, force_terminal=stream.isatty(), **_AS_TEXT)
+
+
+def captured(width: int, print_to: Callable[[Console], object]) -> list[str]:
+    """The lines that a terminal of this width would get, with their colours. `open_console` prints to them too."""
+    output = io.StringIO()
+    console = Console(file=output, width=width, height=1, force_terminal=True, color_system="standard", **_AS_TEXT)
+    before = _capturing.set(console)
+    try:
+        print_to(console)
+    finally:
+        _capturing.reset(before)
+    return output.getvalue().split("\n")[:-1]
 
 
 def shown(text: str, style: str = "", most: int | None = None) -> Text:
@@ -53,9 +70,9 @@ def fitted(text: Text, width: int, *, right: bool = False) -> Text:
     return Text.assemble(padding, cell) if right else Text.assemble(cell, padding)
 
 
-def print_table(
+def table_lines(
     console: Console, titles: Sequence[str], body: Iterable[Sequence[Text | str]], *, cut: bool = True
-) -> None:
+) -> Iterator[Text]:
     """A line a row. No id is cut or wrapped, since the next command needs it whole; only the last column may be."""
     rows = [[Text(title, "bold") for title in titles]] if titles else []
     rows += ([spaced(cell) or Text("-", "dim") for cell in row] for row in body)
@@ -64,15 +81,25 @@ def print_table(
     for *cells, last in rows:
         if console.is_terminal and cut:
             last.truncate(room, overflow="ellipsis")
-        console.print(Text("  ").join([*map(fitted, cells, widths), last]))
+        yield Text("  ").join([*map(fitted, cells, widths), last])
+
+
+def print_table(
+    console: Console, titles: Sequence[str], body: Iterable[Sequence[Text | str]], *, cut: bool = True
+) -> None:
+    for line in table_lines(console, titles, body, cut=cut):
+        console.print(line)
+
+
+def used_titles(console: Console, records: Sequence[Mapping[str, Text | str]], without: Sequence[str]) -> list[str]:
+    titles = [title for title in records[0] if title not in without]
+    # A script can count on every column. A person has more use for the room.
+    return [title for title in titles if not console.is_terminal or any(record[title] for record in records)]
 
 
 def print_records(console: Console, records: Sequence[Mapping[str, Text | str]], without: Sequence[str] = ()) -> None:
     """A table of at least one record, each a mapping from the same titles to its cells."""
-    titles = [title for title in records[0] if title not in without]
-    if console.is_terminal:
-        # A script can count on every column. A person has more use for the room.
-        titles = [title for title in titles if any(record[title] for record in records)]
+    titles = used_titles(console, records, without)
     print_table(console, titles, ([record[title] for title in titles] for record in records))
 
 

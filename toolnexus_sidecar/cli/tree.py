@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from toolnexus_sidecar.cli import advice
+from rich.text import Text
+
+from toolnexus_sidecar.cli import advice, phrases
 from toolnexus_sidecar.v1.handle_pb2 import WAITING_ON_HOST, Handle
 from toolnexus_sidecar.v1.suspension_pb2 import Request
 from toolnexus_sidecar.v1.vocabulary_pb2 import HANDLE_STATE_RUNNING
@@ -30,10 +32,10 @@ class RequestRow(NamedTuple):
 
 
 class HintRow(NamedTuple):
-    """What to do about the row above it."""
+    """Why the row above it stands as it does, or what to do about it."""
 
     branches: str
-    text: str
+    text: Text
 
 
 Row = SessionRow | HandleRow | RequestRow | HintRow
@@ -81,10 +83,12 @@ def _session_rows(members: list[Handle]) -> Iterator[Row]:
         trunk += "  " if last else "│ "
         branches = trunk + ("│ " if below else "")
         if hint := advice.on_handle(handle):
-            yield HintRow(branches, hint)
+            yield HintRow(branches, Text(hint, "dim"))
+        elif why := phrases.why(handle):
+            yield HintRow(branches, why)
         for request in handle.open_requests:
             if holders[request.id] == handle.id:
                 yield RequestRow(handle, branches, request)
                 if hint := advice.on_request(request):
-                    yield HintRow(f"{branches}  ", hint)
+                    yield HintRow(f"{branches}  ", Text(hint, "dim"))
         stack += ((child, handle.id, trunk) for child in reversed(below))

@@ -7,11 +7,10 @@ from typing import TypeVar
 import click
 from rich.text import Text
 
-from toolnexus_sidecar.cli import advice, canonical, parameters, phrases, streams
+from toolnexus_sidecar.cli import advice, canonical, listing, parameters, phrases, streams
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.events import EventLog
-from toolnexus_sidecar.cli.following import Lost, handle_changes, session_events
-from toolnexus_sidecar.cli.screen import Screen
+from toolnexus_sidecar.cli.following import Lost, handle_changes, session_events, stored_events
 from toolnexus_sidecar.cli.terminal import open_console, shown, spaced
 from toolnexus_sidecar.v1 import handle_pb2, suspension_pb2, watch_pb2
 
@@ -21,20 +20,31 @@ _Item = TypeVar("_Item")
 @click.command()
 @click.argument("session", type=parameters.session_id, required=False)
 @click.argument("handle", type=parameters.handle_id, required=False)
+@click.option("--no-follow", is_flag=True, help="With SESSION: print the stored events, and exit.")
 @parameters.with_filter
 @parameters.json_option
 @with_connection
 def watch(
-    connection: Connection, session: str | None, handle: str | None, wanted: watch_pb2.HandleFilter, as_json: bool
+    connection: Connection,
+    session: str | None,
+    handle: str | None,
+    wanted: watch_pb2.HandleFilter,
+    no_follow: bool,
+    as_json: bool,
 ) -> None:
     """Show every agent live, or follow one SESSION.
 
-    Without SESSION: a tree of sessions and handles, with those that need a person first. In a pipe, a line for each
-    change. With SESSION: its events and text from the start until it is closed; with HANDLE, only those of that
-    handle and its descendants. Both reconnect by themselves.
+    Without SESSION: a console with a tree of sessions and handles, where you can read and answer Requests. In a pipe,
+    a line for each change. With SESSION: its events and text from the start until it is closed; with HANDLE, only
+    those of that handle and its descendants. Both reconnect by themselves.
     """
     if session and wanted != watch_pb2.HandleFilter():
         raise click.UsageError("--label, --agent, --state and --all are for `watch` without a SESSION")
+    if no_follow:
+        if not session:
+            raise click.UsageError("--no-follow needs a SESSION; `ps` lists the handles once")
+        _print_stored(connection, session, handle or "", as_json)
+        return
     streams.exit_with_the_reader()
     # Ctrl-C is the usual way out.
     with contextlib.suppress(KeyboardInterrupt):
@@ -57,6 +67,12 @@ def _noting_outages(stream: Iterable[_Item | Lost], address: str, pause: Callabl
         lost = isinstance(item, Lost)
 
 
+def _print_stored(connection: Connection, session: str, handle: str, as_json: bool) -> None:
+    show: Callable[[watch_pb2.Event], None] = canonical.print_json if as_json else EventLog(open_console()).show
+    for event in stored_events(connection, listing.one(connection, session, handle)):
+        show(event)
+
+
 def _watch_session(connection: Connection, session: str, handle: str, as_json: bool) -> None:
     log = EventLog(open_console())
     show: Callable[[watch_pb2.Event], None] = canonical.print_json if as_json else log.show
@@ -69,13 +85,14 @@ def _watch_session(connection: Connection, session: str, handle: str, as_json: b
 
 
 def _watch_handles(connection: Connection, wanted: watch_pb2.HandleFilter, as_json: bool) -> None:
-    console, stream = open_console(), handle_changes(connection, wanted)
+    console = open_console()
     if console.is_terminal and not (as_json or console.is_dumb_terminal):
-        states = canonical.word(wanted, "states")
-        parts = (phrases.labels(wanted.labels), wanted.agent and f"agent {wanted.agent}", states)
-        Screen(console, connection.address, "  ".join(filter(None, parts))).show(stream)
+        # No other command pays for the import of Textual.
+        from toolnexus_sidecar.cli.console.app import run_console
+
+        run_console(connection, wanted)
         return
-    for changes in _noting_outages(stream, connection.address, lambda: None):
+    for changes in _noting_outages(handle_changes(connection, wanted), connection.address, lambda: None):
         for removed, handles in ((True, changes.removed), (False, changes.changed)):
             for handle in handles:
                 if as_json:
@@ -98,6 +115,8 @@ def _change(handle: handle_pb2.Handle, removed: bool) -> Text:
         "Requests": " ".join(map(_request, handle.open_requests)),
         "schedules": " ".join(schedule.name for schedule in handle.schedules),
         "note": advice.on_handle(handle),
+        "open calls": " ".join(handle.waiting_tools),
+        "failure": phrases.trouble(handle),
     }
     clock = phrases.clock(handle.update_time)
     state = canonical.word(handle, "state") + (" (removed)" if removed else "")

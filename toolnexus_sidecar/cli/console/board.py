@@ -1,21 +1,21 @@
-"""One frame of `watch`. Only the rows that fit are drawn, so its cost does not grow with the number of handles."""
+"""The console's table. Only the rows that fit are drawn, so its cost does not grow with the number of handles."""
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 
 from rich.text import Text
 
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.cli import phrases
 from toolnexus_sidecar.cli.canonical import word
+from toolnexus_sidecar.cli.listing import State
 from toolnexus_sidecar.cli.terminal import fitted, shown, spaced
 from toolnexus_sidecar.cli.tree import HandleRow, HintRow, RequestRow, Row, SessionRow
 from toolnexus_sidecar.v1 import handle_pb2
 
-# Two above the titles, the titles, and one below the rows.
-FRAME_LINES = 4
 _GAP = "  "
-_WIDTHS = {"STATE": 9, "FOR": 6, "WAITING ON": 13, "TOKENS": 11, "BUDGET": 10, "COST": 8, "LAST TASK": 20}
+_WIDTHS = {"STATE": 9, "FOR": 6, "WAITING ON": 16, "TOKENS": 11, "BUDGET": 10, "COST": 8, "LAST TASK": 20}
 _RIGHT = ("FOR", "TOKENS", "COST")
 # In a narrow terminal, in this order.
 _DISPENSABLE = ("BUDGET", "LAST TASK", "COST", "TOKENS", "FOR")
@@ -24,12 +24,13 @@ _CALL = re.compile(r'\{"name": "([\w-]+)", "args": (.*?)(?:, "invocationId": "\w
 
 
 class Board:
-    """The rows of one moment, and their totals."""
+    """The rows of one moment, and their totals. `hidden` counts the handles of each state that have no row."""
 
-    def __init__(self, rows: list[Row]) -> None:
+    def __init__(self, rows: list[Row], hidden: Mapping[State, int]) -> None:
         self.rows = rows
+        self._hidden = +Counter(hidden)
         handles = [row for row in rows if isinstance(row, HandleRow)]
-        self._states = Counter(row.handle.state for row in handles)
+        self._states = Counter(row.handle.state for row in handles) + self._hidden
         self._kinds = Counter(map(type, rows))
         self._name_width = max((len(row.branches) + len(row.name) for row in handles), default=0)
         # A handle's usage has its descendants' in it.
@@ -40,16 +41,19 @@ class Board:
         )
 
     def totals(self) -> Text:
-        states = (
-            Text(f"{number:,} {state}", phrases.STYLES[state])
-            for state in ("running", "suspended", "idle", "closed")
-            if (number := self._states[vocabulary.handle_state_to_proto(state)])
-        )
+        states = (Text(f"{number:,} {state}", phrases.STYLES[state]) for state, number in _by_name(self._states))
+        if self._hidden:
+            # The Requests and the spend of the hidden handles are not known.
+            return spaced(*states, gap=" · ")
         asked = self._kinds[RequestRow]
         requests = Text(phrases.count(asked, "Request") if asked else "", "bold yellow")
         spent = f"{phrases.short(self._usage.total_tokens)} tokens"
         cost = phrases.cost(self._usage)
         return spaced(*states, requests, spent, cost and f"cost {cost}", gap=" · ") if self.rows else Text()
+
+    def left_out(self) -> str:
+        counts = ", ".join(f"{number:,} {state}" for state, number in _by_name(self._hidden))
+        return counts and f"Not shown: {counts}. Use a filter, or `ps | less`."
 
     def census(self) -> str:
         handles, sessions = self._kinds[HandleRow], self._kinds[SessionRow]
@@ -76,7 +80,7 @@ class Board:
 
         merged = {} if "LAST TASK" in columns else {"WAITING ON": "WAIT / LAST"}
         titles = laid_out(Text("SESSION / HANDLE"), {name: Text(merged.get(name, name)) for name in columns})
-        lines = [Text.assemble(fitted(titles, width), style="reverse")]
+        lines = [Text.assemble(fitted(titles, width), style="bold underline")]
         for row in self.rows[first : first + height]:
             if isinstance(row, HandleRow):
                 branch = Text.assemble((row.branches, "dim"), shown(row.name))
@@ -86,9 +90,14 @@ class Board:
         return lines
 
 
+def _by_name(counts: Counter[State]) -> list[tuple[str, int]]:
+    names = ("running", "suspended", "idle", "closed")
+    return [(name, number) for name in names if (number := counts[vocabulary.handle_state_to_proto(name)])]
+
+
 def _wide_row(row: SessionRow | RequestRow | HintRow, width: int) -> Text:
     if isinstance(row, HintRow):
-        return Text(row.branches + row.text, "dim")
+        return Text.assemble((row.branches, "dim"), row.text)
     if isinstance(row, SessionRow):
         labels = phrases.labels(row.handle.labels)[:width]
         return spaced(shown(row.handle.session_id, "bold"), shown(labels, "cyan"), gap=_GAP)

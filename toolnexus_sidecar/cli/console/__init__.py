@@ -1,0 +1,1 @@
+"""`watch` on a terminal. Only this package imports Textual."""
