@@ -62,6 +62,7 @@ def test_tasks_that_have_not_ended_say_how_they_stand(cli, sidecar, session):
         sidecar.Wake(**handle, prompt="x")
     sidecar.Interrupt(**handle, task=2)
     assert shown(cli, handle)[2:] == [
+        "waits    on model",
         "now      running",
         "task 2 (not started)",
         "ended    interrupted",
@@ -70,7 +71,10 @@ def test_tasks_that_have_not_ended_say_how_they_stand(cli, sidecar, session):
     ]
     payer = spawned(sidecar, session, "payer")
     pending = sidecar.ask(payer).pending
-    assert shown(cli, payer)[-1] == f"now      suspended on Request {pending.id}: Approve pay?"
+    assert shown(cli, payer)[-2:] == [
+        "waits    on answer for pay",
+        f"now      suspended on Request {pending.id}: Approve pay?",
+    ]
 
 
 def test_an_imported_history_is_task_zero_with_its_own_days_and_durations(cli, sidecar, session):

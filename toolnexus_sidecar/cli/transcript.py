@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import click
 from rich.text import Text
 
-from toolnexus_sidecar.cli import advice, canonical, outcomes, parameters, phrases
+from toolnexus_sidecar.cli import advice, canonical, listing, outcomes, parameters, phrases
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.endings import Endings
 from toolnexus_sidecar.cli.lines import Lines, prose
@@ -28,10 +28,22 @@ def _attached(files: Iterable[attachment_pb2.Attachment]) -> Iterator[_Part]:
         yield Text("attached", "green"), spaced(file.name, phrases.aside(file.media_type, phrases.size(file.size)))
 
 
+def why_waiting(view: handle_pb2.Handle) -> Text:
+    """As in "on host for pay", or "on model, retry after" and the failure. Empty where it waits for nothing."""
+    if not view.waiting_on:
+        return Text()
+    tools = view.waiting_tools and f"for {', '.join(view.waiting_tools)}"
+    # The failure of a handle that waits for a slot or a source is that of its last task.
+    is_put_off = view.HasField("failure") and handle_pb2.WAITING_ON_MODEL in view.waiting_on
+    failure = f"after {phrases.failure(view.failure)}" if is_put_off else ""
+    hint = phrases.aside(advice.on_handle(view) if handle_pb2.WAITING_ON_FUNDS in view.waiting_on else "")
+    return spaced(f"on {phrases.waiting_on(view)}", tools or "", failure, hint)
+
+
 def _answer_parts(record: tool_pb2.ToolRecord, asked: Mapping[str, str]) -> Iterator[_Part]:
     for answer in record.answers:
         verdict = phrases.verdict(answer, of_outcome=outcomes.is_settled_by(answer, record))
-        head = spaced(shown(record.call.name, "bold"), verdict, answer.actor and f"by {answer.actor}")
+        head = spaced(shown(record.call.name, "bold"), verdict, phrases.answerer(answer))
         yield Text("answer", "yellow"), spaced(head, prose(answer.message), gap=": ")
     if any(answer.arguments_json for answer in record.answers):
         original = asked.get(record.call.id)
@@ -87,8 +99,10 @@ def _ending_parts(result: handle_pb2.TaskResult, *, started: bool) -> Iterator[_
 class _Printer:
     """Prints every task in order, with its entries if it has any, and then how it ended."""
 
-    def __init__(self, endings: Endings) -> None:
+    def __init__(self, endings: Endings, view: handle_pb2.Handle | None = None) -> None:
+        """With the handle's view, it also says what the task that is next to end waits for."""
         self._endings = endings
+        self._waits = why_waiting(view) if view else Text()
         self._lines = Lines(open_console())
         self._day = ""
         # The arguments that the latest reply gave its calls, by their ids. A result has those of any edit instead.
@@ -117,7 +131,7 @@ class _Printer:
                 self._asked = {call.id: call.arguments_json for call in entry.reply.tool_calls}
             self._print(clock, _entry_parts(entry, self._asked, mid_task=task > 0 and index > 0))
         if result := self._endings.of(task):
-            self._print("", _ending_parts(result, started=True))
+            self._ending(result, started=True)
 
     def _tasks_without_entries(self, *, after: int, before: int) -> None:
         """Each has either not started, or is a retry that has had no reply."""
@@ -125,7 +139,14 @@ class _Printer:
             if result := self._endings.of(task):
                 started = task == self._endings.last_started or result.usage.model_requests > 0
                 self._heading(task, "retry" if started else "not started")
-                self._print("", _ending_parts(result, started=started))
+                self._ending(result, started=started)
+
+    def _ending(self, result: handle_pb2.TaskResult, *, started: bool) -> None:
+        if self._waits and canonical.word(result, "status") in ("timeout", "pending"):
+            self._print("", [(Text("waits", "yellow"), self._waits)])
+            # Any later task only waits for this one.
+            self._waits = Text()
+        self._print("", _ending_parts(result, started=started))
 
     def _mark_day(self, entry: handle_pb2.Entry) -> None:
         if entry.HasField("time") and (day := phrases.day(entry.time)) != self._day:
@@ -164,5 +185,7 @@ def transcript(
     if as_json:
         for entry in entries:
             canonical.print_json(entry)
-    elif not _Printer(Endings(connection, session, handle)).print_all(entries):
+        return
+    printer = _Printer(Endings(connection, session, handle), listing.one(connection, session, handle))
+    if not printer.print_all(entries):
         click.echo("The transcript is empty.", err=True)
