@@ -41,8 +41,11 @@ class _ReplyStream(httpx.AsyncByteStream):
 
 
 class _HttpClient:
-    def __init__(self, style, url, headers):
+    def __init__(self, style, url):
         self._style = style
+
+    def set_headers(self, headers):
+        """This provider takes any key."""
 
     async def post(self, data):
         world, body = _world.get(), json.loads(data)

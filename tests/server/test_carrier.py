@@ -1,5 +1,6 @@
 """CarrierService.Carry. With TOOLNEXUS_CARRIER=stream, all other tests run over it too."""
 
+import math
 import signal
 
 import grpc
@@ -87,7 +88,8 @@ def test_frames_share_messages_up_to_a_mebibyte_and_a_larger_one_comes_alone(dae
             carrier.result(start.call)
         return carrier.responses[known:]
 
-    assert len(responses_to("ListAgents", 100)) <= 10
+    # Calls start eight at a time, and each eight may get a write of their own.
+    assert len(responses_to("ListAgents", 100)) <= math.ceil(100 / 8)
     handle = fill_session(daemon, 300_000)
     shared = responses_to("GetTranscript", 12, **handle)
     assert max(len(response.frames) for response in shared) > 1

@@ -32,6 +32,7 @@ import sqlite3
 from collections import Counter, defaultdict
 
 import psycopg
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from tests.support.money_invariants import MoneyChecker, check_accounts
@@ -469,7 +470,7 @@ def read_tables(store_url):
     selects = (
         "digest, body FROM sidecar_definitions",
         f"uid, body FROM sidecar_journal {kept} ORDER BY uid, sequence, position",
-        f"uid, body FROM sidecar_handles {kept} ORDER BY uid, ordinal",
+        f"uid, body, last_status, updated_at, requests, asked_at FROM sidecar_handles {kept} ORDER BY uid, ordinal",
         f"uid, body FROM sidecar_snapshots {kept}",
         f"uid, item, body FROM sidecar_history {kept}",
         "uid, id, position, sequence, active, body, updated_at FROM sidecar_sessions",
@@ -494,6 +495,9 @@ def read_rows(store_url, *selects):
         return [connection.execute(f"SELECT {select}").fetchall() for select in selects]
 
 
+FORMAT_1_VIEW_FIELDS = 21
+
+
 def check_store(store_url):
     """Checks every session, and that its index and snapshot say what its journal does. Gives each Session by its id."""
     definition_rows, page_rows, view_rows, snapshot_rows, history_rows, session_rows, *others = read_tables(store_url)
@@ -509,8 +513,8 @@ def check_store(store_url):
     snapshots, charges = dict(snapshot_rows), []
     for uid, body in page_rows:
         pages[uid].append(codec.PAGE.decode(body))
-    for uid, body in view_rows:
-        views[uid].append(codec.VIEW.decode(body))
+    for uid, *row in view_rows:
+        views[uid].append(row)
     for uid, item, body in history_rows:
         items[uid][item] = body
     for uid, session_id, position, sequence, active, body, updated_at in session_rows:
@@ -522,13 +526,29 @@ def check_store(store_url):
         assert updated_at in (None, session.update_time), "the session's row is stale"
         assert labels.pop(uid, set()) == {codec.label_key(*label) for label in session.labels.items()}, "stale labels"
         assert uses[uid] == {each.digest for each in history_of(session, Kind.ATTACHMENT)}, "attached: stale uses"
-        folded = [handle_view(session, handle) for handle in all_handles(session) if handle.parent_id]
-        assert list(map(timeless, views.pop(uid, []))) == list(map(timeless, folded)), "the index is stale"
+        listed = [handle for handle in all_handles(session) if handle.parent_id]
+        for handle, row in zip(listed, views.pop(uid, []), strict=True):
+            check_handle_row(session, handle, *row)
         stored = SnapshotStore(definitions, snapshots.pop(uid, None), items.pop(uid, ()))
         check_snapshots(session, pages.pop(uid), stored.snapshot and stored)
     assert not (pages or views or snapshots or items or labels), "rows of a session that is gone"
     check_accounts(sessions, charges, *money_rows)
     return sessions
+
+
+def check_handle_row(session, handle, body, last_status, updated_at, requests, asked_at):
+    stored, folded = codec.VIEW.decode(body), handle_view(session, handle)
+    open_times = [each.open_time for each in session.requests.values() if each.task.handle == handle.id]
+    oldest = min(open_times, default=None)
+    if len(msgpack.decode(body)) == FORMAT_1_VIEW_FIELDS:
+        folded = replace(folded, waiting_tools=(), failure=None)
+        oldest = oldest and folded.update_time
+        if updated_at is None:
+            # It has yet to get the newer columns.
+            last_status, updated_at, asked_at = folded.last_status, folded.update_time, oldest
+    assert timeless(stored) == timeless(folded), "the index is stale"
+    expected = (folded.last_status, folded.update_time, len(open_times), oldest)
+    assert (last_status, updated_at, requests, asked_at) == expected, "the index is stale"
 
 
 def timeless(view):
