@@ -7,6 +7,7 @@ import contextlib
 import io
 import os
 import pty
+import re
 import subprocess
 import sys
 import termios
@@ -26,8 +27,9 @@ from toolnexus_sidecar.cli.demo.scratch import scratch_daemon
 from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, tool_pb2, tool_pb2_grpc
 
 HERE = Path(__file__).parent
-COLUMNS, ROWS = 114, 20
-HOME = "\x1b[H"
+COLUMNS, ROWS = 120, 26
+# The console moves the cursor to the start of each line that it draws.
+LINE = re.compile(r"\x1b\[(\d+);1H(.+?)(?=\x1b\[\d+;1H|\r?\n)")
 # Each session's agent and labels, and the length of its prompt in sentences.
 SESSIONS = {
     "ticket-4812": ("support", {"tenant": "acme", "channel": "email"}, 900),
@@ -89,10 +91,11 @@ def one_frame(address: str) -> str:
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment, cwd=socket.parent) as watch:
         os.close(theirs)
         seen = b""
-        while seen.count(b"q quits") < 3:
+        while seen.count(b" quits") < 3:
             seen += os.read(ours, 65536)
         watch.kill()
-    return seen.decode(errors="replace").split(HOME)[-2]
+    rows = dict(LINE.findall(seen.decode(errors="replace")))
+    return "\n".join(rows[str(number)] for number in range(1, ROWS + 1))
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from tests.cli.driving import OWN_SEQUENCES, invoke, objects
 from tests.cli.test_hostile_text import HOSTILE, MARKUP, assert_harmless
 from tests.support.contract import eventually
 from tests.support.model import TOKENS, Bytes, calls
+from toolnexus_sidecar.cli.timelines.chart import print_chart
 from toolnexus_sidecar.cli.trace import chosen_task
-from toolnexus_sidecar.cli.trace_chart import print_chart
 from toolnexus_sidecar.v1 import handle_pb2, watch_pb2
 
 pytestmark = pytest.mark.sqlite

@@ -9,11 +9,9 @@ from google.protobuf.message import Message
 
 from toolnexus_sidecar.cli import canonical, escaping, listing, outcomes, parameters, revisions
 from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
+from toolnexus_sidecar.cli.following import stored_events
 from toolnexus_sidecar.cli.terminal import open_console, shown
-from toolnexus_sidecar.v1 import handle_pb2, runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2
-
-# A view lists no more of a handle's open Requests than this.
-_LISTED_REQUESTS = 32
+from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2
 
 
 def user_name() -> str:
@@ -51,18 +49,20 @@ def report(request: Message, text: str, as_json: bool) -> None:
         open_console().print(shown(text))
 
 
-def _completed(prefix: str, handles: list[handle_pb2.Handle]) -> str | None:
-    """The id of the one open Request that begins with `prefix`, or None where none does."""
-    ids = {request.id for handle in handles for request in handle.open_requests}
-    if not (prefix and (candidates := sorted(each for each in ids if each.startswith(prefix)))):
-        return None
-    if len(candidates) > 1:
-        problem = f"{prefix} begins {len(candidates)} open Requests: {', '.join(candidates)}"
-    elif any(len(handle.open_requests) >= _LISTED_REQUESTS for handle in handles):
-        problem = f"{prefix} may also begin a Request that is not listed, since so many are open; give the whole id"
-    else:
-        return candidates[0]
-    raise click.ClickException(escaping.line(problem))
+def _completed(connection: Connection, session: str, prefix: str) -> str | None:
+    """The id of the session's one Request that begins with `prefix`, or None where none does.
+
+    Closed Requests count too. Otherwise, running the same command twice would approve the next payment.
+    """
+    is_open: dict[str, bool] = {}
+    for event in stored_events(connection, listing.one(connection, session)) if prefix else ():
+        request_id = event.request_opened.id or event.request_answered.id
+        if request_id.startswith(prefix):
+            is_open[request_id] = event.HasField("request_opened")
+    if len(is_open) > 1:
+        still_open = ", ".join(sorted(filter(is_open.get, is_open))) or "none"
+        raise click.ClickException(escaping.line(f"{prefix} begins {len(is_open)} Requests; open: {still_open}"))
+    return next(iter(is_open), None)
 
 
 def confirmation(session: str, answer: suspension_pb2.Answer, asked: suspension_pb2.Request | None) -> str:
@@ -84,10 +84,10 @@ def _send(connection: Connection, session: str, answer: suspension_pb2.Answer, a
     handles = list(listing.every(connection, watch_pb2.HandleFilter(session_id=session)))
     request = runtime_pb2.ResumeRequest(session_id=session, answer=answer)
     try:
-        # The id is tried as it is first. That of an answered Request may begin an open one's, as req_1 does req_12.
+        # The id is tried as it is first. One Request's may begin another's, as req_1 does req_12.
         resume(connection, request)
     except grpc.RpcError as error:
-        if error_info(error)[0] != "NOT_FOUND" or not (whole := _completed(answer.id, handles)):
+        if error_info(error)[0] != "NOT_FOUND" or not (whole := _completed(connection, session, answer.id)):
             raise
         request.answer.id = whole
         resume(connection, request)
@@ -117,7 +117,7 @@ def approve(
 ) -> None:
     """Let the call that waits on a Request go on.
 
-    REQUEST_ID may be a prefix that only one open Request of the session has.
+    REQUEST_ID may be a prefix that only one Request of the session has.
 
     On a Request of the kind "outcome" nothing runs: this says that the call took effect, with --message as its output.
     """
@@ -135,7 +135,7 @@ def decline(
 ) -> None:
     """Refuse the call that waits on a Request. Its model is told.
 
-    REQUEST_ID may be a prefix that only one open Request of the session has.
+    REQUEST_ID may be a prefix that only one Request of the session has.
 
     On a Request of the kind "outcome", this says that the call did not take effect and no longer can.
     """

@@ -1,7 +1,6 @@
 """Where text meets the terminal. Others' text goes through `shown` or `escaping`, and is never read as markup."""
 
 import codecs
-import contextvars
 import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,8 +14,6 @@ from toolnexus_sidecar.cli import escaping
 
 _ASCII = str.maketrans("├└│─━╌…·↑↓", "|`|-#.~-^v")
 _AS_TEXT: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False, "soft_wrap": True}
-# While `captured` runs, this stands for the standard output in its thread.
-_capturing = contextvars.ContextVar[Console | None]("capturing", default=None)
 
 
 def _in_ascii(error: UnicodeError) -> tuple[str, int]:
@@ -31,8 +28,6 @@ codecs.register_error(__name__, _in_ascii)
 
 def open_console(*, stderr: bool = False) -> Console:
     """A pipe gets no colour, whatever the environment asks for."""
-    if not stderr and (console := _capturing.get()):
-        return console
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors=__name__)
@@ -40,14 +35,10 @@ def open_console(*, stderr: bool = False) -> Console:
 
 
 def captured(width: int, print_to: Callable[[Console], object]) -> list[str]:
-    """The lines that a terminal of this width would get, with their colours. `open_console` prints to them too."""
+    """The lines that a terminal of this width would get, with their colours."""
     output = io.StringIO()
     console = Console(file=output, width=width, height=1, force_terminal=True, color_system="standard", **_AS_TEXT)
-    before = _capturing.set(console)
-    try:
-        print_to(console)
-    finally:
-        _capturing.reset(before)
+    print_to(console)
     return output.getvalue().split("\n")[:-1]
 
 

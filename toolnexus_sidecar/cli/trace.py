@@ -14,9 +14,9 @@ from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.following import stored_events
 from toolnexus_sidecar.cli.lines import Lines
 from toolnexus_sidecar.cli.terminal import open_console, shown, spaced
-from toolnexus_sidecar.cli.timeline import Timeline
-from toolnexus_sidecar.cli.timeline_steps import Kind, Row, Step, rows_of
-from toolnexus_sidecar.cli.trace_chart import print_chart
+from toolnexus_sidecar.cli.timelines.chart import print_chart
+from toolnexus_sidecar.cli.timelines.steps import Kind, Row, Step, rows_of
+from toolnexus_sidecar.cli.timelines.timeline import Timeline
 from toolnexus_sidecar.cli.transcript import why_waiting
 from toolnexus_sidecar.v1 import vocabulary_pb2, watch_pb2
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 import click
+from rich.console import Console
 from rich.text import Text
 
 from toolnexus_sidecar.cli import advice, canonical, listing, outcomes, parameters, phrases
@@ -99,11 +100,10 @@ def _ending_parts(result: handle_pb2.TaskResult, *, started: bool) -> Iterator[_
 class _Printer:
     """Prints every task in order, with its entries if it has any, and then how it ended."""
 
-    def __init__(self, endings: Endings, view: handle_pb2.Handle | None = None) -> None:
-        """With the handle's view, it also says what the task that is next to end waits for."""
+    def __init__(self, console: Console, endings: Endings, view: handle_pb2.Handle) -> None:
         self._endings = endings
-        self._waits = why_waiting(view) if view else Text()
-        self._lines = Lines(open_console())
+        self._waits = why_waiting(view)
+        self._lines = Lines(console)
         self._day = ""
         # The arguments that the latest reply gave its calls, by their ids. A result has those of any edit instead.
         self._asked: dict[str, str] = {}
@@ -161,6 +161,18 @@ class _Printer:
             self._lines.entry(Text.assemble("  ", (f"{clock:<9}", "dim"), fitted(role, 9)), text)
 
 
+def _entries(connection: Connection, session: str, handle: str) -> Iterator[handle_pb2.Entry]:
+    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).GetTranscript
+    for page in connection.pages(rpc, watch_pb2.GetTranscriptRequest(session_id=session, handle_id=handle)):
+        yield from page.entries
+
+
+def print_transcript(console: Console, connection: Connection, session: str, handle: str) -> bool:
+    """Says whether there was anything to print."""
+    printer = _Printer(console, Endings(connection, session, handle), listing.one(connection, session, handle))
+    return printer.print_all(_entries(connection, session, handle))
+
+
 @click.command()
 @parameters.session_argument
 @click.argument("handle", type=parameters.handle_id)
@@ -179,13 +191,8 @@ def transcript(
         return
     if task or turn:
         raise click.UsageError("--task and --turn go with --request")
-    rpc = watch_pb2_grpc.WatchServiceStub(connection.channel).GetTranscript
-    pages = connection.pages(rpc, watch_pb2.GetTranscriptRequest(session_id=session, handle_id=handle))
-    entries = (entry for page in pages for entry in page.entries)
     if as_json:
-        for entry in entries:
+        for entry in _entries(connection, session, handle):
             canonical.print_json(entry)
-        return
-    printer = _Printer(Endings(connection, session, handle), listing.one(connection, session, handle))
-    if not printer.print_all(entries):
+    elif not print_transcript(open_console(), connection, session, handle):
         click.echo("The transcript is empty.", err=True)

@@ -1,6 +1,5 @@
 """Screens that scroll through what a command would print."""
 
-import inspect
 from typing import ClassVar
 
 from rich.console import Console
@@ -11,7 +10,7 @@ from toolnexus_sidecar.cli.connection import Connection
 from toolnexus_sidecar.cli.console.frame import Frame, bound, keys
 from toolnexus_sidecar.cli.lines import Lines
 from toolnexus_sidecar.cli.terminal import captured, fitted, shown, spaced
-from toolnexus_sidecar.cli.transcript import transcript
+from toolnexus_sidecar.cli.transcript import print_transcript
 from toolnexus_sidecar.v1 import handle_pb2
 
 
@@ -55,11 +54,8 @@ class Transcript(Pager):
         self._width = 0
         self._notice = Text()
 
-    def _print(self, _console: Console) -> None:
-        """Runs the command's own function, on the connection that is open already."""
-        assert transcript.callback
-        flags = {"request": False, "task": None, "turn": None, "as_json": False}
-        inspect.unwrap(transcript.callback)(self.connection, self.handle.session_id, self.handle.id, **flags)
+    def _print(self, console: Console) -> None:
+        print_transcript(console, self.connection, self.handle.session_id, self.handle.id)
 
     def action_reload(self) -> None:
         width = self._width

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from toolnexus_sidecar.cli.timeline_steps import Stretch, uncovered
+from toolnexus_sidecar.cli.timelines.steps import Stretch, uncovered
 
 # Waits stay to scale while together they are no longer than the work, or than this.
 _SHORT_WAITS_MS = 2000

@@ -7,7 +7,7 @@ guard's time is laid out from the call's start, the tool's from its end, and wha
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from toolnexus_sidecar.cli.timeline_steps import LEAST_WAIT_MS, Kind, Step, Stretch, shortened, uncovered
+from toolnexus_sidecar.cli.timelines.steps import LEAST_WAIT_MS, Kind, Step, Stretch, shortened, uncovered
 from toolnexus_sidecar.v1 import failure_pb2, tool_pb2, vocabulary_pb2
 
 

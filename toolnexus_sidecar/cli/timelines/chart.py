@@ -9,8 +9,8 @@ from rich.text import Text
 from toolnexus_sidecar.cli import phrases
 from toolnexus_sidecar.cli.lines import Lines
 from toolnexus_sidecar.cli.terminal import fitted, shown, spaced
-from toolnexus_sidecar.cli.timeline_scale import Scale
-from toolnexus_sidecar.cli.timeline_steps import MOST_TEXT, Kind, Row, Step, merged, rows_of
+from toolnexus_sidecar.cli.timelines.scale import Scale
+from toolnexus_sidecar.cli.timelines.steps import MOST_TEXT, Kind, Row, Step, merged, rows_of
 from toolnexus_sidecar.v1 import handle_pb2
 
 _PIPE_WIDTH = 120

@@ -8,8 +8,8 @@ import copy
 import json
 
 from toolnexus_sidecar.cli import outcomes
-from toolnexus_sidecar.cli.timeline_calls import Call
-from toolnexus_sidecar.cli.timeline_steps import LEAST_WAIT_MS, Kind, Step, shortened, usage_of
+from toolnexus_sidecar.cli.timelines.calls import Call
+from toolnexus_sidecar.cli.timelines.steps import LEAST_WAIT_MS, Kind, Step, shortened, usage_of
 from toolnexus_sidecar.schemas.json_text import object_of
 from toolnexus_sidecar.v1 import failure_pb2, handle_pb2, suspension_pb2, vocabulary_pb2, watch_pb2
 
