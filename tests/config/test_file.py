@@ -192,7 +192,7 @@ def test_a_key_and_a_token_come_from_files_and_a_flag_overrides_the_keys(read, t
 @pytest.mark.parametrize(
     ("content", "keys", "problem"),
     [
-        (None, "", "cannot read"),
+        (None, "", "names no file"),
         ("\n", "", "is empty"),
         ('{\n"token": "secret"\n}', "", "must have one line"),
         ("secr\u00e9t", "", "must have one line"),

@@ -7,7 +7,7 @@ import pytest
 
 from tests.operating.support import REFUSED, RELOADED, Mount, error, token
 from tests.support.contract import eventually, fails, pb
-from tests.support.daemon import Client
+from tests.support.daemon import PYTHON, Client
 from tests.support.model import calls, hang
 
 MISSING = "stored work needs a model that is not in the config"
@@ -56,7 +56,8 @@ def test_a_bad_config_is_logged_with_its_line_and_changes_nothing(daemons, model
     assert refusal(with_last_line(agentz={})).startswith(", line 2: agentz: unknown key")
     assert refusal("models: [").startswith(", line 1: ")
     assert "no model is configured" in refusal("")
-    assert "is not a folder" in refusal(with_last_line(skills=["nowhere"]))
+    assert refusal(with_last_line(skills=["nowhere"])).startswith(", line 2: skills: ")
+    assert refusal(with_last_line(mcp={"servers": {"a": {}}})).startswith(", line 2: mcp.servers.a.command: ")
     assert "cannot read" in refusal(with_last_line(mcp="nowhere.json"))
     assert refusal(with_last_line(listen="unix:other.sock")) == ", line 2: listen: this change needs a restart"
     assert refusal(
@@ -81,6 +82,18 @@ def test_a_change_of_the_config_or_of_a_file_that_it_names_needs_no_signal(daemo
     assert [(line["event"], line["cause"]) for line in daemon.reloads()] == [
         (event, "a file changed") for event in (RELOADED, REFUSED, RELOADED)
     ]
+
+
+@pytest.mark.sqlite
+def test_a_refused_config_is_tried_again_and_logged_once(daemons):
+    script = "import runpy, toolnexus_sidecar.server.reloading as r; r._RETRY_SECONDS = 0;"
+    command = [PYTHON, "-c", script + "runpy.run_module('toolnexus_sidecar', run_name='__main__')"]
+    daemon = daemons({"command": command}).start()
+    assert daemon.reload(builtins={"tools": ["read"], "base_dir": "later"})["event"] == REFUSED
+    # This folder is not watched.
+    (daemon.folder / "later").mkdir()
+    eventually(lambda: daemon.lines(RELOADED))
+    assert [line["cause"] for line in daemon.reloads()] == ["SIGHUP", "the last reload was refused"]
 
 
 def test_a_request_in_flight_ends_on_its_model_and_those_that_wait_get_the_new_one(daemons, model):
@@ -151,7 +164,10 @@ def test_a_model_that_stored_work_needs_is_warned_of_at_a_reload_and_at_start(da
     schedule = {"name": "later", "prompt": "go", "time": {"seconds": 1 << 33}}
     daemon.PutSchedule(session_id="scheduled", handle_id=handle_id, schedule=schedule)
     daemon.PutAgent(agent={"name": "clerk", "model": "registered"})
-    daemon.Run(session_id="chosen", definition=asking, model="chosen", prompt="go")
+    daemon.Run(session_id="chosen", definition=asking, prompt="go")
+    queued = daemon.Run.later(session_id="chosen", model="chosen", prompt="go", if_busy=pb.IF_BUSY_QUEUE, detach=True)
+    eventually(lambda: daemon.ListHandles(filter={"session_id": "chosen"}).handles[0].queued_tasks)
+    queued.cancel()
 
     def warned(count):
         """A model that a run chose is looked for last."""
@@ -178,6 +194,7 @@ def test_a_revoked_tokens_streams_end_and_its_work_goes_on(daemons, model, carri
     unary = revoked.Run.later(prompt="go")
     streamed = revoked.StreamRun(run={"session_id": "s", "prompt": "go"})
     model.request(1)
+    waiting = revoked.Wait.later(session_id="s", handle_id="root/assistant.1")
     events, handles = demoted.Watch(session_id="s"), demoted.WatchHandles()
     next(events), next(handles)
 
@@ -186,6 +203,8 @@ def test_a_revoked_tokens_streams_end_and_its_work_goes_on(daemons, model, carri
         list(streamed)
     with fails("FORBIDDEN"):
         list(events)
+    with fails("UNAUTHENTICATED"):
+        waiting.result()
     assert eventually(lambda: host.error).code().name == "UNAUTHENTICATED"
     with fails("UNAUTHENTICATED"):
         revoked.ListTools()

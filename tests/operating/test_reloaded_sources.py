@@ -98,3 +98,7 @@ def test_an_edited_and_a_new_skill_are_read_without_a_signal(tmp_path):
         write("returns", "added text")
         eventually(lambda: "added text" in sidecar.call("skill", name="returns").result.output)
         assert sidecar.reload()["changed_sources"] == []
+        # A skill's other files are not watched, and any reload finds them.
+        (tmp_path / "skills/refunds/policy.txt").touch()
+        assert sidecar.reload()["changed_sources"] == ["skills"]
+        assert "policy.txt" in sidecar.output("skill", name="refunds")

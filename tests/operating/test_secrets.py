@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.operating.support import REFUSED, RELOADED, Mount, error, key_of
 from tests.support.certificates import certificate
 from tests.support.contract import eventually, fails
 from tests.support.daemon import Client, free_port
 from tests.support.model import Bytes, Turn, calls, frames
+from tests.tools.bench import web_server
 
 OLD, NEW = "sk-old-0123456789abcdef", "sk-new-fedcba9876543210"
 
@@ -46,6 +48,12 @@ def test_a_refused_key_is_read_again_and_the_request_sent_once_more_only_if_it_c
     assert keys_sent("also-refused") == [OLD, "also-refused", refused]
     assert keys_sent(f"{NEW}\r\n") == ["also-refused", NEW]
     assert keys_sent(NEW) == [NEW]
+    # The config that is in force still has the first key, and a reload that goes back to it is a change all the same.
+    path.write_text(OLD)
+    del daemon.config["mistake"]
+    daemon.reload()
+    eventually(lambda: daemon.lines(RELOADED))
+    assert keys_sent(OLD) == [OLD, refused]
 
 
 # Each cloud's path, a token of its usual look and length, and what it answers to one that has expired.
@@ -119,6 +127,25 @@ def test_a_rotated_key_or_token_stays_redacted(daemons, model, tmp_path, rotated
     assert "[redacted] [redacted] [redacted]" in daemon.Run(definition={"tools": ["read"]}, prompt="go").result.text
     kept = daemon.log().encode() + b"".join(each.read_bytes() for each in tmp_path.glob("sidecar.db*"))
     assert [secret for secret in (OLD, NEW, "gone-gone") if secret.encode() in kept] == []
+
+
+@pytest.mark.sqlite
+def test_a_rotated_header_of_a_model_or_of_a_tool_stays_redacted(daemons, model):
+    with web_server(lambda request: (200, f"{OLD}-tool {NEW}-tool")) as web:
+
+        def config(key):
+            tool = {"url": web.url, "headers": {"Authorization": f"Bearer {key}-tool"}}
+            return {
+                "models": {"default": model.settings(headers={"api-key": f"{key}-model"})},
+                "http_tools": {"get": tool},
+            }
+
+        daemon = daemons(**config(OLD)).start()
+        daemon.reload(**config(NEW))
+        model.behaviour = lambda seen: error(400, f"{seen.results[0]} {OLD}-model") if seen.results else calls("get")
+        with fails("MODEL_REJECTED") as refusal:
+            daemon.Run(definition={"tools": ["get"]}, prompt="go")
+    assert refusal.message.endswith(": [redacted] [redacted] [redacted]")
 
 
 class Load:
@@ -215,6 +242,8 @@ def test_a_new_client_ca_binds_new_connections_and_a_certificate_without_its_key
     tls = {"cert": str(server[0]), "key": str(server[1]), "client_ca": str(old[0])}
     daemon = daemons({"credentials": showing(old)}, listen=f"127.0.0.1:{free_port()}", tls=tls).start()
     assert "tls: these are not PEM" in daemon.reload(tls=tls | {"cert": str(other[0])})["error"]
+    odd = dict(zip(("cert", "key"), map(str, certificate(tmp_path, "odd", ec.BrainpoolP256R1)), strict=True))
+    assert "tls: gRPC cannot serve" in daemon.reload(tls=tls | odd)["error"]
     assert "tls.client_ca: this change needs a restart" in daemon.reload(tls=tls | {"client_ca": None})["error"]
     assert daemon.reload(tls=tls | {"client_ca": str(new[0])})["changed"] == ["tls"]
     assert [Client(daemon.address, credentials=showing(pair)).health() for pair in (old, new)] == [None, "SERVING"]

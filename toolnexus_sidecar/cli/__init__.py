@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 
 import click
@@ -68,5 +69,8 @@ def main() -> None:
     # gRPC reads these when it is imported. Its fork handlers break the start of subprocesses.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if sys.argv[1:2] == ["serve"]:
+        # The daemon's imports take a while, and until it has a handler, a request to reload would kill it.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with streams.guarded():
         _group(prog_name="toolnexus-sidecar")

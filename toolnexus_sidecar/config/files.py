@@ -6,18 +6,24 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def skill_files(folder: str | Path) -> list[Path]:
-    """In the order of `toolnexus`, where the first of a name wins: the shallowest, then by path."""
+def files_under(folder: str | Path) -> list[Path]:
+    """All that a folder of skills has, at any depth and through symlinks."""
     found, seen = [], {os.path.realpath(folder)}
     for parent, children, files in os.walk(folder, followlinks=True):
-        found += [Path(parent, name) for name in files if name.lower() == "skill.md"]
+        found += [Path(parent, name) for name in sorted(files)]
         fresh = []
         for child in sorted(set(children) - {"node_modules", ".git"}):
             if (real := os.path.realpath(os.path.join(parent, child))) not in seen:
                 seen.add(real)
                 fresh.append(child)
         children[:] = fresh
-    return sorted((path for path in found if os.path.isfile(path)), key=lambda path: (len(path.parts), str(path)))
+    return found
+
+
+def skill_files(folder: str | Path) -> list[Path]:
+    """In the order of `toolnexus`, where the first of a name wins: the shallowest, then by path."""
+    found = (path for path in files_under(folder) if path.name.lower() == "skill.md" and os.path.isfile(path))
+    return sorted(found, key=lambda path: (len(path.parts), str(path)))
 
 
 def file_stamp(path: Path) -> object:
@@ -26,7 +32,8 @@ def file_stamp(path: Path) -> object:
         status = path.stat()
     except (OSError, ValueError):
         return None
-    return stat.S_ISREG(status.st_mode) and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    is_file = stat.S_ISREG(status.st_mode)
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_file else None
 
 
 def skills_stamp(folder: Path) -> object:

@@ -39,7 +39,7 @@ class Problem(ValueError):
 class Reader:
     path: Path
     environment: Mapping[str, str]
-    # It gets every path that is read.
+    # Each path in the config is stamped here, so that a reload can watch its file.
     stamps: Stamps = dataclasses.field(default_factory=dict)
     # The line of every place that was read, such as "models.default.style".
     lines: dict[str, int] = dataclasses.field(default_factory=dict)

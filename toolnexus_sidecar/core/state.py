@@ -491,6 +491,8 @@ class Session(Mutable):
     requests: dict[str, CallRequest] = field(default_factory=dict)
     # For each tool, how many of its open invocations no host has taken.
     undispatched: dict[str, int] = field(default_factory=dict)
+    # For each model that a run chose, how many of those tasks are unsettled.
+    chosen_models: dict[str, int] = field(default_factory=dict)
     # An ordered set of the ids of the handles whose next task waits for a source of tools.
     awaiting_source: dict[str, None] = field(default_factory=dict)
     timers: Timers = field(default_factory=Timers)

@@ -367,6 +367,8 @@ class SessionView(Value, frozen=True):
     account: str = ""
     # Hosts do not see these. They are here for an erasure, which must charge them and may not load the session.
     reservations: tuple[Reservation, ...] = ()
+    # Nor these: the models that the runs of its unsettled tasks chose, for the warning where one leaves the config.
+    chosen_models: tuple[str, ...] = ()
 
 
 def utf8_size(text: str) -> int:

@@ -101,9 +101,19 @@ def handle_view(session: Session, handle: Handle) -> HandleView:
 
 def session_view(session: Session) -> SessionView:
     root = session.handles[ROOT]
-    times = (session.create_time, session.update_time)
-    funds = (session.account, tuple(session.reservations.values()))
-    return SessionView(session.id, session.uid, session.labels, root.budget, root.usage, session.closed, *times, *funds)
+    return SessionView(
+        session.id,
+        session.uid,
+        session.labels,
+        root.budget,
+        root.usage,
+        session.closed,
+        session.create_time,
+        session.update_time,
+        session.account,
+        tuple(session.reservations.values()),
+        tuple(session.chosen_models),
+    )
 
 
 def _open_requests(session: Session, task: Task) -> Iterator[Request]:

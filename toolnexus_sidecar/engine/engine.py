@@ -71,7 +71,6 @@ class Engine:
         clock = WallClock()
         process = secrets.token_hex(8)
         self.load = Load(limits)
-        self.models = dict(models)
         health = StoreHealth(store)
         self.funds = Funds(store, health, clock, default_account)
         self._context = context = Context(
@@ -82,7 +81,7 @@ class Engine:
             load=self.load,
             health=health,
             registry=Registry(store, agents, models, process, self._review_source_waits),
-            models=self.models,
+            models=dict(models),
             gates=ModelGates(models, clock.steady, self.load.room_for_model_requests, self.funds),
             funds=self.funds,
             transcripts=TranscriptCache(store.queries),
@@ -176,6 +175,10 @@ class Engine:
 
     # Reloading
 
+    @property
+    def models(self) -> Mapping[str, Model]:
+        return self._context.models
+
     def reload(
         self,
         models: Mapping[str, Model],
@@ -187,7 +190,7 @@ class Engine:
         context = self._context
         self._retired_models += [model for name, model in self.models.items() if models.get(name) is not model]
         self._may_miss_models |= not self.models.keys() <= models.keys()
-        self.models = context.models = dict(models)
+        context.models = dict(models)
         self.funds.default = default_account
         context.registry.configure(agents, models)
         changed_sources = context.sources.reload(sources)

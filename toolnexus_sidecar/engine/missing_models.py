@@ -8,17 +8,14 @@ import structlog
 from toolnexus_sidecar.core.definitions import Agent
 from toolnexus_sidecar.core.errors import Refusal
 from toolnexus_sidecar.core.reads import FindNeededModels
-from toolnexus_sidecar.core.values import State
 from toolnexus_sidecar.engine.context import Context
 from toolnexus_sidecar.engine.session_cache import SessionCache
 from toolnexus_sidecar.engine.visit import Visit
-from toolnexus_sidecar.store import handle_list
+from toolnexus_sidecar.store import unfinished
 from toolnexus_sidecar.store.errors import Unreadable
-from toolnexus_sidecar.store.handle_list import FIRST_HANDLE, HandleFilter, HandleKey
 
 _log = structlog.get_logger()
 _WARNING = "stored work needs a model that is not in the config"
-_VIEWS_AT_ONCE = 200
 
 
 async def warn_of_missing_models(context: Context, sessions: SessionCache) -> None:
@@ -40,21 +37,16 @@ async def warn_of_missing_models(context: Context, sessions: SessionCache) -> No
                     warned.add(model)
 
 
-async def _suspects(context: Context, settled: set[str]) -> AsyncIterator[tuple[str, set[str]]]:
-    """Sessions with unfinished work, each with models that it has used. Those in `settled` are of no interest."""
+async def _suspects(context: Context, ignored: set[str]) -> AsyncIterator[tuple[str, set[str]]]:
+    """Sessions with unfinished work, each with models that it may need, unless all of those are in `ignored`."""
     queries = context.store.queries
-    for digest in await queries.definitions_of_unfinished_work():
+    for digest in await unfinished.definitions(queries):
         with contextlib.suppress(Unreadable):
             agent = await queries.definition(digest)
-            if isinstance(agent, Agent) and agent.model_names - settled:
-                for session_id in await queries.unfinished_sessions_using(digest):
+            if isinstance(agent, Agent) and agent.model_names - ignored:
+                for session_id in await unfinished.ids_using(queries, digest):
                     yield session_id, agent.model_names
     # A model that a run chose is in no definition.
-    for state in (State.RUNNING, State.SUSPENDED):
-        wanted = HandleFilter("", "", frozenset([state]), {})
-        after: HandleKey | None = FIRST_HANDLE
-        while after:
-            views, after = await handle_list.page(context.store, wanted, after, _VIEWS_AT_ONCE)
-            for view in views:
-                if view.model:
-                    yield view.session_id, {view.model}
+    async for view in unfinished.views(queries):
+        if chosen := set(view.chosen_models) - ignored:
+            yield view.id, chosen

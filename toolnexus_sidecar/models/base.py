@@ -30,6 +30,8 @@ class Model(ABC):
         self.config = config
         self.profile = profile_of(config)
         self.style = self.profile.style
+        # The one that its next request is sent with.
+        self.key = config.api_key
         self._keys = keys or KeyHistory()
         self._keys.add(config.api_key)
         self.redactor = Redactor(config, self._keys)

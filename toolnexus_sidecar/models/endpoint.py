@@ -154,13 +154,13 @@ class Endpoint(Model):
         return self.reply(assembler)
 
     def _use_key(self, key: str) -> None:
-        self._key = key
+        self.key = key
         self._keys.add(key)
         self._http_client.set_headers(httpx.Headers(_COMMON_HEADERS | self.headers(key) | self.config.headers))
 
     async def _exchange_with_fresh_key(self, body: bytes, assembler: Assembler) -> None:
         """Where the key is refused and its file has another by now, the request is sent once more."""
-        sent_key = self._key
+        sent_key = self.key
         try:
             await self._exchange(body, assembler)
         except ModelError as error:
@@ -169,7 +169,7 @@ class Endpoint(Model):
             # A file that is being replaced may be missing or empty.
             with contextlib.suppress(Problem):
                 self._use_key(await asyncio.to_thread(read_secret, "api_key_file", self.config.api_key_file))
-            if self._key == sent_key:
+            if self.key == sent_key:
                 raise
             await self._exchange(body, assembler)
 

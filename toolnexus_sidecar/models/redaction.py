@@ -23,7 +23,8 @@ class Redactor:
         self._history = history
 
     def error(self, message: str) -> str:
-        return _pattern(frozenset((*self._history.keys, *self._others))).sub(MARK, message)
+        known = (key for key in self._history.ring if len(key) >= _LONG)
+        return _pattern(frozenset((*self._history.keys, *self._others, *known))).sub(MARK, message)
 
     def data(self, data: bytes) -> bytes:
         """Some gateways report a bad key as the model's reply."""

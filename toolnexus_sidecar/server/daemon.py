@@ -70,7 +70,7 @@ async def serve(config: Config) -> None:
         http_address = {"http_address": str(TcpAddress(*http.getsockname()[:2]))} if http else {}
         _log.info("serving", address=address, **http_address, models=styles)
 
-        reloader = Reloader(config, keys, engine, partial(_guard, pipeline, streams, tls))
+        reloader = Reloader(config, keys, engine, partial(_set_access, pipeline, streams, tls))
         reloading = asyncio.create_task(reloader.run(hung_up))
         await signalled.wait()
         reloading.cancel()
@@ -89,7 +89,7 @@ async def serve(config: Config) -> None:
     _log.info("stopped")
 
 
-def _guard(pipeline: RpcPipeline, streams: Streams, tls: ServerTls | None, config: Config) -> None:
+def _set_access(pipeline: RpcPipeline, streams: Streams, tls: ServerTls | None, config: Config) -> None:
     if tls and config.certificates:
         tls.certificates = config.certificates
     pipeline.set_access(Access(config.settings.auth.tokens))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -37,6 +38,19 @@ class ServerTls:
 
 def _configuration(certificates: Certificates) -> grpc.ServerCertificateConfiguration:
     return grpc.ssl_server_certificate_configuration([(certificates.key, certificates.chain)], certificates.client_ca)
+
+
+def can_serve(certificates: Certificates) -> bool:
+    """gRPC's TLS takes fewer kinds of keys than Python's, and a running server passes over one that it cannot use."""
+    trial = grpc.server(ThreadPoolExecutor(1))
+    try:
+        trial.add_secure_port("127.0.0.1:0", ServerTls(certificates).credentials)
+    except RuntimeError:
+        return False
+    # Only a server that has started gives its port back.
+    trial.start()
+    trial.stop(None).wait()
+    return True
 
 
 def listen(server: grpc.aio.Server, config: Config, tls: ServerTls | None, held: contextlib.ExitStack) -> str:

@@ -21,13 +21,14 @@ class Parts(NamedTuple):
 
 
 def make_parts(config: Config, keys: KeyRing, running: Mapping[str, Model]) -> Parts:
-    """Starts and opens nothing, and raises ConfigError. A running model that has not changed is kept."""
+    """Starts nothing, and may raise ConfigError. `keys` gets the config's secrets. An unchanged model is kept."""
     settings = config.settings
     sources = configured_sources(config, keys)
     remember_own_keys(settings, keys)
     models = {}
     for name, model in settings.models.items():
-        is_same = name in running and running[name].config == model
-        models[name] = running[name] if is_same else make_model(model, keys.at(f"models.{name}"))
+        # After a refusal, a running model may have taken another key from its file than its config has.
+        is_same = name in running and (running[name].config, running[name].key) == (model, model.api_key)
+        models[name] = running[name] if is_same else make_model(model, keys.own(f"models.{name}"))
     default_account = settings.default_account.ceilings if settings.default_account else None
     return Parts(models, config.agents, sources, default_account)

@@ -44,13 +44,13 @@ class RpcPipeline:
         self._access = access
         self._caps = caps
         self._on_store_failure = on_store_failure
-        # The open streams, each with its RPC's name and a timeout that does not expire until it is revoked.
-        self._streams: dict[Rpc, tuple[str, asyncio.Timeout]] = {}
+        # The open streams and waits, each with its RPC's name and a timeout that does not expire until it is revoked.
+        self._revocable: dict[Rpc, tuple[str, asyncio.Timeout]] = {}
 
     def set_access(self, access: Access) -> None:
-        """Ends the streams that it does not allow. A call with one response was allowed when it came, and finishes."""
+        """Ends the streams and waits that it does not allow. Any other call was allowed when it came, and finishes."""
         self._access = access
-        for rpc, (name, timeout) in self._streams.items():
+        for rpc, (name, timeout) in self._revocable.items():
             if timeout.when() is not None:
                 continue
             try:
@@ -62,15 +62,15 @@ class RpcPipeline:
                 if name != "Carry":
                     timeout.reschedule(0)
 
-    async def _serve_stream(self, route: Route, request: Message, rpc: Rpc) -> None:
+    async def _serve_revocably(self, route: Route, request: Message, rpc: Rpc) -> Message | None:
         try:
             async with asyncio.timeout(None) as timeout:
-                self._streams[rpc] = (route.name, timeout)
-                await route.serve(request, rpc)
+                self._revocable[rpc] = (route.name, timeout)
+                return await route.serve(request, rpc)
         except TimeoutError as error:
             raise rpc.revocation or error from None
         finally:
-            del self._streams[rpc]
+            del self._revocable[rpc]
 
     async def call(self, route: Route, data: bytes, rpc: Rpc) -> bytes | GrpcStatus | None:
         """Gives the response, or the status that the RPC fails with. A stream that ends well gives None."""
@@ -80,7 +80,9 @@ class RpcPipeline:
             self._authorize(name, rpc)
             with self._caps.admit(name, route.streaming, rpc.scopes, len(data)):
                 request = decode(route.request_type, data, any_size=name in _OF_ANY_SIZE)
-                serving = self._serve_stream(route, request, rpc) if route.streaming else route.serve(request, rpc)
+                # A Wait may last for days, and would then show content to a token that was revoked long before.
+                lasts = route.streaming or name == "Wait"
+                serving = self._serve_revocably(route, request, rpc) if lasts else route.serve(request, rpc)
                 response = await serving
                 return None if response is None else response.SerializeToString()
         except Exception as error:

@@ -31,7 +31,7 @@ class Rpc(ABC):
     def __init__(self) -> None:
         self.scopes = ALL_SCOPES
         self.token_name = ""
-        # Set on a stream whose token a reload has revoked, which then ends with this.
+        # Set on a stream or a Wait whose token a reload has revoked, which then ends with this.
         self.revocation: Refusal | None = None
         # For the ErrorInfo, should the RPC fail from here on.
         self.where: dict[str, str] = {}

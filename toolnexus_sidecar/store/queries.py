@@ -19,11 +19,6 @@ _log = structlog.get_logger()
 _PAGES_AT_ONCE = 256
 ROWS_AT_ONCE = 64
 BYTES_AT_ONCE = 2 << 20
-# The uids of the sessions that have an unsettled task or a schedule.
-_UNFINISHED = (
-    "SELECT uid FROM sidecar_sessions WHERE active = 1 UNION SELECT uid FROM sidecar_sessions WHERE due_at IS NOT NULL"
-    " UNION SELECT uid FROM sidecar_handles WHERE state = 'suspended'"
-)
 
 
 class Head(NamedTuple):
@@ -138,15 +133,6 @@ class Queries:
             (uid, uid),
         )
         return bool(rows)
-
-    async def definitions_of_unfinished_work(self) -> list[str]:
-        """The digests of all that such sessions have ever used."""
-        rows = await self.fetch(f"SELECT DISTINCT digest FROM sidecar_uses WHERE uid IN ({_UNFINISHED})", ())
-        return [digest for (digest,) in rows]
-
-    async def unfinished_sessions_using(self, digest: str) -> list[str]:
-        uses = "EXISTS (SELECT 1 FROM sidecar_uses u WHERE u.uid = sidecar_sessions.uid AND u.digest = ?)"
-        return await self._ids(f"uid IN ({_UNFINISHED}) AND {uses}", (digest,))
 
     async def active_sessions(self) -> list[str]:
         return await self._ids("active = 1", ())

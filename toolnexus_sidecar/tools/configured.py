@@ -7,7 +7,6 @@ from pathlib import Path
 import httpx
 
 from toolnexus_sidecar.config.document import ConfigError
-from toolnexus_sidecar.config.files import skills_stamp
 from toolnexus_sidecar.config.load import Config
 from toolnexus_sidecar.config.mcp import McpServer, mcp_servers
 from toolnexus_sidecar.config.secrets import KeyRing
@@ -29,16 +28,16 @@ from toolnexus_sidecar.transport import BadEnvironment, transport_for
 def configured_sources(config: Config, keys: KeyRing) -> list[Source]:
     """Checks their settings and starts nothing. Raises ConfigError. They redact whatever `keys` has at the time."""
     settings = config.settings
-    servers = mcp_servers(settings.mcp, config.folder, os.environ) if settings.mcp else []
-    _check_extras(settings, servers)
-    _check_places(settings, servers)
+    servers = _mcp_servers(config)
+    _check_extras(config, servers)
+    _check_places(config, servers)
     for name in settings.a2a.keys() & {server.name for server in servers}:
-        raise ConfigError(f"a2a.{name}: an MCP server has the same name")
-    names = names_for([*(server.name for server in servers), *settings.a2a], _fixed_names(settings))
+        raise config.error(f"a2a.{name}", "an MCP server has the same name")
+    names = names_for([*(server.name for server in servers), *settings.a2a], _fixed_names(config))
     sources: list[Source] = [McpSource(server, names[server.name], keys) for server in servers]
     sources += [RemoteAgent(name, agent, names[name], keys) for name, agent in settings.a2a.items()]
     if settings.skills:
-        sources.append(Skills(settings.skills, [config.stamps[folder, skills_stamp] for folder in settings.skills]))
+        sources.append(Skills(settings.skills))
     if settings.http_tools:
         sources.append(HttpTools(settings.http_tools, keys))
     if settings.builtins.tools:
@@ -46,18 +45,32 @@ def configured_sources(config: Config, keys: KeyRing) -> list[Source]:
     return sources
 
 
-def _check_extras(settings: Settings, servers: list[McpServer]) -> None:
+def _mcp_servers(config: Config) -> list[McpServer]:
+    given = config.settings.mcp
+    try:
+        return mcp_servers(given, config.folder, os.environ) if given else []
+    except ConfigError as error:
+        if isinstance(given, Path):
+            raise
+        # The servers are in the config itself, which knows the line of the place that the error begins with.
+        place, _, problem = str(error).partition(": ")
+        raise config.error(place, problem) from None
+
+
+def _check_extras(config: Config, servers: list[McpServer]) -> None:
+    settings = config.settings
     used = {"mcp": servers, "skills": settings.skills, "a2a": settings.a2a, "builtins": settings.builtins.tools}
     for key in filter(used.get, used):
         if not find_spec(extra := "mcp" if key == "mcp" else "toolnexus"):
-            raise ConfigError(f'{key}: this needs an extra: in a checkout, run pip install ".[{extra}]"')
+            raise config.error(key, f'this needs an extra: in a checkout, run pip install ".[{extra}]"')
 
 
-def _check_places(settings: Settings, servers: list[McpServer]) -> None:
+def _check_places(config: Config, servers: list[McpServer]) -> None:
+    settings = config.settings
     folders: list[tuple[str, Path | None]] = [("skills", folder) for folder in settings.skills]
     for key, folder in (*folders, ("builtins.base_dir", settings.builtins.base_dir)):
         if folder and not os.path.isdir(folder):
-            raise ConfigError(f"{key}: {folder} is not a folder")
+            raise config.error(key, f"{folder} is not a folder")
     urls = {f"mcp.{server.name}.url": server.url for server in servers if server.url}
     urls |= {f"http_tools.{name}.url": tool.url for name, tool in settings.http_tools.items()}
     urls |= {f"a2a.{name}.card": agent.card for name, agent in settings.a2a.items()}
@@ -65,26 +78,27 @@ def _check_places(settings: Settings, servers: list[McpServer]) -> None:
         try:
             transport_for(httpx.URL(url))
         except (httpx.InvalidURL, ValueError):
-            raise ConfigError(f"{key}: must be an http:// or https:// URL") from None
+            raise config.error(key, "must be an http:// or https:// URL") from None
         except BadEnvironment as error:
-            raise ConfigError(f"{key}: {error}") from None
+            raise config.error(key, str(error)) from None
 
 
-def _fixed_names(settings: Settings) -> set[str]:
+def _fixed_names(config: Config) -> set[str]:
+    settings = config.settings
     taken = {TASK_TOOL, *settings.builtins.tools, *([SKILL_TOOL] if settings.skills else [])}
     for name in settings.http_tools:
         try:
-            check_name("http_tools: a name", name)
+            check_name("a name", name)
         except Refusal as refusal:
-            raise ConfigError(refusal.message) from None
+            raise config.error("http_tools", refusal.message) from None
         if name in taken:
-            raise ConfigError(f"http_tools.{name}: another tool has this name")
+            raise config.error(f"http_tools.{name}", "another tool has this name")
     return taken | set(settings.http_tools)
 
 
 def remember_own_keys(settings: Settings, keys: KeyRing) -> None:
     """No source is given these, but a tool that reads files may come across them. Each model adds its own key."""
     for index, token in enumerate(settings.auth.tokens):
-        keys.at(f"auth.tokens[{index}]").add(token.token)
+        keys.own(f"auth.tokens[{index}]").add(token.token)
     for name, model in settings.models.items():
-        keys.at(f"headers of {name}").add(*credentials_in(model.headers, [model.base_url]))
+        keys.own(f"headers of {name}").add(*credentials_in(model.headers, [model.base_url]))

@@ -41,7 +41,10 @@ class HttpTools(Source):
 
     def __init__(self, tools: Mapping[str, HttpToolSettings], keys: KeyRing) -> None:
         self.made_from = self._tools = tools
-        self._redactors = {name: Redactor(tool.headers, [tool.url], keys) for name, tool in tools.items()}
+        self._redactors = {
+            name: Redactor(tool.headers, [tool.url], keys, keys.of_source(f"http_tools.{name}"))
+            for name, tool in tools.items()
+        }
         self._transports: dict[str, httpx.AsyncBaseTransport] = {}
 
     async def run(self, report: SourceReport) -> None:

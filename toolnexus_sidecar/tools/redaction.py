@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import quote, unquote
 
+from toolnexus_sidecar.config.secrets import KeyHistory
 from toolnexus_sidecar.core.errors import Code
 from toolnexus_sidecar.core.values import Outcome
 from toolnexus_sidecar.schemas.json_text import valid_unicode
@@ -45,20 +46,24 @@ def _is_credential(name: str, value: str) -> bool:
 class Redactor:
     """A problem loses every header and env value. An output loses only credentials: the rest may well be its data."""
 
-    def __init__(self, values: Mapping[str, str], words: Sequence[str], keys: Iterable[str]) -> None:
+    def __init__(
+        self, values: Mapping[str, str], words: Sequence[str], keys: Iterable[str], history: KeyHistory | None = None
+    ) -> None:
         """`values` are the source's headers or env, and `words` its URLs or command.
 
         `keys` are the sidecar's own. They are gone through at each use, since a rotation adds to them.
+        `history` has the credentials that earlier configs gave the source, and gets the present ones.
         """
         self._values = list(values.values())
-        self._credentials = credentials_in(values, words)
+        self._credentials = history or KeyHistory()
+        self._credentials.add(*credentials_in(values, words))
         self._keys = keys
 
     def output(self, text: str) -> str:
-        return _without(text, _spellings((*self._keys, *self._credentials), _SHORTEST_IN_OUTPUT))
+        return _without(text, _spellings((*self._keys, *self._credentials.keys), _SHORTEST_IN_OUTPUT))
 
     def problem(self, text: str) -> str:
-        return _without(text, _spellings((*self._keys, *self._credentials, *self._values), _SHORTEST_IN_PROBLEM))
+        return _without(text, _spellings((*self._keys, *self._credentials.keys, *self._values), _SHORTEST_IN_PROBLEM))
 
     def line(self, text: str) -> str:
         """For a log or a status."""

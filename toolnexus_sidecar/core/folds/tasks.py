@@ -9,6 +9,7 @@ from toolnexus_sidecar.core.definitions import model_name_or_default
 from toolnexus_sidecar.core.entries import InputEntry, StopEntry
 from toolnexus_sidecar.core.folds.common import (
     add_entry,
+    count,
     folds,
     hold_bytes,
     set_deadline,
@@ -41,6 +42,8 @@ def _task_accepted(session: Session, record: r.TaskAccepted) -> None:
     handle = session.handles[record.handle]
     session.serial += 1
     session.unsettled_tasks += 1
+    if record.choice.model:
+        count(session.chosen_models, record.choice.model, 1)
     handle.last_accepted = record.task
     handle.inline = record.inline or handle.inline
     # A client run says what it runs. A wake takes the last inline definition that the handle was given.
@@ -182,6 +185,8 @@ def _task_settled(session: Session, record: r.TaskSettled) -> None:
     task.compacting = task.put_off_by = None
     session.update_time = session.time
     session.unsettled_tasks -= 1
+    if task.choice.model:
+        count(session.chosen_models, task.choice.model, -1)
     session.open_bytes -= task.content_bytes
     ending = record.result.ending
     handle.last_status = ending.status

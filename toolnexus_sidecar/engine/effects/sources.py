@@ -19,7 +19,7 @@ class Sources:
         self, sources: Sequence[Source], registry: Registry, broker: Broker, deliver: Deliver, sender: int
     ) -> None:
         self._registry = registry
-        # With `publish` and `asker_of`, these make it the Owner of its workers.
+        # The workers use these three.
         self.broker = broker
         self.deliver = deliver
         self.sender = sender

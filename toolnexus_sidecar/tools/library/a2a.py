@@ -31,7 +31,7 @@ class RemoteAgent(Source):
         self.wait_seconds = min(self.wait_seconds, settings.timeout_ms / 1000)
         self.made_from = (settings, names.rules)
         self._settings, self._names = settings, names
-        self._redactor = Redactor(settings.headers, [settings.card, settings.url], keys)
+        self._redactor = Redactor(settings.headers, [settings.card, settings.url], keys, keys.of_source(f"a2a.{name}"))
         self._library: Library | None = None
         self._endpoint = ""
 

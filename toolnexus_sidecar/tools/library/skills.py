@@ -6,6 +6,7 @@ from pathlib import Path
 
 import structlog
 
+from toolnexus_sidecar.config.files import files_under, skills_stamp
 from toolnexus_sidecar.core.definitions import ToolSpec
 from toolnexus_sidecar.core.errors import Code, quoted
 from toolnexus_sidecar.core.values import Outcome
@@ -22,9 +23,9 @@ SKILL_TOOL = "skill"
 class Skills(Source):
     name, kind, prefix = "skills", "skill", SKILL_TOOL
 
-    def __init__(self, folders: Sequence[Path], stamps: Sequence[object]) -> None:
-        """`stamps` say how the SKILL.md files of each folder stand."""
-        self.made_from = (folders, stamps)
+    def __init__(self, folders: Sequence[Path]) -> None:
+        # A skill's page has the text of its SKILL.md, and the names of the files beside that.
+        self.made_from = [(folder, skills_stamp(folder), files_under(folder)) for folder in folders]
         self._folders, self._redactor = folders, Redactor({}, (), ())
         self._pages: dict[str, str] = {}
 

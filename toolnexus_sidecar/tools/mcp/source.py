@@ -32,7 +32,12 @@ class McpSource(Source):
             self.wait_seconds = settings.timeout_ms / 1000
         self.made_from = (settings, names.rules)
         self._settings, self._names = settings, names
-        self._redactor = Redactor({**settings.env, **settings.headers}, [*settings.command, settings.url], keys)
+        self._redactor = Redactor(
+            {**settings.env, **settings.headers},
+            [*settings.command, settings.url],
+            keys,
+            keys.of_source(f"mcp.{self.name}"),
+        )
         self._server: Server | None = None
 
     async def run(self, report: SourceReport) -> None:
