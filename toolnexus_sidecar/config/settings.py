@@ -29,9 +29,11 @@ class Token:
         if self.token_file and self.token:
             raise Problem("token_file", "may not be given beside token")
         self.token = read_secret("token_file", self.token_file) if self.token_file else self.token.strip()
+        if not self.token:
+            raise Problem("token", "must be given and not empty, or else a token_file")
         if not re.fullmatch(r"[\x21-\x7e]+", self.token):
             key = "token_file" if self.token_file else "token"
-            raise Problem(key, "must be printable ASCII without spaces, and not empty")
+            raise Problem(key, "must be printable ASCII without spaces")
         if not self.scopes:
             raise Problem("scopes", "must have at least one of watch, read, operate, control")
         self.name = self.name.strip()
