@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.operating.support import REFUSED, RELOADED, Mount, error, token
+from tests.replicas.support import start_together
 from tests.support.contract import eventually, fails, pb
 from tests.support.daemon import PYTHON, Client
 from tests.support.model import calls, hang
@@ -255,3 +256,23 @@ def test_the_default_account_and_the_log_level_follow_and_sighup_leaves_a_drain_
     daemon.process.send_signal(signal.SIGHUP)
     held.hold.set()
     assert (run.result().result.text, daemon.process.wait(60)) == ("slow", 0)
+
+
+@pytest.mark.postgres
+def test_replicas_reload_one_at_a_time_and_only_the_one_that_stores_an_answer_logs_it(daemons, model):
+    def agents(soul):
+        return {"a": {"soul": soul, "tools": ["pay"], "require_approval": ["pay"]}}
+
+    model.behaviour = lambda seen: calls("pay") if seen.said == ["pay"] and seen.turn == 1 else seen.system
+    config = {"agents": agents("old"), "auth": {"tokens": [token("app")]}}
+    first, second = start_together([daemons({"token": "secret-of-app"}, **config) for _ in range(2)])
+    host = first.host({"pay": "paid"})
+    request = first.Run(session_id="s", agent="a", prompt="pay").result.pending
+
+    second.reload(agents=agents("new"), models={"default": model.settings(model="newer")})
+    assert (soul_of(first), soul_of(second)) == ("old", "new")
+    result = second.Run(session_id="s", answer={"id": request.id, "ok": True}).result
+    assert (result.text, host.called) == ("old", ["pay"])
+    first.Resume(session_id="s", answer={"id": request.id, "ok": True})
+    assert [replica.terminate() for replica in (first, second)] == [0, 0]
+    assert [[line["token_name"] for line in replica.lines("audit")] for replica in (first, second)] == [[], ["app"]]
