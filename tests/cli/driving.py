@@ -96,6 +96,11 @@ class Process:
             self._emulated += len(new)
         return [line.rstrip() for line in self._screen.display]
 
+    @property
+    def cursor(self):
+        """As of the last `frame`."""
+        return self._screen.cursor
+
     def shows(self, wanted):
         self._until(lambda: wanted in self.text)
 

@@ -1,19 +1,23 @@
 """The console of `watch`, on a pseudo-terminal: reading a Request, and acting on exactly that."""
 
 import json
+import os
+import pty
 import re
 import signal
+import subprocess
 
 import pytest
 
 from tests.support.contract import eventually, pb
-from tests.support.daemon import COMMAND
+from tests.support.daemon import COMMAND, clean_environment
 from tests.support.host import arguments
 from tests.support.model import calls, hang
 
 pytestmark = pytest.mark.sqlite
 
 ESCAPE = "\x1b"
+HOME = "\x1b[H"
 PAYER = {"tools": ["pay"], "require_approval": ["pay"]}
 
 
@@ -96,7 +100,11 @@ def test_the_selection_and_the_page_stay_with_their_request_as_rows_move(sidecar
     screen.draws("2 suspended · 1 idle")
     screen.press("\r")
     screen.draws(f"Request {chosen.id}")
-    screen.press("dOffer a quick \x1b[200~[b]voucher\x1b[201~.\r")
+    screen.press("da quick \x1b[200~[b]voucher\x1b[201~.")
+    screen.draws("a quick [b]voucher.")
+    screen.press(HOME)
+    eventually(lambda: screen.frame and screen.cursor.x == 0)
+    screen.press("Offer \r")
     screen.consent()
     screen.draws(f"Declined {chosen.id}")
     [answer] = answers(sidecar, f"{session}-b")
@@ -191,3 +199,18 @@ def test_it_needs_only_its_standard_output_and_a_signal_restores_the_terminal(si
     screen.draws("No handle matches")
     assert screen.finish(signal.SIGTERM) == 128 + signal.SIGTERM
     assert "\x1b[?1049l" in screen.raw
+
+
+def test_it_ends_with_its_terminal_though_no_signal_comes(sidecar):
+    ours, theirs = pty.openpty()
+    environment = clean_environment(TERM="xterm", TOOLNEXUS_ADDRESS=sidecar.address)
+    process = subprocess.Popen([*COMMAND, "watch"], stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
+    os.close(theirs)
+    try:
+        seen = b""
+        while b"quits" not in seen:
+            seen += os.read(ours, 1 << 16)
+        os.close(ours)
+        assert process.wait(60) == 1
+    finally:
+        process.kill()

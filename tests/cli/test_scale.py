@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.cli.driving import invoke, objects
-from tests.support.contract import pb
+from tests.support.contract import fails, pb
 from tests.support.daemon import PYTHON
 from tests.support.model import Bytes
 from toolnexus_sidecar.cli import handle_table, listing, tree
@@ -48,6 +48,10 @@ def test_a_terminal_gets_old_live_work_and_the_latest_and_a_count_of_the_rest(si
     where = {"size": (24, 80), "TOOLNEXUS_ADDRESS": sidecar.address}
     table, screen = start("ps", f"--label=case={session}", **where), start("watch", f"--label=case={session}", **where)
 
+    plain = start("watch", f"--label=case={session}", TERM="dumb", **where)
+    plain.shows("root/assistant.600")
+    assert "that changed earlier" in plain.text and "root/assistant.2 " not in plain.text
+
     assert table.finish() == 0
     shown = re.findall(r"root/assistant\.(\d+) ", table.text)
     assert 20 <= len(shown) <= 40
@@ -63,7 +67,13 @@ def test_a_terminal_gets_old_live_work_and_the_latest_and_a_count_of_the_rest(si
 
 
 def test_the_console_fills_up_as_a_backlog_is_answered_and_lets_go_as_it_grows(sidecar, session, monkeypatch):
-    for name, value in {"_MOST_RECENT": 2, "_MOST_LIVE": 4, "_MOST_GROWTH": 30, "_FRAME_SECONDS": 0}.items():
+    for name, value in {
+        "_MOST_RECENT": 2,
+        "_MOST_LIVE": 3,
+        "_MOST_OLDEST": 1,
+        "_MOST_GROWTH": 30,
+        "_FRAME_SECONDS": 0,
+    }.items():
         monkeypatch.setattr(feed, name, value)
     for number in range(12):
         sidecar.Run(session_id=f"{session}-{number}", agent="payer", prompt="x", labels={"case": session})
@@ -72,6 +82,7 @@ def test_the_console_fills_up_as_a_backlog_is_answered_and_lets_go_as_it_grows(s
         boards = feed.boards(connection, pb.HandleFilter(labels={"case": session}))
         board, answered = next(boards), set()
         assert board.totals().plain == "12 suspended"
+        assert board.rows[0].handle.session_id == f"{session}-0"
         while len(answered) < 12:
             rows = [row for row in board.rows if isinstance(row, tree.RequestRow)]
             assert len(rows) <= 4
@@ -117,3 +128,15 @@ def test_a_daemon_that_ignores_the_new_filters_gives_the_right_handles(daemons, 
     assert [each["session_id"] for each in failed] == ["s"]
     table = start("ps", size=(24, 120), TOOLNEXUS_ADDRESS=daemon.address)
     assert (table.finish(), table.text.count("root/broken."), "Not shown" in table.text) == (0, 211, False)
+
+
+def test_a_timeout_is_not_crowded_out_by_later_interrupts(sidecar, start, session):
+    labels = {"case": session}
+    with fails("RUN_TIMEOUT"):
+        sidecar.Run(session_id=f"{session}-late", agent="sleeper", prompt="x", timeout_ms=20, labels=labels)
+    for number in range(210):
+        view = sidecar.Spawn(session_id=f"{session}-{number}", agent="sleeper", labels=labels).handle
+        sidecar.Wake(**(handle := {"session_id": view.session_id, "handle_id": view.id}), prompt="x")
+        sidecar.Interrupt(**handle)
+    table = start("ps", "--failed", f"--label=case={session}", size=(24, 120), TOOLNEXUS_ADDRESS=sidecar.address)
+    assert (table.finish(), re.findall(rf"{session}-(\w+) ", table.text)) == (0, ["late"])

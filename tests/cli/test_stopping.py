@@ -1,9 +1,13 @@
 """`close` and `interrupt` by label."""
 
+import os
+import subprocess
+
 import pytest
 
 from tests.cli.driving import objects
 from tests.support.contract import eventually, pb
+from tests.support.daemon import COMMAND, clean_environment
 from toolnexus_sidecar.cli import listing
 
 pytestmark = pytest.mark.sqlite
@@ -59,7 +63,11 @@ def test_interrupt_stops_the_listed_tasks_parents_first_and_no_later_one(cli, si
         "every", lambda: (sidecar.DeleteSession(session_id=gone["session_id"]), sidecar.Interrupt(**moved_on))
     )
     done = cli("interrupt", f"--label=case={session}")
-    assert (done.exit_code, done.stderr) == (0, f"root/sleeper.1 in {session}-gone: it has ended meanwhile\n")
+    assert (done.exit_code, *done.stderr.splitlines()) == (
+        0,
+        "1 queued task will start next. --all drops queued tasks too.",
+        f"root/sleeper.1 in {session}-gone: it has ended meanwhile",
+    )
     assert [line.split()[1] for line in done.stdout.splitlines()] == [
         "root/sleeper.1",
         "root/listener.1",
@@ -98,3 +106,15 @@ def test_a_refusal_fails_the_command_after_the_others_are_done(cli, sidecar, ses
     done = cli("close", "-l", f"case={session}")
     assert (done.exit_code, done.stdout) == (1, f"Closed {session}-a.\n")
     assert "INVALID_REQUEST" in done.stderr and "1 of 2 calls failed" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["interrupt", "close --force", "close --json"])
+def test_a_pipe_without_a_reader_does_not_stop_the_work_halfway(sidecar, session, busy, command):
+    for number in range(40):
+        busy(number)
+    unread, output = os.pipe()
+    os.close(unread)
+    words = [*COMMAND, *command.split(), "-l", f"case={session}", "--address", sidecar.address]
+    assert subprocess.run(words, stdout=output, env=clean_environment()).returncode == 1
+    os.close(output)
+    assert not sidecar.ListHandles(filter={"labels": {"case": session}, "states": listing.LIVE_STATES}).handles

@@ -9,7 +9,7 @@ from rich.console import Console
 from tests.cli.driving import OWN_SEQUENCES, invoke, objects
 from tests.cli.test_hostile_text import HOSTILE, MARKUP, assert_harmless
 from tests.support.contract import eventually
-from tests.support.model import TOKENS, Bytes, calls
+from tests.support.model import TOKENS, Bytes, calls, hang
 from toolnexus_sidecar.cli.timelines.chart import print_chart
 from toolnexus_sidecar.cli.trace import chosen_task
 from toolnexus_sidecar.v1 import handle_pb2, watch_pb2
@@ -89,8 +89,9 @@ def test_a_queue_steering_and_a_request_that_was_cut_off(cli, sidecar, session):
     for _ in range(2):
         sidecar.Wake(**handle, prompt="x")
     eventually(lambda: sidecar.Inspect(**handle).handle.usage.model_requests)
-    assert outline(cli("trace", session, "--json").stdout)[1:] == [(0, "queue", "")]
-    assert cli("trace", session).stdout.endswith("now     sleeper.1 waits behind task 1\n")
+    assert objects(cli("trace", session, "--json").stdout)[0]["task"] == 1
+    assert outline(cli("trace", *handle.values(), "--task=2", "--json").stdout)[1:] == [(0, "queue", "")]
+    assert cli("trace", *handle.values(), "--task=2").stdout.endswith("now     sleeper.1 waits behind task 1\n")
     sidecar.Wake(**handle, prompt="hurry", if_busy="IF_BUSY_STEER")
     sidecar.Interrupt(**handle, task=1)
 
@@ -100,6 +101,20 @@ def test_a_queue_steering_and_a_request_that_was_cut_off(cli, sidecar, session):
 
     assert steps(1)[-1] == ("model", "cut off", True)
     assert steps(2) == [("queue", "", True), ("model", "no reply yet", False)]
+
+
+def test_the_steps_of_a_task_that_was_cut_off_add_up_to_it(daemon, model):
+    daemon.host({"pay": "paid"})
+    model.plays(calls("pay"), hang("half a reply"))
+    handle = daemon.handle(tools=["pay"])
+    daemon.Wake(**handle, prompt="go")
+    stream = daemon.Watch(session_id="s", include_deltas=True)
+    next(event for message in stream for event in message.events if event.text_delta.text)
+    stream.cancel()
+    daemon.Interrupt(**handle)
+    whole, *rows = objects(invoke("trace", "s", "--json", TOOLNEXUS_ADDRESS=daemon.address).stdout)
+    tokens = [row["usage"]["total_tokens"] for row in rows if row["kind"] == "model"]
+    assert tokens == [TOKENS, whole["usage"]["total_tokens"] - TOKENS] and tokens[1] > 0
 
 
 def test_a_compaction_has_its_own_step_and_cost(cli, sidecar, session):

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from toolnexus_sidecar.cli import canonical, money, parameters, revisions
 from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
-from toolnexus_sidecar.cli.steering import report
+from toolnexus_sidecar.cli.reports import report
 from toolnexus_sidecar.cli.terminal import open_console, print_records, require_consent, require_terminal, shown
 from toolnexus_sidecar.v1 import account_pb2, account_pb2_grpc
 

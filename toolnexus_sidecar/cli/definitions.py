@@ -2,7 +2,7 @@
 
 from toolnexus_sidecar.cli import revisions
 from toolnexus_sidecar.cli.connection import Connection
-from toolnexus_sidecar.cli.steering import report
+from toolnexus_sidecar.cli.reports import report
 from toolnexus_sidecar.cli.terminal import require_consent
 from toolnexus_sidecar.v1 import agent_pb2, agent_pb2_grpc, tool_pb2, tool_pb2_grpc
 

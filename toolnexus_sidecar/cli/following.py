@@ -1,4 +1,4 @@
-"""Streams that outlast the daemon's restarts."""
+"""Reads the daemon's streams: what is stored, or what comes for as long as we watch, across its restarts."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -63,7 +63,7 @@ def stored_events(connection: Connection, view: handle_pb2.Handle, after: int = 
     """Those of the handle and its descendants, up to the moment of `view`."""
     if after >= view.sequence:
         return
-    # The stream is of the whole session, since one that the daemon narrows may never show that the end has passed.
+    # It watches the whole session. A stream of one handle would skip the last event, and so never tell us to stop.
     request = watch_pb2.WatchRequest(session_id=view.session_id, session_uid=view.session_uid, after_sequence=after)
     stream = connection.stream(watch_pb2_grpc.WatchServiceStub(connection.channel).Watch, request)
     try:

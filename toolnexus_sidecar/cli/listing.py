@@ -100,7 +100,7 @@ def _after(wanted: watch_pb2.HandleFilter, milliseconds: int) -> watch_pb2.Handl
 def _session_times(connection: Connection, labels: Mapping[str, str], number: int) -> list[int]:
     """When the latest session changed, and when the one `number` places before it did.
 
-    The second is usually the answer, since most sessions have one handle.
+    Most sessions have one handle, so the second time is a good guess at where `number` handles have changed since.
     """
     request = watch_pb2.ListSessionsRequest(labels=labels, page_size=number)
     latest = connection.call(watch_pb2_grpc.WatchServiceStub(connection.channel).ListSessions, request).sessions

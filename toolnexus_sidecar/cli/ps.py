@@ -7,6 +7,7 @@ import click
 from toolnexus_sidecar import vocabulary
 from toolnexus_sidecar.cli import advice, canonical, listing, parameters, phrases
 from toolnexus_sidecar.cli.connection import Connection, with_connection
+from toolnexus_sidecar.cli.following import Key, key
 from toolnexus_sidecar.cli.handle_table import print_handles
 from toolnexus_sidecar.cli.terminal import open_console
 from toolnexus_sidecar.v1 import failure_pb2, handle_pb2, vocabulary_pb2, watch_pb2
@@ -16,6 +17,7 @@ _MOST_WHOLE = 200
 # Of a longer one, it gets this many of each live state, and this many of each other state.
 _MOST_LIVE = 100
 _MOST_FINISHED = 40
+_MOST_SEARCHED = 1000
 # A run that passed its timeout is interrupted, and only its error code tells it from one that a person interrupted.
 _MAYBE_FAILED = {"failed": vocabulary_pb2.TASK_STATUS_ERROR, "interrupted": vocabulary_pb2.TASK_STATUS_INTERRUPTED}
 
@@ -36,7 +38,7 @@ def _groups(wanted: watch_pb2.HandleFilter) -> dict[str, watch_pb2.HandleFilter]
 def _excerpt(connection: Connection, wanted: watch_pb2.HandleFilter) -> tuple[list[handle_pb2.Handle], list[str]]:
     """The oldest live handles, which are the likeliest to be stuck, and the latest others. Also counts of the rest."""
     # A handle that changes its state meanwhile may be in two groups.
-    found: dict[tuple[str, str], handle_pb2.Handle] = {}
+    found: dict[Key, handle_pb2.Handle] = {}
     left_out = []
     for name, group in _groups(wanted).items():
         total = listing.count(connection, group)
@@ -44,9 +46,10 @@ def _excerpt(connection: Connection, wanted: watch_pb2.HandleFilter) -> tuple[li
             most = _MOST_LIVE
             handles = listing.oldest(connection, group, most)
         else:
-            most = _MOST_FINISHED
+            # Only some of the interrupted have failed, so more of them are looked at.
+            most = _MOST_SEARCHED if name == "interrupted" else _MOST_FINISHED
             handles = listing.oldest(connection, listing.recent(connection, group, most), most)
-        found.update(((handle.session_uid, handle.id), handle) for handle in handles)
+        found.update((key(handle), handle) for handle in handles)
         if total > most:
             left_out.append(f"{total - len(handles):,} {name}")
     return list(found.values()), left_out

@@ -1,7 +1,7 @@
 """`interrupt` and `close`. Without --label they make no other call, so the scope `operate` will do."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import click
@@ -9,7 +9,7 @@ import grpc
 
 from toolnexus_sidecar.cli import escaping, listing, parameters, phrases, revisions, tree
 from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
-from toolnexus_sidecar.cli.steering import report
+from toolnexus_sidecar.cli.reports import report
 from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, watch_pb2
 
 _Request = TypeVar("_Request", runtime_pb2.InterruptRequest, runtime_pb2.CloseHandleRequest)
@@ -36,6 +36,20 @@ def _target(request: runtime_pb2.InterruptRequest | runtime_pb2.CloseHandleReque
     return request.session_id if request.handle_id == "root" else f"{request.handle_id} in {request.session_id}"
 
 
+def _report_call(connection: Connection, request: _Request, sent: Future[str], as_json: bool) -> bool:
+    """Waits for the call, and says whether it is as good as done. One whose target has gone is."""
+    try:
+        report(request, sent.result(), as_json)
+    except grpc.RpcError as error:
+        if (reason := error_info(error)[0]) in _HOPELESS_REASONS:
+            raise
+        has_ended = reason in ("NOT_FOUND", "CLOSED")
+        problem = "it has ended meanwhile" if has_ended else connection.explain(error)
+        click.echo(escaping.line(f"{_target(request)}: {problem}"), err=True)
+        return has_ended
+    return True
+
+
 def _send_each(
     connection: Connection,
     send: Callable[[Connection, _Request], str],
@@ -43,22 +57,21 @@ def _send_each(
     at_once: int,
     as_json: bool,
 ) -> None:
-    """One that fails does not keep the others from being sent, and one whose target has gone is no failure."""
+    """One that fails does not keep the others from being sent."""
     failures = 0
-    pool = ThreadPoolExecutor(at_once)
-    try:
-        for request, sent in [(request, pool.submit(send, connection, request)) for request in requests]:
-            try:
-                report(request, sent.result(), as_json)
-            except grpc.RpcError as error:
-                if (reason := error_info(error)[0]) in _HOPELESS_REASONS:
-                    raise
-                has_ended = reason in ("NOT_FOUND", "CLOSED")
-                failures += not has_ended
-                problem = "it has ended meanwhile" if has_ended else connection.explain(error)
-                click.echo(escaping.line(f"{_target(request)}: {problem}"), err=True)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    # Leaving this block waits for all the calls, so a pipe that has lost its reader does not stop the work halfway.
+    with ThreadPoolExecutor(at_once) as pool:
+        calls = [pool.submit(send, connection, request) for request in requests]
+        try:
+            for request, sent in zip(requests, calls, strict=True):
+                failures += not _report_call(connection, request, sent, as_json)
+        except (KeyboardInterrupt, grpc.RpcError):
+            unsent = sum(call.cancel() for call in calls)
+            if unsent:
+                click.echo(f"{unsent:,} of {len(calls):,} calls were not sent. It is safe to run this again.", err=True)
+            # This ends the calls that are still under way.
+            connection.channel.close()
+            raise
     if failures:
         raise click.ClickException(f"{failures:,} of {phrases.count(len(requests), 'call')} failed")
 
@@ -67,11 +80,15 @@ def _interrupts(connection: Connection, labels: dict[str, str], everything: bool
     """A parent comes before its children, or it would take their interruption for a result and go on."""
     handles = listing.every(connection, watch_pb2.HandleFilter(labels=labels))
     busy = [handle for handle in handles if handle.state in listing.LIVE_STATES or handle.queued_tasks]
+    if not everything and (
+        queued := sum(handle.queued_tasks for handle in busy if handle.state in listing.LIVE_STATES)
+    ):
+        click.echo(f"{phrases.count(queued, 'queued task')} will start next. --all drops queued tasks too.", err=True)
     return [
         runtime_pb2.InterruptRequest(
             session_id=handle.session_id,
             handle_id=handle.id,
-            # With its number, a task that has ended since the listing does not stand for the next one.
+            # The number keeps a task that has started since the listing from being interrupted by mistake.
             task=handle.task if handle.state in listing.LIVE_STATES and not everything else 0,
             all=everything,
         )

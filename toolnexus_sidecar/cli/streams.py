@@ -29,7 +29,10 @@ def guarded() -> Iterator[None]:
 
 
 def exit_with_the_reader() -> None:
-    """Only a write notices a broken pipe, and `watch | grep -m 1` may have nothing more to write for days."""
+    """Only a write notices a broken pipe, and `watch | grep -m 1` may have nothing more to write for days.
+
+    A terminal that has gone counts too, since no SIGHUP reaches a process that it does not control.
+    """
 
     def wait(descriptor: int) -> None:
         broken = select.poll()
@@ -38,5 +41,5 @@ def exit_with_the_reader() -> None:
         os._exit(Exit.FAILURE)
 
     with contextlib.suppress(OSError):
-        if stat.S_ISFIFO(os.fstat(descriptor := sys.stdout.fileno()).st_mode):
+        if os.isatty(descriptor := sys.stdout.fileno()) or stat.S_ISFIFO(os.fstat(descriptor).st_mode):
             threading.Thread(target=wait, args=(descriptor,), daemon=True).start()

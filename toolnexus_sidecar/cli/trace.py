@@ -31,7 +31,7 @@ def _prompt(event: watch_pb2.Event) -> str | None:
 
 
 def _is_delegated(first: watch_pb2.Event, spawned: watch_pb2.Event) -> bool:
-    """A delegation spawns a handle and wakes it at once. A host can do that only under the root."""
+    """A delegation spawns a handle and wakes it in one step. So does a Run, but always as a child of the root."""
     is_at_once = (spawned.handle_id, spawned.time) == (first.handle_id, first.time)
     return is_at_once and first.task == 1 and spawned.spawned.parent_id != "root"
 
@@ -99,6 +99,11 @@ def _print_waits(connection: Connection, console: Console, session: str, task: S
                 Lines(console).entry(Text("now     ", "bold"), spaced(name, "waits", why))
 
 
+def _read_task(connection: Connection, session: str, handle: str | None, task: int | None) -> Step | None:
+    events = stored_events(connection, listing.one(connection, session, handle or ""))
+    return chosen_task(events, handle, task, time.time_ns() // 1_000_000)
+
+
 @click.command()
 @parameters.session_argument
 @click.argument("handle", type=parameters.handle_id, required=False)
@@ -112,8 +117,12 @@ def trace(connection: Connection, session: str, handle: str | None, task: int | 
     """
     if task and not handle:
         raise click.UsageError("--task goes with HANDLE")
-    events = stored_events(connection, listing.one(connection, session, handle or ""))
-    found = chosen_task(events, handle, task, time.time_ns() // 1_000_000)
+    found = _read_task(connection, session, handle, task)
+    if found and found.is_open and not task:
+        view = listing.one(connection, session, found.name)
+        if view.state in listing.LIVE_STATES and view.task < found.task:
+            # The latest task only waits in the queue, and the one before it is what holds things up.
+            found = _read_task(connection, session, view.id, view.task)
     if found is None:
         raise click.ClickException(escaping.line(f"{handle or session} has no task {task or 'yet'}"))
     if as_json:

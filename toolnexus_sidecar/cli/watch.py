@@ -15,6 +15,8 @@ from toolnexus_sidecar.cli.terminal import open_console, shown, spaced
 from toolnexus_sidecar.v1 import handle_pb2, suspension_pb2, watch_pb2
 
 _Item = TypeVar("_Item")
+# A terminal that cannot show the console begins with the lines of at most this many handles.
+_MOST_LINES = 200
 
 
 @click.command()
@@ -92,6 +94,12 @@ def _watch_handles(connection: Connection, wanted: watch_pb2.HandleFilter, as_js
 
         run_console(connection, wanted)
         return
+    if console.is_terminal and not as_json:
+        recent = listing.recent(connection, wanted, _MOST_LINES)
+        if recent != wanted:
+            left_out = listing.count(connection, wanted) - listing.count(connection, recent)
+            click.echo(f"Not shown: {left_out:,} that changed earlier. `ps` shows the live ones.", err=True)
+        wanted = recent
     for changes in _noting_outages(handle_changes(connection, wanted), connection.address, lambda: None):
         for removed, handles in ((True, changes.removed), (False, changes.changed)):
             for handle in handles:

@@ -44,7 +44,8 @@ class _Console(App[BaseException]):
     def on_mount(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self.exit)
-        loop.add_signal_handler(signal.SIGTERM, self.exit, SystemExit(128 + signal.SIGTERM))
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            loop.add_signal_handler(number, self.exit, SystemExit(128 + number))
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:

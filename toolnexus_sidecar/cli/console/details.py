@@ -14,7 +14,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import BindingType
 
-from toolnexus_sidecar.cli import listing, outcomes, steering
+from toolnexus_sidecar.cli import answering, listing, outcomes
 from toolnexus_sidecar.cli.answers import RecentAnswers
 from toolnexus_sidecar.cli.connection import Connection
 from toolnexus_sidecar.cli.console.frame import bound, keys
@@ -121,6 +121,9 @@ class Details(Pager):
         if action in ("approve", "decline", "interrupt", "transcript"):
             # A key that was typed ahead does not act on a page that is yet to be drawn.
             return bool(self.canvas.lines) and not (self._questions.question or self._is_sending)
+        if action == "move" and self._questions.question:
+            # Home and End are for the text that is being typed.
+            return parameters in ((1,), (-1,))
         return not (action == "back" and self._is_sending)
 
     def action_back(self) -> None:
@@ -166,7 +169,7 @@ class Details(Pager):
         if handle.state not in listing.LIVE_STATES:
             self._say("This handle has no task under way.")
             return
-        # With its number, a task that ends meanwhile does not stand for the next one.
+        # The number keeps a task that starts meanwhile from being interrupted by mistake.
         request = runtime_pb2.InterruptRequest(session_id=handle.session_id, handle_id=handle.id, task=handle.task)
         self._confirm(f"Interrupt task {handle.task} of {handle.id}?", lambda: send_interrupt(self.connection, request))
 
@@ -183,13 +186,13 @@ class Details(Pager):
             reason="" if ok else "declined",
             message=message,
             data_json=data,
-            actor=steering.user_name(),
+            actor=answering.user_name(),
         )
         session_id = self.handle.session_id
 
         def send() -> str:
-            steering.resume(self.connection, runtime_pb2.ResumeRequest(session_id=session_id, answer=answer))
-            return steering.confirmation(session_id, answer, request)
+            answering.resume(self.connection, runtime_pb2.ResumeRequest(session_id=session_id, answer=answer))
+            return answering.confirmation(session_id, answer, request)
 
         self._confirm(deed, send)
 

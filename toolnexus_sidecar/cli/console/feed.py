@@ -1,7 +1,7 @@
 """The handles that the console shows: all of a few, and of many the live and the recent ones.
 
-Every handle that is shown comes from a stream, so that its end is seen too. One stream has the handles that changed
-last, and so every change from then on. Where that leaves some out, each live state has a stream that goes further back.
+One stream has the handles that changed last, and so every change from then on. Where that leaves some out, each live
+state has a stream that goes further back. No stream can select the oldest, so those are listed with each count.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ from toolnexus_sidecar.v1 import handle_pb2, watch_pb2, watch_pb2_grpc
 _MOST_RECENT = 500
 # Of each live state.
 _MOST_LIVE = 1000
+_MOST_OLDEST = 100
 # The streams are opened anew when they have added this many handles, so that a busy day does not fill the memory.
 _MOST_GROWTH = 2000
 _FRAME_SECONDS = 0.25
@@ -72,9 +73,10 @@ class _Streams:
                 self._known[index].pop(key(handle), None)
             self.unsynced -= message.synced
 
-    def handles(self) -> list[handle_pb2.Handle]:
-        """The newest view of each."""
-        views = sorted((view for known in self._known for view in known.values()), key=lambda view: view.sequence)
+    def handles(self, listed: Iterable[handle_pb2.Handle] = ()) -> list[handle_pb2.Handle]:
+        """The newest view of each, those from a listing included."""
+        streamed = (view for known in self._known for view in known.values())
+        views = sorted((*listed, *streamed), key=lambda view: view.sequence)
         return list({key(view): view for view in views}.values())
 
     def close(self) -> None:
@@ -100,22 +102,25 @@ def _plan(
 def _until_outdated(connection: Connection, wanted: watch_pb2.HandleFilter) -> Iterator[Board]:
     """Ends when the streams hold too many handles, or too few of a state that has more to show."""
     filters, partial = _plan(connection, wanted)
+    by_state = {state: listing.narrowed(wanted, states=[state]) for state in partial}
     with contextlib.closing(_Streams(connection, filters)) as streams:
         while streams.unsynced:
             streams.take(_RECOUNT_SECONDS)
         at_first = Counter(handle.state for handle in streams.handles())
         hidden = Counter[listing.State]()
+        oldest: list[handle_pb2.Handle] = []
         recount_at = 0.0
         while True:
-            handles = streams.handles()
-            shown = Counter(handle.state for handle in handles)
             if time.monotonic() >= recount_at:
-                totals = {each: listing.count(connection, listing.narrowed(wanted, states=[each])) for each in partial}
-                hidden = Counter(totals) - shown
+                live = (by_state[state] for state in partial if state in listing.LIVE_STATES)
+                oldest = [handle for each in live for handle in listing.oldest(connection, each, _MOST_OLDEST)]
+                hidden = Counter({state: listing.count(connection, each) for state, each in by_state.items()})
+                hidden -= Counter(handle.state for handle in streams.handles(oldest))
                 recount_at = time.monotonic() + _RECOUNT_SECONDS
-            is_drained = any(hidden[state] and shown[state] < at_first[state] / 2 for state in partial)
-            if is_drained or shown.total() > at_first.total() + _MOST_GROWTH:
+            streamed = Counter(handle.state for handle in streams.handles())
+            is_drained = any(hidden[state] and streamed[state] < at_first[state] / 2 for state in partial)
+            if is_drained or streamed.total() > at_first.total() + _MOST_GROWTH:
                 return
-            yield Board(tree.rows(handles), hidden)
+            yield Board(tree.rows(streams.handles(oldest)), hidden)
             time.sleep(_FRAME_SECONDS)
             streams.take(_RECOUNT_SECONDS)

@@ -110,9 +110,16 @@ def uncovered(whole: Stretch, covered: Iterable[Stretch]) -> list[Stretch]:
     return list(map(Stretch, edges[::2], edges[1::2]))
 
 
-def usage_of(steps: Iterable[Step]) -> handle_pb2.Usage:
+def usage_of(steps: Iterable[Step | handle_pb2.TaskResult]) -> handle_pb2.Usage:
     total = Counter[str]()
     for step in steps:
         if step.usage:
             total.update(canonical.fields(step.usage))
     return handle_pb2.Usage(**total)
+
+
+def usage_beyond(whole: handle_pb2.Usage, counted: handle_pb2.Usage) -> handle_pb2.Usage:
+    """The tokens and cost of a task that no event has given a step."""
+    rest = Counter(canonical.fields(whole)) - Counter(canonical.fields(counted))
+    rest.pop("tool_calls", None)
+    return handle_pb2.Usage(**rest)

@@ -9,7 +9,7 @@ import json
 
 from toolnexus_sidecar.cli import outcomes
 from toolnexus_sidecar.cli.timelines.calls import Call
-from toolnexus_sidecar.cli.timelines.steps import LEAST_WAIT_MS, Kind, Step, shortened, usage_of
+from toolnexus_sidecar.cli.timelines.steps import LEAST_WAIT_MS, Kind, Step, shortened, usage_beyond, usage_of
 from toolnexus_sidecar.schemas.json_text import object_of
 from toolnexus_sidecar.v1 import failure_pb2, handle_pb2, suspension_pb2, vocabulary_pb2, watch_pb2
 
@@ -58,7 +58,8 @@ class Timeline:
     def delegate(self, spawned: watch_pb2.Event, prompt: str | None) -> None:
         """Takes in a handle that a call of `task` spawned, if that call is of this task or of its delegated work.
 
-        The event does not name the call, so this goes by the agent and the prompt. A task that never began has none.
+        The event does not name the call, so this goes by the agent and the prompt. The prompt is None for a task that
+        ended before it began.
         """
         if spawned.spawned.parent_id != self._handle_id:
             for child in self._running_children():
@@ -174,10 +175,11 @@ class Timeline:
             self._parts.append(self._backoff)
             self._ready_at = self._backoff.end
 
-    def _request_failed(self, failure: failure_pb2.Failure, time: int) -> None:
+    def _request_failed(self, failure: failure_pb2.Failure, time: int) -> Step:
         step = self._advance(Kind.MODEL, time)
         step.text, step.failure, step.usage = "failed", copy.deepcopy(failure), handle_pb2.Usage(model_requests=1)
         self._has_answered = False
+        return step
 
     def _asked(self, request: suspension_pb2.Request, time: int) -> None:
         step = Step(Kind.ANSWER, time, time, text=shortened(request.prompt), is_open=True, request_id=request.id)
@@ -210,13 +212,14 @@ class Timeline:
 
     def _settled(self, result: handle_pb2.TaskResult, time: int) -> None:
         self._leave_queue(time)
-        counted = usage_of(part for part in self._parts if isinstance(part, Step)).model_requests
-        counted += sum(child._result.usage.model_requests for child in self._children.values() if child._result)
-        has_unreported_request = result.usage.model_requests > counted
+        children = (child._result for child in self._children.values() if child._result)
+        counted = usage_of([*(part for part in self._parts if isinstance(part, Step)), *children])
+        has_unreported_request = result.usage.model_requests > counted.model_requests
         if has_unreported_request and result.failure.code in _REQUEST_FAILURES:
-            self._request_failed(result.failure, time)
+            self._request_failed(result.failure, time).usage = _one_request(usage_beyond(result.usage, counted))
         elif has_unreported_request and time > self._ready_at:
-            self._advance(Kind.MODEL, time).text = "cut off"
+            step = self._advance(Kind.MODEL, time)
+            step.text, step.usage = "cut off", _one_request(usage_beyond(result.usage, counted))
         else:
             self._pass_gap(time)
         self._result = handle_pb2.TaskResult(

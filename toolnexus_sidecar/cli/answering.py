@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import click
 import grpc
-from google.protobuf.message import Message
 
-from toolnexus_sidecar.cli import canonical, escaping, listing, outcomes, parameters, revisions
+from toolnexus_sidecar.cli import escaping, listing, outcomes, parameters, revisions
 from toolnexus_sidecar.cli.connection import Connection, error_info, with_connection
 from toolnexus_sidecar.cli.following import stored_events
-from toolnexus_sidecar.cli.terminal import open_console, shown
+from toolnexus_sidecar.cli.reports import report
 from toolnexus_sidecar.v1 import runtime_pb2, runtime_pb2_grpc, suspension_pb2, watch_pb2
 
 
@@ -39,14 +38,6 @@ def _answering(command: Callable[..., None]) -> Callable[..., None]:
 
 def _message_option(text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option("--message", type=parameters.utf8, default="", metavar="TEXT", help=text)
-
-
-def report(request: Message, text: str, as_json: bool) -> None:
-    """The responses are empty, so the JSON is the request that was accepted."""
-    if as_json:
-        canonical.print_json(request)
-    else:
-        open_console().print(shown(text))
 
 
 def _completed(connection: Connection, session: str, prefix: str) -> str | None:
