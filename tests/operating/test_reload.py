@@ -276,3 +276,22 @@ def test_replicas_reload_one_at_a_time_and_only_the_one_that_stores_an_answer_lo
     first.Resume(session_id="s", answer={"id": request.id, "ok": True})
     assert [replica.terminate() for replica in (first, second)] == [0, 0]
     assert [[line["token_name"] for line in replica.lines("audit")] for replica in (first, second)] == [[], ["app"]]
+
+
+@pytest.mark.sqlite
+def test_a_revoked_stream_ends_though_its_reader_has_stalled(daemons):
+    kept = token("kept")
+    daemon = daemons({"token": kept["token"]}, auth={"tokens": [kept, token("revoked")]}).start()
+    handle = daemon.handle()
+    stream = Client(daemon.address, "secret-of-revoked", carried=False).Watch(session_id="s")
+    next(stream)
+    # This is more than the connection's window, so the daemon's write waits.
+    for _ in range(24):
+        daemon.ask(handle, "x" * 500_000)
+    daemon.reload(auth={"tokens": [kept]})
+    eventually(lambda: [line for line in daemon.lines("rpc failed") if line["method"] == "Watch"])
+    received = []
+    with fails("UNAUTHENTICATED"):
+        for message in stream:
+            received += message.events
+    assert len(received) < daemon.Inspect(session_id="s").handle.sequence
