@@ -1,7 +1,6 @@
 """`trace`: which task it takes, its steps, and its chart."""
 
 import io
-import json
 
 import pytest
 from rich.console import Console
@@ -9,7 +8,7 @@ from rich.console import Console
 from tests.cli.driving import OWN_SEQUENCES, invoke, objects
 from tests.cli.test_hostile_text import HOSTILE, MARKUP, assert_harmless
 from tests.support.contract import eventually
-from tests.support.model import TOKENS, Bytes, calls, hang
+from tests.support.model import TOKENS, calls, hang, http_error
 from toolnexus_sidecar.cli.timelines.chart import print_chart
 from toolnexus_sidecar.cli.trace import chosen_task
 from toolnexus_sidecar.v1 import handle_pb2, watch_pb2
@@ -22,10 +21,6 @@ HOUR_MS = 3_600_000
 def outline(printed):
     """Each step's depth, kind and name, without the waits that only a busy machine causes."""
     return [(row["depth"], row["kind"], row["name"]) for row in objects(printed) if row["kind"] not in ("gap", "host")]
-
-
-def refusal(status, message, **headers):
-    return Bytes([json.dumps({"error": {"message": message}}).encode()], status, headers)
 
 
 def test_it_takes_the_latest_task_that_was_not_delegated_unless_one_is_named(cli, sidecar, session):
@@ -135,7 +130,7 @@ def test_failures_guards_and_tokens_show_and_their_text_stays_text(daemons, mode
     environment = {"TOOLNEXUS_ADDRESS": daemon.address, "TOOLNEXUS_TOKEN": token}
     daemon.host({"policy": "allowed", "pay": {"error": f"error{HOSTILE}"}})
     handle = daemon.handle(tools=["pay"], guard="policy", require_approval=["pay"])
-    model.plays(refusal(503, "busy"), calls("pay", f"name{HOSTILE}"), refusal(400, f"provider{MARKUP}"))
+    model.plays(http_error(503, "busy"), calls("pay", f"name{HOSTILE}"), http_error(400, f"provider{MARKUP}"))
     pending = daemon.ask(handle, f"input{HOSTILE}").pending
     daemon.Resume(session_id="s", answer={"id": pending.id, "ok": True, "actor": f"actor{MARKUP}", "message": "go"})
     daemon.result(handle)
@@ -161,7 +156,7 @@ def test_failures_guards_and_tokens_show_and_their_text_stays_text(daemons, mode
     assert "ok with token finance-desk by actor" in process.text
     assert "pay ok with token finance-desk by actor" in invoke("transcript", "s", "worker.1", **environment).stdout
 
-    model.plays(refusal(429, "slow down", **{"retry-after": "50"}))
+    model.plays(http_error(429, "slow down", **{"retry-after": "50"}))
     daemon.Wake(**handle, prompt="again")
     eventually(lambda: handle_pb2.WAITING_ON_RETRY in daemon.Inspect(**handle).handle.waiting_on)
     last = objects(invoke("trace", "s", "--json", **environment).stdout)[-1]

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.driving import invoke, objects
 from tests.support.contract import eventually, pb
-from tests.support.model import Bytes, calls, hang
+from tests.support.model import calls, hang, http_error
 from toolnexus_sidecar.cli import phrases
 
 pytestmark = pytest.mark.sqlite
@@ -16,16 +16,14 @@ pytestmark = pytest.mark.sqlite
 TOKENS = [{"name": "desk", "token": "c", "scopes": ["control"]}, {"token": "w", "scopes": ["watch"]}]
 
 
-def refusal(status, message, **headers):
-    return Bytes([b'{"error": {"message": "%s"}}' % message.encode()], status, headers)
-
-
 def test_a_backoff_a_failure_and_a_call_say_why_in_every_view(daemons, model, start):
     daemon = daemons({"token": "c"}, auth={"tokens": TOKENS}).start()
     where = {"TOOLNEXUS_ADDRESS": daemon.address, "TOOLNEXUS_TOKEN": "c"}
     daemon.host({"reorder": "ordered"}).disconnect()
     eventually(lambda: not daemon.ListTools().tools[0].connected_hosts)
-    model.plays(refusal(400, "no such model"), calls("reorder"), refusal(429, "slow down", **{"retry-after": "100"}))
+    model.plays(
+        http_error(400, "no such model"), calls("reorder"), http_error(429, "slow down", **{"retry-after": "100"})
+    )
     daemon.ask(daemon.handle("broken"))
     for name, wait in (("caller", pb.WAITING_ON_HOST), ("patient", pb.WAITING_ON_RETRY)):
         daemon.Wake(**(handle := daemon.handle(name, tools=["reorder"])), prompt="x")
@@ -53,7 +51,9 @@ def test_failed_lists_errors_of_delegated_work_and_timeouts_but_no_other_stop(da
     cli = functools.partial(invoke, TOOLNEXUS_ADDRESS=daemon.address)
     assert cli("ps", "--failed").stderr == "No handle matches.\n"
     daemon.PutAgent(agent={"name": "helper", "does": "helps"})
-    model.plays(calls(("task", {"agent": "helper", "prompt": "go"})), refusal(400, "no"), "Never mind.", hang(), hang())
+    model.plays(
+        calls(("task", {"agent": "helper", "prompt": "go"})), http_error(400, "no"), "Never mind.", hang(), hang()
+    )
     daemon.ask(daemon.handle("boss", team=["helper"]))
     with pytest.raises(grpc.RpcError):
         daemon.Run(session_id="late", prompt="x", timeout_ms=50)

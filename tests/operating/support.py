@@ -2,14 +2,8 @@
 
 import os
 
-from tests.support.model import Bytes
-
 RELOADED = "the config was reloaded"
 REFUSED = "the config was not reloaded, and nothing has changed"
-
-
-def error(status, message="no", **headers):
-    return Bytes([b'{"error": {"message": "%s"}}' % message.encode()], status, headers)
 
 
 def key_of(seen):

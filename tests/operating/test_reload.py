@@ -5,11 +5,11 @@ import signal
 
 import pytest
 
-from tests.operating.support import REFUSED, RELOADED, Mount, error, token
+from tests.operating.support import REFUSED, RELOADED, Mount, token
 from tests.replicas.support import start_together
 from tests.support.contract import eventually, fails, pb
 from tests.support.daemon import PYTHON, Client
-from tests.support.model import calls, hang
+from tests.support.model import calls, hang, http_error
 
 MISSING = "stored work needs a model that is not in the config"
 
@@ -117,7 +117,7 @@ def test_a_request_in_flight_ends_on_its_model_and_those_that_wait_get_the_new_o
 
 
 def test_a_cool_down_outlasts_a_change_of_prices_and_ends_with_a_change_of_key(daemons, model):
-    model.plays(error(429, **{"retry-after": "100"}), "fine")
+    model.plays(http_error(429, **{"retry-after": "100"}), "fine")
     settings = model.settings(retries=0)
     daemon = daemons(models={"default": settings}).start()
     with fails("MODEL_UNAVAILABLE"):
@@ -214,7 +214,7 @@ def test_a_revoked_tokens_streams_end_and_its_work_goes_on(daemons, model, carri
     assert unary.result().result.text == "slow"
     assert daemon.result({"session_id": "s", "handle_id": refusal.metadata["handle_id"]}).text == "slow"
     # The stream that the lesser scope still allows goes on, and has no content from now on.
-    model.plays(error(400, "private"))
+    model.plays(http_error(400, "private"))
     with fails("MODEL_REJECTED"):
         daemon.Run(prompt="go")
     failure = next(view.failure for message in handles for view in message.handles if view.HasField("failure"))

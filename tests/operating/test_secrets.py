@@ -8,11 +8,11 @@ import grpc
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.operating.support import REFUSED, RELOADED, Mount, error, key_of
+from tests.operating.support import REFUSED, RELOADED, Mount, key_of
 from tests.support.certificates import certificate
 from tests.support.contract import eventually, fails
 from tests.support.daemon import Client, free_port
-from tests.support.model import Bytes, Turn, calls, frames
+from tests.support.model import Bytes, Turn, calls, frames, http_error
 from tests.tools.bench import web_server
 
 OLD, NEW = "sk-old-0123456789abcdef", "sk-new-fedcba9876543210"
@@ -32,7 +32,7 @@ def frozen(daemon):
 def test_a_refused_key_is_read_again_and_the_request_sent_once_more_only_if_it_changed(daemons, model, tmp_path, style):
     (path := tmp_path / "key").write_text(f"{OLD}\n")
     daemon = frozen(daemons(models={"default": keyed_by(model, path, style)}).start())
-    model.behaviour = lambda seen: "fine" if key_of(seen) == NEW else error(401)
+    model.behaviour = lambda seen: "fine" if key_of(seen) == NEW else http_error(401)
 
     def keys_sent(content):
         model.requests.clear()
@@ -107,11 +107,11 @@ def test_a_rotated_key_or_token_stays_redacted(daemons, model, tmp_path, rotated
 
     def reply(seen):
         if key_of(seen) == OLD:
-            return error(401)
+            return http_error(401)
         if seen.tools:
             return calls(("read", {"path": "notes"})) if seen.turn == 1 else Turn(seen.results[0])
         if seen.said == ["fail"]:
-            return error(400, f"{OLD} and {NEW} are bad")
+            return http_error(400, f"{OLD} and {NEW} are bad")
         pieces = [OLD[:9], f"{OLD[9:]} and {NEW[:12]}", NEW[12:]]
         deltas = frames(*({"choices": [{"delta": {"content": piece}}]} for piece in pieces))
         paced = [part for delta in deltas for part in (delta, 0.02)]
@@ -142,7 +142,9 @@ def test_a_rotated_header_of_a_model_or_of_a_tool_stays_redacted(daemons, model)
 
         daemon = daemons(**config(OLD)).start()
         daemon.reload(**config(NEW))
-        model.behaviour = lambda seen: error(400, f"{seen.results[0]} {OLD}-model") if seen.results else calls("get")
+        model.behaviour = lambda seen: (
+            http_error(400, f"{seen.results[0]} {OLD}-model") if seen.results else calls("get")
+        )
         with fails("MODEL_REJECTED") as refusal:
             daemon.Run(definition={"tools": ["get"]}, prompt="go")
     assert refusal.message.endswith(": [redacted] [redacted] [redacted]")
@@ -203,7 +205,7 @@ def test_a_key_a_token_and_a_certificate_are_rotated_under_load_with_no_failed_c
 
     def reply(seen):
         if key_of(seen) != valid["key"]:
-            return error(401)
+            return http_error(401)
         return seen.results[0] if seen.results else calls("pay")
 
     model.behaviour = reply

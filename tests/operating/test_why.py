@@ -1,8 +1,7 @@
 """A handle says why it waits or failed, and listings find and count handles by that."""
 
-from tests.operating.support import error
 from tests.support.contract import eventually, fails, pb
-from tests.support.model import calls, hang
+from tests.support.model import calls, hang, http_error
 
 EVERY_STATE = [number for number in pb.HandleState.values() if number]
 
@@ -18,7 +17,7 @@ def views_of(daemon, handle):
 
 
 def test_a_backoff_a_cool_down_and_a_failure_each_show_their_cause_across_a_restart(daemons, model):
-    model.plays(error(400, "no such model"), error(429, "slow down", **{"retry-after": "100"}), hang())
+    model.plays(http_error(400, "no such model"), http_error(429, "slow down", **{"retry-after": "100"}), hang())
     daemon = daemons().start()
     failed, retrying, held = (daemon.handle(session_id=name) for name in ("failed", "retrying", "held"))
     failure = daemon.ask(failed).failure
@@ -68,7 +67,7 @@ def test_a_handle_names_the_first_32_tools_that_it_waits_for_and_a_call_has_its_
 
 
 def test_listings_filter_and_count_by_the_last_status_and_the_time(daemon, model):
-    model.behaviour = lambda seen: error(400) if seen.said[-1] == "fail" else "fine"
+    model.behaviour = lambda seen: http_error(400) if seen.said[-1] == "fail" else "fine"
     handles = {}
     for name, prompt in {"a": "fail", "b": "go", "c": "fail", "d": None, "e": "fail", "f": "fail"}.items():
         daemon.CreateSession(session_id=name, labels={"tenant": "late" if name > "b" else "early"})

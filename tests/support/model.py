@@ -50,6 +50,10 @@ class Bytes:
     headers: dict = field(default_factory=dict)
 
 
+def http_error(status, message="no", **headers):
+    return Bytes([json.dumps({"error": {"message": message}}).encode()], status, headers)
+
+
 def frames(*events):
     return [f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode() for event in events]
 

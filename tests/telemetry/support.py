@@ -1,6 +1,5 @@
 """Readers of the daemon's log and metrics, and an OTLP receiver."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,16 +18,11 @@ TRACE, HOST_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACED = [("traceparent", f"00-{TRACE}-{HOST_SPAN}-01")]
 
 
-def lines(daemon, event):
-    """Every whole line of the log must be JSON."""
-    return [line for line in map(json.loads, daemon.log().split("\n")[:-1]) if line["event"] == event]
-
-
 def get(daemon, path):
     """From the daemon's first start, unless `http_listen` names a port."""
     address = daemon.config["http_listen"]
     if address.endswith(":0"):
-        address = eventually(lambda: lines(daemon, "serving"))[0]["http_address"]
+        address = eventually(lambda: daemon.lines("serving"))[0]["http_address"]
     return httpx.get(f"http://{address}{path}", trust_env=False, timeout=30)
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.contract import eventually, fails
 from tests.support.model import KEY, TOKENS, Bytes, calls
-from tests.telemetry.support import TRACE, TRACED, lines
+from tests.telemetry.support import TRACE, TRACED
 from toolnexus_sidecar.telemetry.sink import Sink
 
 pytestmark = pytest.mark.sqlite
@@ -41,12 +41,12 @@ def test_each_settled_task_and_failed_rpc_has_one_line_with_ids_and_no_content(d
     with fails("NOT_FOUND"):
         daemon.Wake(session_id="s", handle_id="root/none", prompt="SECRET", metadata=TRACED)
 
-    done, failed = lines(daemon, "task settled")
+    done, failed = daemon.lines("task settled")
     expected = {"level": "info", "task": 1, "status": "done", "turns": 2, "tokens": 2 * TOKENS, "trace_id": TRACE}
     assert (handle | expected).items() <= done.items()
     expected = {"level": "warning", "task": 2, "status": "error", "reason": "MODEL_REJECTED", "http_status": 400}
     assert (handle | expected).items() <= failed.items()
-    [refused] = lines(daemon, "rpc failed")
+    [refused] = daemon.lines("rpc failed")
     assert {"method": "Wake", "session_id": "s", "handle_id": "root/none", "trace_id": TRACE}.items() <= refused.items()
     assert "SECRET" not in daemon.log()
 
@@ -58,9 +58,9 @@ def test_each_retry_has_one_line_with_its_model_and_codes_and_a_task_has_its_acc
     daemon.Run(session_id="s", account="acme", prompt="SECRET", metadata=TRACED)
     daemon.Run(prompt="no account pays for this")
 
-    paid, unpaid = eventually(lambda: len(found := lines(daemon, "task settled")) == 2 and found)
+    paid, unpaid = eventually(lambda: len(found := daemon.lines("task settled")) == 2 and found)
     assert paid["account"] == "acme" and "account" not in unpaid
-    retries = lines(daemon, "model request retried")
+    retries = daemon.lines("model request retried")
     assert [(line["attempt"], line["model"], line["reason"], line.get("http_status")) for line in retries] == [
         (1, "default", "MODEL_REJECTED", 401),
         (2, "backup", "MODEL_UNAVAILABLE", 503),

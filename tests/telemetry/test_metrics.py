@@ -11,7 +11,7 @@ from toolnexus.client import MetricsRegistry
 from tests.support.contract import eventually, fails, pb
 from tests.support.daemon import free_port
 from tests.support.model import COMPLETION_TOKENS, PROMPT_TOKENS, Bytes, calls, hang
-from tests.telemetry.support import counted, get, lines, samples, scrape
+from tests.telemetry.support import counted, get, samples, scrape
 from toolnexus_sidecar.telemetry.labels import MOST_NAMES
 
 
@@ -92,7 +92,7 @@ def test_a_request_that_the_sidecar_ends_is_aborted_and_no_error_of_the_provider
     assert counted(found["llm_requests_total"]) == {("mock", "error"): 6}
     at_zero = {("mock", outcome): 0 for outcome in ("ok", "unavailable", "rejected", "too_long")}
     assert found["llm_request_outcomes_total"] == at_zero | {("mock", "aborted"): 6}
-    [line] = eventually(lambda: lines(daemon, "model request retried"))
+    [line] = eventually(lambda: daemon.lines("model request retried"))
     assert (lost | {"lost": True, "model": "default", "attempt": 1}).items() <= line.items()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.contract import eventually
 from tests.support.model import COMPLETION_TOKENS, KEY, PROMPT_TOKENS, Bytes, calls, hang
-from tests.telemetry.support import HOST_SPAN, TRACE, TRACED, detailed_reply, lines
+from tests.telemetry.support import HOST_SPAN, TRACE, TRACED, detailed_reply
 from toolnexus_sidecar.config.models import ModelConfig, Rule
 from toolnexus_sidecar.config.telemetry import otlp_protocol
 from toolnexus_sidecar.models import make_model
@@ -116,7 +116,7 @@ def test_a_trace_with_no_host_context_is_whole_across_an_approval_and_a_kill(dae
     assert [span.failed for span in (first, call, lost, last, task)] == [False, False, True, False, False]
     assert task.start <= first.start <= call.end <= lost.start < lost.end <= last.start
     assert call.attributes["toolnexus.suspended"] and task.resource["service.name"] == "refunds"
-    [line] = eventually(lambda: lines(daemon, "task settled"))
+    [line] = eventually(lambda: daemon.lines("task settled"))
     assert {span.trace for span in receiver.spans} == {line["trace_id"]}
 
 
@@ -160,7 +160,7 @@ def test_without_the_extra_the_log_says_so_and_tools_get_the_hosts_context(daemo
     host = daemon.host({"pay": "ok"})
     daemon.ask(daemon.handle(tools=["pay"]), metadata=TRACED)
     assert host.invocation().traceparent == TRACED[0][1]
-    assert 'pip install ".[otel]"' in lines(daemon, "tracing is off")[0]["error"]
+    assert 'pip install ".[otel]"' in daemon.lines("tracing is off")[0]["error"]
 
 
 @pytest.mark.parametrize(

@@ -116,13 +116,18 @@ def status(result: Message) -> Text:
     return shown(f"{name} {word(result, 'limit')}".strip(), STYLES.get(name, ""))
 
 
-def ending(result: handle_pb2.TaskResult, most: int | None = None) -> Text:
-    """A settled task's status, why it stopped short if it did, and what it spent."""
+def status_and_cause(result: handle_pb2.TaskResult, most: int | None = None) -> Text:
+    """A settled task's status, and why it stopped short if it did."""
     cause = failure(result.failure) if result.HasField("failure") else result.text
     if word(result, "status") in ("done", cause):
         cause = ""
+    return spaced(status(result), shown(cause, "", most))
+
+
+def ending(result: handle_pb2.TaskResult, most: int | None = None) -> Text:
+    """As `status_and_cause`, with any advice and what the task spent."""
     hint = aside(advice.on_error(result.failure.code))
-    return spaced(status(result), shown(cause, "", most), hint, aside(spending(result.usage)))
+    return spaced(status_and_cause(result, most), hint, aside(spending(result.usage)))
 
 
 def last_limit(handle: handle_pb2.Handle) -> str:
@@ -181,6 +186,18 @@ def why(handle: handle_pb2.Handle) -> Text:
     if handle.waiting_tools and {handle_pb2.WAITING_ON_TOOL, handle_pb2.WAITING_ON_HOST} & set(handle.waiting_on):
         return shown(f"open calls: {', '.join(handle.waiting_tools)}", "dim")
     return Text()
+
+
+def why_waiting(view: handle_pb2.Handle) -> Text:
+    """As in "on host for pay", or "on model, retry after" and the failure. Empty where it waits for nothing."""
+    if not view.waiting_on:
+        return Text()
+    tools = view.waiting_tools and f"for {', '.join(view.waiting_tools)}"
+    # The failure of a handle that waits for a slot or a source is that of its last task.
+    is_put_off = view.HasField("failure") and handle_pb2.WAITING_ON_MODEL in view.waiting_on
+    cause = f"after {failure(view.failure)}" if is_put_off else ""
+    hint = aside(advice.on_handle(view) if handle_pb2.WAITING_ON_FUNDS in view.waiting_on else "")
+    return spaced(f"on {waiting_on(view)}", tools or "", cause, hint)
 
 
 def verdict(given: suspension_pb2.Answer, *, of_outcome: bool) -> Text:

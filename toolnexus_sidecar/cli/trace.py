@@ -9,7 +9,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from rich.console import Console
 from rich.text import Text
 
-from toolnexus_sidecar.cli import canonical, escaping, listing, parameters
+from toolnexus_sidecar.cli import canonical, escaping, listing, parameters, phrases
 from toolnexus_sidecar.cli.connection import Connection, with_connection
 from toolnexus_sidecar.cli.following import stored_events
 from toolnexus_sidecar.cli.lines import Lines
@@ -17,7 +17,6 @@ from toolnexus_sidecar.cli.terminal import open_console, shown, spaced
 from toolnexus_sidecar.cli.timelines.chart import print_chart
 from toolnexus_sidecar.cli.timelines.steps import Kind, Row, Step, rows_of
 from toolnexus_sidecar.cli.timelines.timeline import Timeline
-from toolnexus_sidecar.cli.transcript import why_waiting
 from toolnexus_sidecar.v1 import vocabulary_pb2, watch_pb2
 
 # Each task has one or more of these, and one of them is its first event.
@@ -94,7 +93,7 @@ def _print_waits(connection: Connection, console: Console, session: str, task: S
         if step.kind is Kind.TASK and step.is_open:
             view = listing.one(connection, session, step.name)
             is_behind = view.task < step.task and view.state != vocabulary_pb2.HANDLE_STATE_IDLE
-            if why := Text(f"behind task {view.task}") if is_behind else why_waiting(view):
+            if why := Text(f"behind task {view.task}") if is_behind else phrases.why_waiting(view):
                 name = shown(step.name.removeprefix("root/"))
                 Lines(console).entry(Text("now     ", "bold"), spaced(name, "waits", why))
 

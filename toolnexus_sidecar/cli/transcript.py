@@ -29,18 +29,6 @@ def _attached(files: Iterable[attachment_pb2.Attachment]) -> Iterator[_Part]:
         yield Text("attached", "green"), spaced(file.name, phrases.aside(file.media_type, phrases.size(file.size)))
 
 
-def why_waiting(view: handle_pb2.Handle) -> Text:
-    """As in "on host for pay", or "on model, retry after" and the failure. Empty where it waits for nothing."""
-    if not view.waiting_on:
-        return Text()
-    tools = view.waiting_tools and f"for {', '.join(view.waiting_tools)}"
-    # The failure of a handle that waits for a slot or a source is that of its last task.
-    is_put_off = view.HasField("failure") and handle_pb2.WAITING_ON_MODEL in view.waiting_on
-    failure = f"after {phrases.failure(view.failure)}" if is_put_off else ""
-    hint = phrases.aside(advice.on_handle(view) if handle_pb2.WAITING_ON_FUNDS in view.waiting_on else "")
-    return spaced(f"on {phrases.waiting_on(view)}", tools or "", failure, hint)
-
-
 def _answer_parts(record: tool_pb2.ToolRecord, asked: Mapping[str, str]) -> Iterator[_Part]:
     for answer in record.answers:
         verdict = phrases.verdict(answer, of_outcome=outcomes.is_settled_by(answer, record))
@@ -102,7 +90,7 @@ class _Printer:
 
     def __init__(self, console: Console, endings: Endings, view: handle_pb2.Handle) -> None:
         self._endings = endings
-        self._waits = why_waiting(view)
+        self._waits = phrases.why_waiting(view)
         self._lines = Lines(console)
         self._day = ""
         # The arguments that the latest reply gave its calls, by their ids. A result has those of any edit instead.

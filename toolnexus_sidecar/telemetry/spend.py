@@ -56,7 +56,7 @@ class Spend:
 
 def _models_of(agent: Agent, models: Mapping[str, Model]) -> Iterator[Model]:
     """Those that its turns and its Summaries go to, unless a run chooses another."""
-    for name in (agent.model_name, agent.compaction.model):
+    for name in sorted(agent.model_names):
         if model := models.get(name):
             yield model
             yield from (models[fallback] for fallback in model.config.fallback)

@@ -98,7 +98,7 @@ def _note(row: Row) -> Text:
         return shown(f"Request {step.request_id}: {step.text}")
     # The traced task's own ending is among the totals.
     if row.depth and step.result and step.result.text:
-        return _ending(step.result)
+        return phrases.status_and_cause(step.result, MOST_TEXT)
     return Text()
 
 
@@ -144,13 +144,7 @@ def _totals(task: Step, rows: Sequence[Row], scale: Scale) -> Iterator[tuple[str
         Text(f"{_took(task)}, {phrases.count(usage.model_requests, 'model request')}, {phrases.spending(usage)}"),
     )
     if task.result:
-        yield "ended", _ending(task.result)
-
-
-def _ending(result: handle_pb2.TaskResult) -> Text:
-    why = phrases.failure(result.failure) if result.HasField("failure") else result.text
-    status = phrases.status(result)
-    return spaced(status, shown("" if why == status.plain else why, "", MOST_TEXT))
+        yield "ended", phrases.status_and_cause(task.result, MOST_TEXT)
 
 
 def _times(rows: Sequence[Row], kinds: Iterable[Kind]) -> str:
